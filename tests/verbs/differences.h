@@ -1,0 +1,58 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cerrno>
+#include <string_view>
+
+#include "verbs/resources.h"
+
+namespace verbs {
+
+template <class T>
+struct difference {
+  T hardware;
+  T soft_roce;
+
+  T on(device const &nic) const {
+    return std::string_view(ibv_get_device_name(nic.context->device)).starts_with("rxe") ? soft_roce
+                                                                                         : hardware;
+  }
+};
+
+// Every known way in which Soft-RoCE (Linux 6.12) differs from the man pages or a ConnectX. Tests assert
+// the second value on Soft-RoCE, and the first on every other device.
+namespace differs {
+
+// Its requester fails the QP before its completer has reported the request's own status.
+constexpr difference<ibv_wc_status> wrong_source_key{IBV_WC_LOC_PROT_ERR, IBV_WC_WR_FLUSH_ERR};
+
+// Its responder treats a send that does not fit, like a receive with a bad key, as a malformed request
+// of its own.
+constexpr difference<ibv_wc_status> short_receive_at_sender{IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_OP_ERR};
+constexpr difference<ibv_wc_status> short_receive{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR};
+constexpr difference<ibv_wc_status> wrong_receive_key{IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_QP_OP_ERR};
+
+// Its provider checks an atomic's alignment in the post; hardware leaves that to the responder.
+constexpr difference<bool> posts_misaligned_atomic{true, false};
+
+// For too many entries or too much inline data, mlx5's provider gives the same error as for a full queue.
+constexpr difference<int> oversized_request{ENOMEM, EINVAL};
+
+// Its responder fails the QP without raising IBV_EVENT_QP_ACCESS_ERR.
+constexpr difference<bool> reports_access_error{true, false};
+
+// ibv_req_notify_cq(3) counts every unsuccessful completion as solicited; Soft-RoCE looks only at the flag.
+constexpr difference<bool> failure_is_solicited{true, false};
+
+// Posting a receive does not enter the kernel, so nothing notices one that comes after the flush.
+constexpr difference<bool> flushes_late_receive{true, false};
+
+// mlx5's provider removes a QP's entries from its CQs; Soft-RoCE's does not.
+constexpr difference<bool> erases_completions{true, false};
+
+// It frees a slot when the request completes, whether or not anything is signalled or polled.
+constexpr difference<bool> slots_wait_for_a_poll{true, false};
+
+}  // namespace differs
+}  // namespace verbs
