@@ -1,0 +1,47 @@
+#include <verbena_soft.h>
+
+#include <cstdio>
+#include <stdexcept>
+
+#include "device/hostility.h"
+#include "device/service.h"
+
+using namespace soft;
+
+namespace {
+
+int obey(std::string_view command, std::string_view argument) {
+  auto &trouble = hostility::instance();
+  if (command == "fault") {
+    trouble.add(fault::parse(argument));
+  } else if (command == "clear" && argument == "fail") {
+    return static_cast<int>(trouble.clear(fault::kind::fail_call));
+  } else if (command == "clear") {
+    trouble.clear(fault::parse(argument).what);
+  } else if (command == "limit") {
+    trouble.limits().set(argument);
+  } else if (command == "chaos") {
+    trouble.set_chaos(argument == "off" ? std::nullopt : std::optional(parse_seed(argument)));
+  } else {
+    throw std::invalid_argument("unknown command; the commands are fault, clear, limit, chaos");
+  }
+  return 0;
+}
+
+}  // namespace
+
+extern "C" verbena_soft_control_fn verbena_soft_control;
+
+int verbena_soft_control(char const *command, char const *argument) {
+  try {
+    int const result = obey(command, argument);
+    if (auto const running = service::current()) {
+      running->apply_faults();
+      running->node().directory.own_doorbell().ring();
+    }
+    return result;
+  } catch (std::invalid_argument const &wrong) {
+    std::fprintf(stderr, "verbena: %s\n", wrong.what());
+    return -1;
+  }
+}

@@ -1,0 +1,203 @@
+#include <endian.h>
+
+#include <cstdio>
+#include <cstring>
+#include <stdexcept>
+
+#include "abi/handles.h"
+#include "abi/operations.h"
+#include "device/port.h"
+#include "queue/queue_pair.h"
+
+#undef ibv_query_port
+
+using namespace soft;
+using namespace soft::abi;
+
+namespace {
+
+context &at_port(ibv_context *handle, std::uint32_t number) {
+  require(number == port::number);
+  return find<context>(handle);
+}
+
+// A program built with other headers has a shorter or longer structure.
+template <class T>
+void copy_out(T const &value, void *to, std::size_t size) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &value, std::min(size, sizeof value));
+}
+
+int query_port(ibv_context *handle, std::uint8_t number, ibv_port_attr *into, std::size_t size) {
+  return status_of("ibv_query_port",
+                   [&] { copy_out(port::attributes(at_port(handle, number).node().port_down), into, size); });
+}
+
+int query_device(ibv_context *handle, ibv_query_device_ex_input const * /*input*/, ibv_device_attr_ex *into,
+                 std::size_t size) {
+  return status_of("ibv_query_device", [&] {
+    find<context>(handle);
+    ibv_device_attr_ex extended{.orig_attr = port::device_attributes()};
+    extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
+    extended.phys_port_cnt_ex = extended.orig_attr.phys_port_cnt;
+    copy_out(extended, into, size);
+  });
+}
+
+// Says what is wrong with the environment, since the caller can only report an error number.
+int read_settings() {
+  try {
+    hostility::instance();
+    return 0;
+  } catch (std::invalid_argument const &wrong) {
+    std::fprintf(stderr, "verbena: %s\n", wrong.what());
+    return errno = EINVAL;
+  }
+}
+
+std::optional<ibv_gid_entry> gid_slot(ibv_context *handle, std::uint32_t number, std::uint32_t index) {
+  at_port(handle, number);
+  require(index < port::gid_slots);
+  return port::gid(index);
+}
+
+}  // namespace
+
+extern "C" {
+
+ibv_device **ibv_get_device_list(int *num_devices) {
+  if (num_devices != nullptr) *num_devices = 0;
+  if (read_settings() != 0) return nullptr;
+  return pointer_from("ibv_get_device_list", [&] {
+    auto **list = new ibv_device *[2]{&port::device(), nullptr};
+    if (num_devices != nullptr) *num_devices = 1;
+    return list;
+  });
+}
+
+void ibv_free_device_list(ibv_device **list) { delete[] list; }
+char const *ibv_get_device_name(ibv_device *device) { return device->name; }
+int ibv_get_device_index(ibv_device * /*device*/) { return 0; }
+__be64 ibv_get_device_guid(ibv_device * /*device*/) { return port::guid(); }
+
+ibv_context *ibv_open_device(ibv_device *device) {
+  return pointer_from("ibv_open_device", [&] {
+    require(device == &port::device(), ENODEV);
+    verbs_context operations{.query_port = query_port};
+    operations.query_device_ex = query_device;
+    add_queue_operations(operations);
+    auto opened = std::make_unique<context>(device, operations);
+    auto *handle = opened->native();
+    adopt(handle, std::move(opened));
+    return handle;
+  });
+}
+
+int ibv_close_device(ibv_context *context) {
+  // Finds nothing in a forked child, whose closing must leave the parent's objects alone.
+  status_of("", [&] {
+    auto &closing = find<soft::context>(context);
+    closing.begin_closing();
+    destroy_children(closing);
+  });
+  return destroy<soft::context>("ibv_close_device", context) == 0 ? 0 : -1;
+}
+
+int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr) {
+  return query_device(context, nullptr, reinterpret_cast<ibv_device_attr_ex *>(device_attr),
+                      sizeof *device_attr);
+}
+
+int ibv_query_port(ibv_context *context, std::uint8_t port_num, _compat_ibv_port_attr *port_attr) {
+  return query_port(context, port_num, reinterpret_cast<ibv_port_attr *>(port_attr),
+                    offsetof(ibv_port_attr, flags));
+}
+
+int ibv_query_gid(ibv_context *context, std::uint8_t port_num, int index, ibv_gid *gid) {
+  return minus_one_unless("ibv_query_gid", [&] {
+    *gid = gid_slot(context, port_num, static_cast<std::uint32_t>(index)).value_or(ibv_gid_entry{}).gid;
+  });
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are rdma-core's.
+int _ibv_query_gid_ex(ibv_context *context, std::uint32_t port_num, std::uint32_t gid_index,
+                      ibv_gid_entry *entry, std::uint32_t flags, std::size_t entry_size) {
+  return status_of("ibv_query_gid", [&] {
+    require(flags == 0);
+    auto const found = gid_slot(context, port_num, gid_index);
+    require(found.has_value(), ENODATA);
+    copy_out(*found, entry, entry_size);
+  });
+}
+
+ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, std::size_t max_entries,
+                             std::uint32_t flags, std::size_t entry_size) {
+  std::size_t count = 0;
+  int const error = status_of("ibv_query_gid", [&] {
+    require(flags == 0);
+    for (std::uint32_t index = 0; index < port::gid_slots; ++index) {
+      auto const found = gid_slot(context, port::number, index);
+      if (!found) continue;
+      require(count < max_entries);
+      copy_out(*found, reinterpret_cast<std::byte *>(entries) + count++ * entry_size, entry_size);
+    }
+  });
+  return error != 0 ? -error : static_cast<ssize_t>(count);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+// Private to rdma-core, whose tools call it. The type is 1 for RoCE v2 and 0 for anything else.
+int ibv_query_gid_type(ibv_context *context, std::uint8_t port_num, unsigned index, int *type) {
+  return minus_one_unless("ibv_query_gid", [&] {
+    *type =
+        gid_slot(context, port_num, index).value_or(ibv_gid_entry{}).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+  });
+}
+
+int ibv_query_pkey(ibv_context *context, std::uint8_t port_num, int index, __be16 *pkey) {
+  return minus_one_unless("ibv_query_pkey", [&] {
+    at_port(context, port_num);
+    require(index == 0);
+    *pkey = htobe16(port::default_pkey);
+  });
+}
+
+int ibv_get_pkey_index(ibv_context *context, std::uint8_t port_num, __be16 pkey) {
+  return minus_one_unless("ibv_get_pkey_index", [&] {
+    at_port(context, port_num);
+    require(be16toh(pkey) == port::default_pkey, ENOENT);
+  });
+}
+
+int ibv_get_async_event(ibv_context *context, ibv_async_event *event) {
+  return minus_one_unless("ibv_get_async_event", [&] { *event = find<soft::context>(context).next_event(); });
+}
+
+// The object may be waiting in its destructor for this very call, so it is not looked up.
+void ibv_ack_async_event(ibv_async_event *event) {
+  switch (event->event_type) {
+    case IBV_EVENT_CQ_ERR:
+      static_cast<completion_queue *>(event->element.cq)->async_events.acknowledge(1);
+      break;
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+      static_cast<shared_receive_queue *>(event->element.srq)->async_events.acknowledge(1);
+      break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR: break;
+    default: static_cast<queue_pair *>(event->element.qp)->async_events.acknowledge(1);
+  }
+}
+
+// Nothing is pinned, so a fork needs no preparation.
+int ibv_fork_init() { return 0; }
+ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+
+char const *ibv_get_sysfs_path() { return "/sys"; }
+
+// The device has no files there.
+int ibv_read_sysfs_file(char const * /*dir*/, char const * /*file*/, char * /*buf*/, std::size_t /*size*/) {
+  errno = ENOENT;
+  return -1;
+}
+
+}  // extern "C"

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <new>
+#include <string_view>
+#include <system_error>
+
+#include "device/hostility.h"
+#include "device/object.h"
+#include "os/failure.h"
+
+// The edge between C callers and our objects: handles are looked up before they are believed, and
+// failures become each function's own convention.
+namespace soft::abi {
+
+void adopt(void const *handle, std::unique_ptr<object> created);
+object &find_any(void const *handle);
+
+// Fails with EBUSY while others use the object. What a forked child inherited is left alone.
+void destroy_any(void const *handle, std::type_info const &type);
+
+// Destroys a context's objects, the newest first.
+void destroy_children(object const &parent);
+
+template <class T>
+T &find(void const *handle) {
+  auto *found = dynamic_cast<T *>(&find_any(handle));
+  require(found != nullptr);
+  return *found;
+}
+
+template <class T>
+T *find_optional(void const *handle) {
+  return handle == nullptr ? nullptr : &find<T>(handle);
+}
+
+template <class Native, class T, class... Arguments>
+Native *create(Arguments &&...arguments) {
+  auto created = std::make_unique<T>(std::forward<Arguments>(arguments)...);
+  Native *handle = created.get();
+  adopt(handle, std::move(created));
+  return handle;
+}
+
+// For the verbs that return the error number.
+template <class Body>
+int status_of(std::string_view verb, Body body) noexcept {
+  try {
+    require(!is_struck(verb), EIO);
+    body();
+    return 0;
+  } catch (failure const &failed) {
+    return errno = failed.code;
+  } catch (std::system_error const &failed) {
+    return errno = failed.code().value();
+  } catch (std::bad_alloc const &) {
+    return errno = ENOMEM;
+  }
+}
+
+// For those that return -1 and set errno. Blocking ones let a thread's cancellation pass.
+template <class Body>
+int minus_one_unless(std::string_view verb, Body body) {
+  try {
+    require(!is_struck(verb), EIO);
+    body();
+    return 0;
+  } catch (failure const &failed) {
+    errno = failed.code;
+    return -1;
+  }
+}
+
+// For those that return null and set errno.
+template <class Body>
+auto pointer_from(std::string_view verb, Body body) noexcept {
+  decltype(body()) result = nullptr;
+  status_of(verb, [&] { result = body(); });
+  return result;
+}
+
+template <class T>
+int destroy(std::string_view verb, void const *handle) {
+  return status_of(verb, [&] { destroy_any(handle, typeid(T)); });
+}
+
+}  // namespace soft::abi

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+// The verbs that verbs.h calls through a context's tables, where no symbol is involved.
+namespace soft::abi {
+
+void add_queue_operations(verbs_context &table);
+
+}  // namespace soft::abi

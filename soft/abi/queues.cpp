@@ -1,0 +1,112 @@
+#include "abi/handles.h"
+#include "abi/operations.h"
+#include "queue/queue_pair.h"
+
+using namespace soft;
+using namespace soft::abi;
+
+// The data path believes its handles, as every provider does: a look-up would cost more than the verb.
+void soft::abi::add_queue_operations(verbs_context &table) {
+  auto &operations = table.context.ops;
+  operations.post_send = [](ibv_qp *qp, ibv_send_wr *request, ibv_send_wr **bad) {
+    return static_cast<queue_pair *>(qp)->sends().post(request, bad);
+  };
+  operations.post_recv = [](ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr **bad) {
+    return static_cast<queue_pair *>(qp)->post_receive(request, bad);
+  };
+  operations.post_srq_recv = [](ibv_srq *srq, ibv_recv_wr *request, ibv_recv_wr **bad) {
+    return static_cast<shared_receive_queue *>(srq)->post(request, bad);
+  };
+  operations.poll_cq = [](ibv_cq *cq, int count, ibv_wc *into) {
+    return static_cast<completion_queue *>(cq)->poll({into, static_cast<std::size_t>(std::max(count, 0))});
+  };
+  operations.req_notify_cq = [](ibv_cq *cq, int solicited_only) {
+    return status_of("ibv_req_notify_cq",
+                     [&] { static_cast<completion_queue *>(cq)->arm(solicited_only != 0); });
+  };
+}
+
+extern "C" {
+
+ibv_comp_channel *ibv_create_comp_channel(ibv_context *context) {
+  return pointer_from("ibv_create_comp_channel", [&] {
+    return create<ibv_comp_channel, completion_channel>(find<soft::context>(context));
+  });
+}
+
+int ibv_destroy_comp_channel(ibv_comp_channel *channel) {
+  return destroy<completion_channel>("ibv_destroy_comp_channel", channel);
+}
+
+ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_channel *channel,
+                      int comp_vector) {
+  return pointer_from("ibv_create_cq", [&] {
+    auto &owner = find<soft::context>(context);
+    auto *events = find_optional<completion_channel>(channel);
+    require(comp_vector >= 0 && comp_vector < context->num_comp_vectors &&
+            (events == nullptr || events->belongs_to(owner)));
+    return create<ibv_cq, completion_queue>(owner, cqe, cq_context, events);
+  });
+}
+
+int ibv_resize_cq(ibv_cq *cq, int cqe) {
+  return status_of("ibv_resize_cq", [&] { find<completion_queue>(cq).resize(cqe); });
+}
+
+int ibv_destroy_cq(ibv_cq *cq) { return destroy<completion_queue>("ibv_destroy_cq", cq); }
+
+int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context) {
+  return minus_one_unless("ibv_get_cq_event", [&] {
+    *cq = &find<completion_channel>(channel).next_event();
+    *cq_context = (*cq)->cq_context;
+  });
+}
+
+// The CQ may be waiting in its destructor for this very call, so it is not looked up.
+void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents) {
+  static_cast<completion_queue *>(cq)->completion_events.acknowledge(nevents);
+}
+
+ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr) {
+  return pointer_from("ibv_create_srq", [&] {
+    return create<ibv_srq, shared_receive_queue>(find<protection_domain>(pd), *srq_init_attr);
+  });
+}
+
+int ibv_modify_srq(ibv_srq *srq, ibv_srq_attr *srq_attr, int srq_attr_mask) {
+  return status_of("ibv_modify_srq",
+                   [&] { find<shared_receive_queue>(srq).modify(*srq_attr, srq_attr_mask); });
+}
+
+int ibv_query_srq(ibv_srq *srq, ibv_srq_attr *srq_attr) {
+  return status_of("ibv_query_srq", [&] { *srq_attr = find<shared_receive_queue>(srq).query(); });
+}
+
+int ibv_destroy_srq(ibv_srq *srq) { return destroy<shared_receive_queue>("ibv_destroy_srq", srq); }
+
+ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
+  return pointer_from("ibv_create_qp", [&] {
+    queue_pair::parts const parts{find<protection_domain>(pd), find<completion_queue>(qp_init_attr->send_cq),
+                                  find<completion_queue>(qp_init_attr->recv_cq),
+                                  find_optional<shared_receive_queue>(qp_init_attr->srq)};
+    auto const &owner = parts.domain.owner();
+    require(parts.send_completions.belongs_to(owner) && parts.receive_completions.belongs_to(owner) &&
+            (parts.shared_receives == nullptr || parts.shared_receives->belongs_to(owner)));
+    return create<ibv_qp, queue_pair>(parts, *qp_init_attr);
+  });
+}
+
+int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask) {
+  return status_of("ibv_modify_qp", [&] { find<queue_pair>(qp).modify(*attr, attr_mask); });
+}
+
+int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int /*attr_mask*/, ibv_qp_init_attr *init_attr) {
+  return status_of("ibv_query_qp", [&] { find<queue_pair>(qp).query(*attr, *init_attr); });
+}
+
+// Only a write's last bytes are ordered, not all of them.
+int ibv_query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*op*/, std::uint32_t /*flags*/) { return 0; }
+
+int ibv_destroy_qp(ibv_qp *qp) { return destroy<queue_pair>("ibv_destroy_qp", qp); }
+
+}  // extern "C"

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cerrno>
+#include <type_traits>
+
+// What a function that we export and do not implement returns. exports.cmake writes those functions.
+namespace soft::abi {
+
+template <class Result, class... Parameters>
+Result result_of(Result (*)(Parameters...));
+template <class Result, class... Parameters>
+Result result_of(Result (*)(Parameters..., ...));
+
+// `status` is what the library's functions return for an error: its number, or -1.
+template <class Result>
+Result unsupported(int status) {
+  errno = EOPNOTSUPP;
+  if constexpr (std::is_integral_v<Result> && !std::is_same_v<Result, bool>) {
+    return static_cast<Result>(status);
+  } else {
+    return Result();
+  }
+}
+
+}  // namespace soft::abi

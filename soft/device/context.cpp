@@ -1,0 +1,87 @@
+#include "device/context.h"
+
+#include <unordered_set>
+
+#include "device/port.h"
+
+namespace soft {
+namespace {
+
+// Guarded by the control mutex.
+std::unordered_set<context *> &open_contexts() {
+  static auto *const only = new std::unordered_set<context *>;
+  return *only;
+}
+
+template <class Queue, class Request>
+int refuse_post(Queue * /*queue*/, Request *request, Request **bad) {
+  *bad = request;
+  return EINVAL;
+}
+
+}  // namespace
+
+context::context(ibv_device *device, verbs_context const &operations)
+    : service_(service::acquire()), verbs_(operations) {
+  verbs_.sz = sizeof verbs_;
+  verbs_.context.device = device;
+  verbs_.context.cmd_fd = -1;
+  verbs_.context.async_fd = pipe_.program_end();
+  verbs_.context.num_comp_vectors = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+  verbs_.context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  node().contexts.add(*this);
+  std::scoped_lock const lock(control_mutex());
+  open_contexts().insert(this);
+}
+
+context::~context() {
+  node().contexts.remove(*this);
+  std::scoped_lock const lock(control_mutex());
+  open_contexts().erase(this);
+}
+
+void context::disown_all() {
+  for (auto *inherited : open_contexts()) {
+    auto &operations = inherited->native()->ops;
+    operations.post_send = refuse_post;
+    operations.post_recv = refuse_post;
+    operations.post_srq_recv = refuse_post;
+    operations.poll_cq = [](ibv_cq *, int, ibv_wc *) { return -EINVAL; };
+    operations.req_notify_cq = [](ibv_cq *, int) { return EINVAL; };
+  }
+}
+
+void context::enqueue(std::uint32_t serial, queued entry) {
+  std::scoped_lock const lock(mutex_);
+  if (event_pipe::push(pipe_.device_end(), serial)) events_[serial].push_back(entry);
+}
+
+void context::raise(child &subject, ibv_async_event event) { enqueue(subject.serial(), {&subject, event}); }
+
+void context::raise_port_event(ibv_event_type type) {
+  enqueue(serial(), {nullptr, {.element = {.port_num = port::number}, .event_type = type}});
+}
+
+ibv_async_event context::next_event() {
+  while (true) {
+    auto const serial = pipe_.pop();
+    std::scoped_lock const lock(mutex_);
+    auto const found = events_.find(serial);
+    if (found == events_.end()) continue;
+    auto const [subject, event] = found->second.front();
+    found->second.pop_front();
+    if (found->second.empty()) events_.erase(found);
+    if (subject != nullptr) subject->async_events.add();
+    return event;
+  }
+}
+
+void context::retire(child &subject) {
+  {
+    std::scoped_lock const lock(mutex_);
+    if (events_.erase(subject.serial()) != 0) pipe_.erase(subject.serial());
+  }
+  if (!closing_) subject.async_events.wait_for_none();
+}
+
+}  // namespace soft

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <deque>
+#include <unordered_map>
+
+#include "device/object.h"
+#include "device/service.h"
+#include "os/event_pipe.h"
+
+namespace soft {
+
+class child;
+
+// One opening of the device, and its queue of asynchronous events.
+class context : public object {
+ public:
+  context(ibv_device *device, verbs_context const &operations);
+  ~context() override;
+
+  ibv_context *native() { return &verbs_.context; }
+  soft::node &node() const { return service_->node(); }
+
+  void raise(child &subject, ibv_async_event event);
+  void raise_port_event(ibv_event_type type);
+  ibv_async_event next_event();
+
+  // Takes back the unread events of an object, and waits until those read are acknowledged.
+  void retire(child &subject);
+
+  // Closing the device waits for no acknowledgement, as the kernel does not.
+  void begin_closing() { closing_ = true; }
+  bool is_closing() const { return closing_; }
+
+  bool is_inherited() const override { return service_->is_inherited(); }
+  bool belongs_to(object const & /*parent*/) const override { return false; }
+
+  // In a forked child: makes the data-path calls of every inherited context fail.
+  static void disown_all();
+
+ private:
+  struct queued {
+    child *subject;
+    ibv_async_event event;
+  };
+
+  void enqueue(std::uint32_t serial, queued entry);
+
+  std::shared_ptr<service> service_;
+  verbs_context verbs_;
+  event_pipe pipe_;
+  std::atomic<bool> closing_ = false;
+  std::mutex mutex_;
+  std::unordered_map<std::uint32_t, std::deque<queued>> events_;  // by their subject's serial
+};
+
+// An object made from a context.
+class child : public object {
+ public:
+  explicit child(context &owner) : owner_(owner), node_(owner.node()) {}
+
+  context &owner() const { return owner_; }
+  soft::node &node() const { return node_; }
+
+  bool is_inherited() const override { return owner_.is_inherited(); }
+  bool belongs_to(object const &parent) const override { return &parent == &owner_; }
+
+  unacknowledged async_events;
+
+ private:
+  context &owner_;
+  soft::node &node_;
+};
+
+}  // namespace soft

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "settings/settings.h"
+
+namespace soft {
+
+// The settings of this process, and the trouble that they ask for. While none is asked for, the data
+// path pays one load for all of it.
+class hostility {
+ public:
+  struct conditions {
+    bool holding = false;
+    bool link_dropped = false;
+    bool port_down = false;
+  };
+
+  // Reads the environment on first use, and throws std::invalid_argument if it is wrong.
+  static hostility &instance();
+  static bool is_on() { return on_.load(std::memory_order_relaxed); }
+
+  std::string const &fabric() const { return settings_.fabric; }
+  soft::limits &limits() { return settings_.limits; }
+
+  void set_chaos(std::optional<std::uint64_t> seed);
+  void add(fault asked);
+  // Gives how many faults it removed.
+  std::size_t clear(fault::kind what);
+
+  // Counts a call, and tells whether it is the one to fail.
+  bool strikes(std::string_view verb);
+
+  conditions current();
+
+  // A seeded number below `bound`, or 0 without chaos.
+  std::uint32_t roll(std::uint32_t bound);
+
+  std::mutex &mutex() { return mutex_; }
+
+ private:
+  using clock = std::chrono::steady_clock;
+  struct planned {
+    fault what;
+    clock::time_point since;
+  };
+
+  hostility();
+  void update_switch() { on_ = chaotic_ || !faults_.empty(); }
+
+  static inline std::atomic<bool> on_ = false;
+  settings settings_;
+  std::atomic<bool> chaotic_ = false;
+  std::atomic<std::uint64_t> random_ = 0;
+  std::mutex mutex_;
+  std::vector<planned> faults_;
+};
+
+inline limits const &device_limits() { return hostility::instance().limits(); }
+
+inline bool is_struck(std::string_view verb) {
+  return hostility::is_on() && hostility::instance().strikes(verb);
+}
+
+}  // namespace soft

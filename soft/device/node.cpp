@@ -1,0 +1,81 @@
+#include "device/node.h"
+
+#include <algorithm>
+
+#include "queue/completion_queue.h"
+
+namespace soft {
+namespace {
+
+using shared::visitor;
+
+descriptor create_segment_file() {
+  descriptor file(checked(memfd_create("verbena-device", MFD_CLOEXEC)));
+  checked(ftruncate(file.get(), shared::segment_size));
+  return file;
+}
+
+}  // namespace
+
+node::node(std::string_view fabric)
+    : segment_file_(create_segment_file()),
+      segment_memory_(mapping::of_file(segment_file_.get(), 0, shared::segment_size, true)),
+      names_(fabric),
+      segment(*reinterpret_cast<shared::segment *>(segment_memory_.data())),
+      identity(names_),
+      heap(segment),
+      directory(names_, identity, segment_file_, segment),
+      files(segment, directory),
+      backings(files),
+      scheduler(segment, directory.own_doorbell()) {}
+
+std::uint32_t node::take_key() {
+  auto const index = key_indices_.take();
+  // The id makes it unlikely that one process's key means anything in another.
+  return index << 8 | ((++key_tags_[index] + (identity.id() >> 8)) & 0xff);
+}
+
+template <class Concerns>
+void node::wait_while_seated(Concerns concerns) const {
+  for (auto const &seat : segment.visitors) {
+    for (backoff waiting;; waiting.pause()) {
+      auto const word = seat.word.load();
+      if (word == 0 || !concerns(word) || (waiting.is_long() && !identity.is_alive(visitor::node_of(word))))
+        break;
+    }
+  }
+}
+
+void node::withdraw_key(std::uint32_t value) {
+  auto const index = shared::key::index_of(value);
+  segment.keys[index].value = 0;
+  wait_while_seated([&](std::uint64_t word) { return visitor::digest_of(word) == visitor::digest(value); });
+  // Our own threads use local keys only under a CQ's lock.
+  completion_queues.for_each([](completion_queue &queue) { std::scoped_lock const passed(queue.guard); });
+  key_indices_.give_back(index);
+}
+
+bool node::is_visited(std::uint32_t queue_pair) const {
+  return std::ranges::any_of(segment.visitors, [&](visitor const &seat) {
+    auto const word = seat.word.load();
+    return word != 0 && visitor::queue_pair_of(word) == queue_pair;
+  });
+}
+
+void node::wait_for_visitors(std::uint32_t queue_pair) const {
+  wait_while_seated([&](std::uint64_t word) { return visitor::queue_pair_of(word) == queue_pair; });
+}
+
+bool node::evict(shared::node_id dead) {
+  bool was_seated = false;
+  for (auto &seat : segment.visitors) {
+    auto const word = seat.word.load();
+    if (visitor::node_of(word) != dead) continue;
+    segment.ask_attention(visitor::queue_pair_of(word));
+    seat.word = 0;
+    was_seated = true;
+  }
+  return was_seated;
+}
+
+}  // namespace soft

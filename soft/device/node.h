@@ -1,0 +1,84 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_set>
+
+#include "fabric/directory.h"
+#include "memory/backing.h"
+#include "os/spin_lock.h"
+#include "queue/scheduler.h"
+#include "shared/heap.h"
+
+namespace soft {
+
+class completion_queue;
+class context;
+
+// A set that one thread may walk while others add and remove.
+template <class T>
+class roster {
+ public:
+  void add(T &member) {
+    std::scoped_lock const lock(mutex_);
+    members_.insert(&member);
+  }
+  void remove(T &member) {
+    std::scoped_lock const lock(mutex_);
+    members_.erase(&member);
+  }
+  template <class Visit>
+  void for_each(Visit visit) {
+    std::scoped_lock const lock(mutex_);
+    for (auto *member : members_) visit(*member);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_set<T *> members_;
+};
+
+// This process as a member of a fabric: what all of its contexts share.
+//
+// Locks nest in this order: a roster, the scheduler, one CQ, and then one of an SRQ, a shared lock word,
+// or the mutex inside a table.
+class node {
+  descriptor segment_file_;
+  mapping segment_memory_;
+  names names_;
+
+ public:
+  explicit node(std::string_view fabric);
+
+  std::uint32_t take_key();
+  // Returns once nobody is using the key.
+  void withdraw_key(std::uint32_t value);
+
+  // Whether a live initiator is working on that QP of ours.
+  bool is_visited(std::uint32_t queue_pair) const;
+  void wait_for_visitors(std::uint32_t queue_pair) const;
+
+  // Frees the seats of a process that has died. Tells whether it was in the middle of a post.
+  bool evict(shared::node_id dead);
+
+  shared::segment &segment;
+  soft::identity identity;
+  soft::heap heap;
+  soft::directory directory;
+  file_table files;
+  soft::backings backings;
+  soft::scheduler scheduler;
+  index_pool queue_pair_indices{0, shared::max_queue_pairs, 1024};
+  roster<completion_queue> completion_queues;
+  roster<context> contexts;
+  std::atomic<bool> holding_completions = false;
+  std::atomic<bool> port_down = false;
+
+ private:
+  template <class Concerns>
+  void wait_while_seated(Concerns concerns) const;
+
+  index_pool key_indices_{1, shared::max_keys, 1024};
+  sparse_table<std::uint8_t> key_tags_{shared::max_keys};
+};
+
+}  // namespace soft

@@ -1,0 +1,109 @@
+#include "device/port.h"
+
+#include <endian.h>
+
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "device/hostility.h"
+#include "shared/layout.h"
+
+namespace soft::port {
+namespace {
+
+// The prefix is a locally administered one, so it is no real vendor's.
+constexpr std::uint32_t vendor = 0x027662;
+constexpr std::uint64_t host_guid = std::uint64_t{vendor} << 40 | 0xfffe000001;
+constexpr std::uint32_t valid_gids = 4;
+
+}  // namespace
+
+ibv_device &device() {
+  // Providers look just past a device for a pointer to their own table, to learn whether it is theirs.
+  static struct {
+    ibv_device device{.node_type = IBV_NODE_CA,
+                      .transport_type = IBV_TRANSPORT_IB,
+                      .name = "verbena0",
+                      .dev_name = "uverbs0"};
+    void *provider_fields[16] = {};
+  } only;
+  return only.device;
+}
+
+__be64 guid() { return htobe64(host_guid); }
+
+ibv_device_attr device_attributes() {
+  constexpr int unbounded = std::numeric_limits<int>::max();
+  auto const &most = device_limits();
+  return {
+      .fw_ver = VERBENA_VERSION,
+      .node_guid = guid(),
+      .sys_image_guid = guid(),
+      .max_mr_size = most.region_size,
+      .page_size_cap = ~std::uint64_t{0xfff},
+      .vendor_id = vendor,
+      .vendor_part_id = 1,
+      .max_qp = shared::max_queue_pairs,
+      .max_qp_wr = static_cast<int>(most.queue_depth),
+      .device_cap_flags =
+          IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
+      .max_sge = static_cast<int>(most.entries),
+      .max_sge_rd = static_cast<int>(most.entries),
+      .max_cq = unbounded,
+      .max_cqe = static_cast<int>(most.cq_depth),
+      .max_mr = shared::max_keys - 1,
+      .max_pd = unbounded,
+      .max_qp_rd_atom = max_read_depth,
+      .max_res_rd_atom = max_read_depth * shared::max_queue_pairs,
+      .max_qp_init_rd_atom = max_read_depth,
+      .atomic_cap = IBV_ATOMIC_HCA,
+      .max_srq = unbounded,
+      .max_srq_wr = static_cast<int>(most.srq_depth),
+      .max_srq_sge = static_cast<int>(most.entries),
+      .max_pkeys = 1,
+      .phys_port_cnt = 1,
+  };
+}
+
+ibv_port_attr attributes(bool is_down) {
+  constexpr std::uint8_t polling = 2;
+  constexpr std::uint8_t link_up = 5;
+  constexpr std::uint8_t four_lanes = 2;
+  constexpr std::uint8_t edr = 32;
+  auto const mtu = static_cast<ibv_mtu>(std::countr_zero(device_limits().mtu / 128));
+  return {
+      .state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+      .max_mtu = mtu,
+      .active_mtu = mtu,
+      .gid_tbl_len = gid_slots,
+      .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_SYS_IMAGE_GUID_SUP,
+      .max_msg_sz = static_cast<std::uint32_t>(device_limits().message_size),
+      .pkey_tbl_len = 1,
+      .lid = lid,
+      .sm_lid = lid,
+      .max_vl_num = 1,
+      .active_width = four_lanes,
+      .active_speed = edr,
+      .phys_state = is_down ? polling : link_up,
+      .link_layer = IBV_LINK_LAYER_INFINIBAND,
+  };
+}
+
+std::optional<ibv_gid_entry> gid(std::uint32_t index) {
+  if (index >= valid_gids) return std::nullopt;
+  ibv_gid_entry entry{.gid_index = index, .port_num = number, .gid_type = IBV_GID_TYPE_IB};
+  entry.gid.global = {htobe64(std::uint64_t{0xfe80} << 48), htobe64(host_guid + index)};
+  return entry;
+}
+
+bool is_addressed_by(ibv_ah_attr const &address) {
+  if (address.is_global == 0) return address.dlid == lid;
+  for (std::uint32_t index = 0; index < gid_slots; ++index) {
+    auto const own = gid(index);
+    if (own && std::memcmp(own->gid.raw, address.grh.dgid.raw, sizeof own->gid.raw) == 0) return true;
+  }
+  return false;
+}
+
+}  // namespace soft::port

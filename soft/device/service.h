@@ -1,0 +1,47 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <thread>
+
+#include "device/node.h"
+
+namespace soft {
+
+// The node and its one thread, which sleeps unless something must progress while nobody calls in: a
+// stalled request, an error that a peer left, a peer's death. Lives while any context is open.
+class service {
+ public:
+  static std::shared_ptr<service> acquire();
+  // The running one, or null.
+  static std::shared_ptr<service> current();
+
+  service();
+  ~service();
+
+  soft::node &node() { return node_; }
+
+  // Makes the faults that are due take effect.
+  void apply_faults();
+
+  // True in a forked child, where this is a copy of the parent's and must touch nothing shared.
+  bool is_inherited() const { return inherited_; }
+
+ private:
+  static void guard_forks();
+  void run(std::promise<void> started);
+  void turn();
+  void abandon();
+
+  soft::node node_;
+  bool inherited_ = false;
+  bool was_hostile_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::mutex faults_mutex_;
+  std::thread thread_;
+};
+
+// Guards which contexts and objects exist. Never held while waiting.
+std::mutex &control_mutex();
+
+}  // namespace soft

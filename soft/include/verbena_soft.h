@@ -1,0 +1,20 @@
+#pragma once
+
+/* Lets a test change the soft device's behaviour at a moment of its choosing, in its own process. A
+ * program links the system's libibverbs, which lacks this function, so find it at run time:
+ *
+ *   verbena_soft_control_fn *control = (verbena_soft_control_fn *)dlsym(RTLD_DEFAULT,
+ * "verbena_soft_control"); control("fault", "drop-link");
+ *
+ * | command | argument                                                                         |
+ * | ------- | -------------------------------------------------------------------------------- |
+ * | fault   | what `verbena run --fault` takes; calls and times count from now                 |
+ * | clear   | hold-completions, drop-link or port-down; or fail, for every fail=VERB:N         |
+ * | limit   | what `verbena run --limit` takes; set it while the device is not open            |
+ * | chaos   | a seed, or off                                                                   |
+ *
+ * Returns 0, and for "clear fail" the number of faults that had not struck. On a wrong command it says why
+ * on standard error and returns -1.
+ */
+/* NOLINTNEXTLINE(modernize-use-using): C programs include this. */
+typedef int verbena_soft_control_fn(char const *command, char const *argument);

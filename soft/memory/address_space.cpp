@@ -1,0 +1,99 @@
+#include "memory/address_space.h"
+
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "os/mapping.h"
+
+namespace soft {
+namespace {
+
+// The argument of the PROCMAP_QUERY ioctl (Linux 6.11), which older headers lack.
+struct mapping_query {
+  static constexpr std::uint64_t writable = 0x2;
+  static constexpr std::uint64_t shared = 0x8;
+
+  std::uint64_t size = sizeof(mapping_query);
+  std::uint64_t query_flags = 0;
+  std::uint64_t address = 0;
+  std::uint64_t start = 0, end = 0, flags = 0, page_size = 0, offset = 0, inode = 0;
+  std::uint32_t major = 0, minor = 0, name_size = 0, build_id_size = 0;
+  std::uint64_t name_address = 0, build_id_address = 0;
+};
+constexpr auto query_mapping = _IOWR('f', 17, mapping_query);
+
+bool is_private_page(std::uint64_t address) {
+  constexpr std::uint64_t present = std::uint64_t{1} << 63;
+  constexpr std::uint64_t file_or_shared = std::uint64_t{1} << 61;
+  descriptor const pages(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+  std::uint64_t page = 0;
+  return pread(pages.get(), &page, sizeof page, static_cast<off_t>(address / page_size() * sizeof page)) ==
+             sizeof page &&
+         (page & (present | file_or_shared)) == present;
+}
+
+}  // namespace
+
+address_space::address_space() : maps_(checked(open("/proc/self/maps", O_RDONLY | O_CLOEXEC))) {}
+
+void address_space::touch(std::uint64_t address, std::uint64_t length, bool for_writing) {
+  auto const before = address % page_size();
+  auto const advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  require(madvise(reinterpret_cast<void *>(address - before), before + length, advice) == 0, EFAULT);
+}
+
+std::optional<shared_mapping> address_space::shared_mapping_at(std::uint64_t address) const {
+  mapping_query query{.address = address};
+  if (ioctl(maps_.get(), query_mapping, &query) != 0)
+    return is_private_page(address) ? std::nullopt : scan_maps(address);
+  if ((query.flags & mapping_query::shared) == 0) return std::nullopt;
+  return shared_mapping{query.start,
+                        query.end,
+                        query.offset,
+                        {makedev(query.major, query.minor), query.inode},
+                        (query.flags & mapping_query::writable) != 0};
+}
+
+std::optional<shared_mapping> address_space::scan_maps(std::uint64_t address) const {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    std::istringstream fields(line);
+    shared_mapping found;
+    char separator = 0;
+    fields >> std::hex >> found.start >> separator >> found.end;
+    if (address >= found.end) continue;
+    std::string rights;
+    unsigned major = 0;
+    unsigned minor = 0;
+    fields >> rights >> found.file_offset >> major >> separator >> minor >> std::dec >> found.file.inode;
+    if (!fields || address < found.start || !rights.ends_with('s')) break;
+    found.file.device = makedev(major, minor);
+    found.writable = rights[1] == 'w';
+    return found;
+  }
+  return std::nullopt;
+}
+
+descriptor address_space::find_open_file(file_id wanted) {
+  auto const is_wanted = [&](struct stat const &about) {
+    return S_ISREG(about.st_mode) && file_id{about.st_dev, about.st_ino} == wanted;
+  };
+  std::error_code ignored;
+  for (auto const &entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    struct stat about{};
+    int const fd = std::stoi(entry.path().filename());
+    if (fstat(fd, &about) != 0 || !is_wanted(about)) continue;
+    // Closing an ordinary duplicate would drop the program's record locks on the file.
+    auto kept = reopen(fd, O_PATH);
+    if (fstat(kept.get(), &about) == 0 && is_wanted(about)) return kept;
+  }
+  return descriptor();
+}
+
+}  // namespace soft

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "os/descriptor.h"
+
+namespace soft {
+
+struct file_id {
+  dev_t device = 0;
+  ino_t inode = 0;
+  auto operator<=>(file_id const &) const = default;
+};
+
+struct shared_mapping {
+  std::uint64_t start = 0;
+  std::uint64_t end = 0;
+  std::uint64_t file_offset = 0;
+  file_id file;
+  bool writable = false;
+};
+
+// Asks the kernel about our own memory. Nothing is remembered by address: a remap would make it stale.
+class address_space {
+ public:
+  address_space();
+
+  // Faults the range in, as pinning does. Fails with EFAULT where pinning would.
+  static void touch(std::uint64_t address, std::uint64_t length, bool for_writing);
+
+  // The shared mapping around an address that has been touched, if it lies in one.
+  std::optional<shared_mapping> shared_mapping_at(std::uint64_t address) const;
+
+  // A path-only descriptor of the file, if the program still has it open.
+  static descriptor find_open_file(file_id wanted);
+
+ private:
+  std::optional<shared_mapping> scan_maps(std::uint64_t address) const;
+
+  descriptor maps_;
+};
+
+}  // namespace soft

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <span>
+
+#include "shared/layout.h"
+
+namespace soft {
+
+// A request's own bytes, in our address space. No part is empty.
+class gathered {
+ public:
+  void add(void *data, std::size_t size) {
+    parts_[count_++] = {data, size};
+    length_ += size;
+  }
+
+  std::span<iovec const> parts() const { return {parts_.data(), count_}; }
+  std::size_t length() const { return length_; }
+
+  gathered slice(std::size_t offset, std::size_t size) const {
+    gathered taken;
+    for (auto const &part : parts()) {
+      auto const skipped = std::min(offset, part.iov_len);
+      auto const count = std::min(part.iov_len - skipped, size - taken.length());
+      if (count != 0) taken.add(static_cast<std::byte *>(part.iov_base) + skipped, count);
+      offset -= skipped;
+    }
+    return taken;
+  }
+
+ private:
+  std::array<iovec, shared::max_entries> parts_;
+  std::size_t count_ = 0;
+  std::size_t length_ = 0;
+};
+
+// Spares the commonest small size a call.
+inline void copy_bytes(void *to, void const *from, std::size_t size) {
+  if (size == 8) {
+    std::memmove(to, from, 8);
+  } else {
+    std::memmove(to, from, size);
+  }
+}
+
+template <class Word>
+bool copy_ending_in(std::byte *to, std::byte const *from, std::size_t size) {
+  if (size < sizeof(Word) || reinterpret_cast<std::uintptr_t>(to + size) % sizeof(Word) != 0) return false;
+  auto const body = size - sizeof(Word);
+  Word last;
+  std::memcpy(&last, from + body, sizeof last);
+  if (body != 0) std::memmove(to, from, body);
+  // Pairs with the target's load, when it polls on this word.
+  std::atomic_ref(*reinterpret_cast<Word *>(to + body)).store(last, std::memory_order_release);
+  return true;
+}
+
+// Programs poll on a write's last byte or word, so that lands last, and whole.
+inline void copy_to(std::byte *to, gathered const &from) {
+  for (auto const &part : from.parts()) {
+    auto const *bytes = static_cast<std::byte const *>(part.iov_base);
+    if (!copy_ending_in<std::uint64_t>(to, bytes, part.iov_len) &&
+        !copy_ending_in<std::uint32_t>(to, bytes, part.iov_len)) {
+      copy_ending_in<std::uint8_t>(to, bytes, part.iov_len);
+    }
+    to += part.iov_len;
+  }
+}
+
+inline void copy_from(std::byte const *from, gathered const &to) {
+  for (auto const &part : to.parts()) {
+    copy_bytes(part.iov_base, from, part.iov_len);
+    from += part.iov_len;
+  }
+}
+
+// Checks a scatter or gather list against our own keys, and finds its first `most` bytes.
+inline bool gather(shared::segment const &own, std::uint32_t domain, std::uint32_t rights,
+                   std::span<ibv_sge const> list, gathered &into, std::size_t most = SIZE_MAX) {
+  for (auto const &entry : list) {
+    auto const size = std::min<std::size_t>(entry.length, most - into.length());
+    if (size == 0) continue;
+    auto const *key = own.find_key(entry.lkey, domain, rights, entry.addr, size);
+    if (key == nullptr) return false;
+    into.add(reinterpret_cast<void *>(key->address + (entry.addr - key->start)), size);
+  }
+  return true;
+}
+
+}  // namespace soft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+
+#include "os/failure.h"
+
+namespace soft {
+
+// Hands out the rows of a table. A freed row rests until `rest` others are free too, so that a stale
+// number seldom names a new object.
+class index_pool {
+ public:
+  index_pool(std::uint32_t first, std::uint32_t end, std::uint32_t rest)
+      : next_(first), end_(end), rest_(rest) {}
+
+  std::uint32_t take() {
+    std::scoped_lock const lock(mutex_);
+    if (freed_.size() <= rest_ && next_ < end_) return next_++;
+    require(!freed_.empty(), ENOMEM);
+    auto const index = freed_.front();
+    freed_.pop_front();
+    return index;
+  }
+
+  void give_back(std::uint32_t index) {
+    std::scoped_lock const lock(mutex_);
+    freed_.push_back(index);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::deque<std::uint32_t> freed_;
+  std::uint32_t next_;
+  std::uint32_t end_;
+  std::uint32_t rest_;
+};
+
+}  // namespace soft

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <span>
+
+namespace soft {
+
+// Copies of the requests that could not run inside their post. Takes memory on first use.
+class backlog {
+ public:
+  explicit backlog(ibv_qp_cap const &sizes) : sizes_(sizes) {}
+
+  bool empty() const { return count_ == 0; }
+  std::uint32_t size() const { return count_; }
+  ibv_send_wr const &front() const { return requests_[first_]; }
+
+  void pop() {
+    // Starting over when empty keeps the pages in use few.
+    first_ = --count_ == 0 ? 0 : (first_ + 1) % sizes_.max_send_wr;
+  }
+  void clear() { first_ = count_ = 0; }
+
+  void push(ibv_send_wr const &request, bool is_inline) {
+    if (!requests_) allocate();
+    std::size_t const place = (first_ + count_++) % sizes_.max_send_wr;
+    auto &kept = requests_[place] = request;
+    kept.sg_list = &entries_[place * sizes_.max_send_sge];
+    std::span<ibv_sge const> const list(request.sg_list, static_cast<std::size_t>(request.num_sge));
+    if (!is_inline) {
+      std::ranges::copy(list, kept.sg_list);
+      return;
+    }
+    // The program may reuse an inline request's buffers as soon as the post returns.
+    auto *bytes = inline_bytes_.get() + place * sizes_.max_inline_data;
+    std::uint32_t length = 0;
+    for (auto const &entry : list) {
+      if (entry.length != 0)
+        std::memcpy(bytes + length, reinterpret_cast<void const *>(entry.addr), entry.length);
+      length += entry.length;
+    }
+    *kept.sg_list = {.addr = reinterpret_cast<std::uint64_t>(bytes), .length = length};
+    kept.num_sge = 1;
+  }
+
+ private:
+  void allocate() {
+    std::size_t const depth = sizes_.max_send_wr;
+    entries_ = std::make_unique_for_overwrite<ibv_sge[]>(depth * sizes_.max_send_sge);
+    inline_bytes_ = std::make_unique_for_overwrite<std::byte[]>(depth * sizes_.max_inline_data);
+    requests_ = std::make_unique_for_overwrite<ibv_send_wr[]>(depth);
+  }
+
+  ibv_qp_cap const &sizes_;
+  std::uint32_t first_ = 0;
+  std::uint32_t count_ = 0;
+  std::unique_ptr<ibv_send_wr[]> requests_;
+  std::unique_ptr<ibv_sge[]> entries_;
+  std::unique_ptr<std::byte[]> inline_bytes_;
+};
+
+}  // namespace soft

@@ -1,0 +1,190 @@
+#include "queue/completion_queue.h"
+
+#include <bit>
+
+#include "queue/queue_pair.h"
+
+namespace soft {
+
+completion_queue::completion_queue(soft::context &owner, int entries, void *user_context,
+                                   completion_channel *events)
+    : child(owner),
+      ibv_cq{.context = owner.native(), .channel = events, .cq_context = user_context, .handle = serial()},
+      channel_(events),
+      ring_block_(node().heap.allocate(sizeof(shared::completion_ring))),
+      ring_(*ring_block_.as<shared::completion_ring>()) {
+  ring_.channel = channel_ ? channel_->file() : 0;
+  ring_.serial = serial();
+  resize(entries);
+  if (channel_) channel_->attach(*this);
+  node().completion_queues.add(*this);
+}
+
+completion_queue::~completion_queue() {
+  node().completion_queues.remove(*this);
+  if (channel_) channel_->detach(*this);
+  owner().retire(*this);
+  if (!owner().is_closing()) completion_events.wait_for_none();
+}
+
+void completion_queue::resize(int entries) {
+  require(entries > 0 && std::cmp_less_equal(entries, device_limits().cq_depth));
+  auto const capacity = static_cast<std::uint32_t>(entries);
+  auto const mask = std::bit_ceil(std::max(capacity, 2U)) - 1;
+  auto block = node().heap.allocate((std::size_t{mask} + 1) * sizeof(shared::completion));
+  auto *receives = block.as<shared::completion>();
+  auto sends = std::make_unique_for_overwrite<send_completion[]>(mask + 1);
+  // A zero would pass for the stamp of the last position before the count wraps.
+  receives[mask].stamp = 1;
+
+  std::scoped_lock const lock(guard);
+  lock_ring(node().identity, node().segment, ring_);
+  auto const head = ring_.head.load();
+  bool const fits = (ring_.tail - head) + (sends_tail_ - sends_head_) <= capacity;
+  if (fits) {
+    for (auto position = head; position != ring_.tail; ++position) {
+      auto &moved = receives[position & mask];
+      moved.about = receive_at(position).about;
+      moved.message = receive_at(position).message;
+      moved.stamp = position + 1;
+    }
+    for (auto position = sends_head_.load(); position != sends_tail_; ++position)
+      sends[position & mask] = sends_[position & mask_];
+    std::swap(sends_, sends);
+    std::swap(receives_block_, block);
+    receives_ = receives;
+    ring_.entries = receives_block_.offset();
+    ring_.mask = mask_ = mask;
+    ring_.capacity = capacity;
+    ring_.known_head = ring_.overrun ? ring_.tail - capacity : head;
+    next_receive_ = &receive_at(head);
+    cqe = entries;
+  }
+  identity::unlock(ring_.lock);
+  require(fits);
+}
+
+// Takes no lock, so that a polling thread does not starve a posting one. It errs towards "not empty":
+// the head it reads is never newer than the entry, and a resize shows in the second look.
+bool completion_queue::looks_empty() const {
+  if (sends_head_.load(std::memory_order_relaxed) != sends_tail_.load(std::memory_order_relaxed))
+    return false;
+  auto const head = ring_.head.load();
+  auto const *next = next_receive_.load();
+  return static_cast<std::int32_t>(next->stamp.load() - head) <= 0 && next == next_receive_.load();
+}
+
+int completion_queue::poll(std::span<ibv_wc> into) {
+  node().scheduler.nudge(prompter::caller);
+  if (hostility::is_on()) [[unlikely]] {
+    if (is_struck("ibv_poll_cq")) return -EIO;
+    if (node().holding_completions) return 0;
+  }
+  if (looks_empty()) return 0;
+  std::scoped_lock const lock(guard);
+  auto const sends = take_sends(into);
+  return static_cast<int>(sends + take_receives(into.subspan(sends)));
+}
+
+std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
+  if (concealed_ != 0 && hostility::instance().roll(8) == 0) [[unlikely]]
+    reveal_locked();
+  std::size_t count = 0;
+  auto head = sends_head_.load(std::memory_order_relaxed);
+  for (auto const tail = sends_tail_.load(std::memory_order_relaxed) - concealed_;
+       head != tail && count < into.size(); ++head) {
+    auto const &entry = sends_[head & mask_];
+    if (entry.source == nullptr) continue;
+    entry.source->sends().retire(entry.sequence);
+    into[count++] = {.wr_id = entry.wr_id,
+                     .status = entry.status,
+                     .opcode = entry.opcode,
+                     .byte_len = entry.length,
+                     .qp_num = entry.source->qp_num};
+  }
+  sends_head_.store(head, std::memory_order_relaxed);
+  return count;
+}
+
+std::size_t completion_queue::take_receives(std::span<ibv_wc> into) {
+  std::size_t count = 0;
+  auto const first = ring_.head.load(std::memory_order_relaxed);
+  auto head = first;
+  for (; count < into.size() && is_published(head); ++head) {
+    auto const &entry = receive_at(head);
+    if (entry.about.queue_pair == shared::completion::erased) continue;
+    if (node().scheduler.at(entry.about.queue_pair).finish_receive(entry, into[count])) ++count;
+  }
+  if (head == first) return 0;
+  // Both pair with the loads in looks_empty(); the second also with completion_writer::has_room().
+  next_receive_.store(&receive_at(head), std::memory_order_release);
+  ring_.head.store(head, std::memory_order_release);
+  return count;
+}
+
+void completion_queue::arm(bool solicited_only) {
+  {
+    std::scoped_lock const lock(guard);
+    // A wider request that is still pending stands.
+    auto unarmed = shared::arming::none;
+    if (solicited_only) {
+      ring_.armed.compare_exchange_strong(unarmed, shared::arming::solicited);
+    } else {
+      ring_.armed = shared::arming::any;
+    }
+  }
+  node().scheduler.nudge(prompter::sleeper);
+}
+
+void completion_queue::erase(queue_pair &source) {
+  for (auto position = sends_head_.load(); position != sends_tail_; ++position) {
+    if (auto &entry = sends_[position & mask_]; entry.source == &source) entry.source = nullptr;
+  }
+  auto head = ring_.head.load();
+  for (auto position = head; is_published(position); ++position) {
+    auto &about = receive_at(position).about;
+    if (about.queue_pair != source.index()) continue;
+    source.receives().release(about);
+    about.queue_pair = shared::completion::erased;
+  }
+  // Erased entries at the front give their room back at once.
+  while (is_published(head) && receive_at(head).about.queue_pair == shared::completion::erased) ++head;
+  next_receive_ = &receive_at(head);
+  ring_.head = head;
+  while (sends_tail_ - sends_head_ > concealed_ && sends_[sends_head_ & mask_].source == nullptr)
+    ++sends_head_;
+}
+
+void completion_queue::relay_events() {
+  if (ring_.event_owed.exchange(false)) send_event();
+  if (!ring_.overrun || overrun_reported_.exchange(true)) return;
+  owner().raise(*this, {.element = {.cq = this}, .event_type = IBV_EVENT_CQ_ERR});
+}
+
+void completion_queue::send_event() const {
+  if (channel_) channel_->push(serial());
+}
+
+bool completion_queue::conceal_newest() {
+  if (concealed_ == 0 && hostility::instance().roll(2) == 0) return false;
+  ++concealed_;
+  return true;
+}
+
+void completion_queue::reveal_locked() {
+  concealed_ = 0;
+  if (!looks_empty() && disarm(ring_, true)) send_event();
+}
+
+void completion_queue::reveal() {
+  std::scoped_lock const lock(guard);
+  reveal_locked();
+}
+
+void completion_queue::stir() {
+  std::scoped_lock const lock(guard);
+  if (concealed_ != 0) reveal_locked();
+  if (hostility::instance().roll(16) == 1 && disarm(ring_, true)) send_event();
+}
+
+}  // namespace soft

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "device/hostility.h"
+#include "queue/completion_channel.h"
+#include "queue/completion_writer.h"
+
+namespace soft {
+
+class queue_pair;
+
+// Two rings behind one poll. Receive completions come from peers, through shared memory. Send
+// completions come from our own posts and stay private, so no cache line has writers in two processes.
+class completion_queue : public child, public ibv_cq {
+ public:
+  struct send_completion {
+    std::uint64_t wr_id;
+    queue_pair *source;      // null once erased
+    std::uint32_t sequence;  // polling it frees the send queue up to here
+    std::uint32_t length;
+    ibv_wc_status status;
+    ibv_wc_opcode opcode;
+  };
+
+  completion_queue(soft::context &owner, int entries, void *user_context, completion_channel *events);
+  ~completion_queue() override;
+
+  int poll(std::span<ibv_wc> into);
+  void arm(bool solicited_only);
+  void resize(int entries);
+
+  // The caller holds `guard`. Tells whether the entry found room.
+  bool add(send_completion const &entry) {
+    auto const tail = sends_tail_.load(std::memory_order_relaxed);
+    if (!has_room(tail - sends_head_.load(std::memory_order_relaxed))) [[unlikely]] {
+      ring_.overrun = true;
+      return false;
+    }
+    sends_[tail & mask_] = entry;
+    // The lock orders the entry; a poll only reads this to skip the lock.
+    sends_tail_.store(tail + 1, std::memory_order_relaxed);
+    if (hostility::is_on() && conceal_newest()) [[unlikely]]
+      return true;
+    if (disarm(ring_, entry.status != IBV_WC_SUCCESS)) [[unlikely]]
+      send_event();
+    return true;
+  }
+
+  // Removes a QP's unpolled completions, as mlx5 does on a reset. The caller holds `guard`.
+  void erase(queue_pair &source);
+
+  shared::offset ring_offset() const { return ring_block_.offset(); }
+  bool has_overrun() const { return ring_.overrun; }
+
+  // Raises what an initiator left for us.
+  void relay_events();
+  void send_event() const;
+
+  // Shows the completions that chaos or a hold kept back.
+  void reveal();
+  // One tick of chaos.
+  void stir();
+
+  // Guards this CQ, and each send or receive queue that completes into it.
+  spin_lock guard;
+  unacknowledged completion_events;
+
+ private:
+  shared::completion &receive_at(std::uint32_t position) const { return receives_[position & mask_]; }
+  bool is_published(std::uint32_t position) const {
+    return receive_at(position).stamp.load() == position + 1;
+  }
+
+  // Counts the peers' entries by looking at the one that would fill the CQ, not at their cache line.
+  bool has_room(std::uint32_t sends) const {
+    auto const left = static_cast<std::uint32_t>(cqe) - sends;
+    return left != 0 && !is_published(ring_.head.load(std::memory_order_relaxed) + left - 1) &&
+           !ring_.overrun.load(std::memory_order_relaxed);
+  }
+
+  bool looks_empty() const;
+  std::size_t take_sends(std::span<ibv_wc> into);
+  std::size_t take_receives(std::span<ibv_wc> into);
+  bool conceal_newest();
+  void reveal_locked();
+
+  use<completion_channel> channel_;
+  heap::block ring_block_;
+  shared::completion_ring &ring_;
+  heap::block receives_block_;
+  shared::completion *receives_ = nullptr;
+  std::atomic<shared::completion *> next_receive_ = nullptr;
+  std::unique_ptr<send_completion[]> sends_;
+  std::atomic<std::uint32_t> sends_head_ = 0;
+  std::atomic<std::uint32_t> sends_tail_ = 0;
+  std::uint32_t mask_ = 0;
+  std::uint32_t concealed_ = 0;  // the newest send completions, which trail under chaos
+  std::atomic<bool> overrun_reported_ = false;
+};
+
+}  // namespace soft

@@ -1,0 +1,91 @@
+#pragma once
+
+#include "fabric/identity.h"
+#include "fabric/peer.h"
+#include "os/event_pipe.h"
+
+namespace soft {
+
+// Disarms a CQ if entries of that urgency should wake it, and tells whether an event is now due.
+inline bool disarm(shared::completion_ring &ring, bool solicited) {
+  auto armed = ring.armed.load();
+  while (armed == shared::arming::any || (armed == shared::arming::solicited && solicited)) {
+    if (ring.armed.compare_exchange_weak(armed, shared::arming::none)) return true;
+  }
+  return false;
+}
+
+// Takes the producers' lock, and finishes the step that a killed holder was in.
+inline void lock_ring(identity const &self, shared::segment &host, shared::completion_ring &ring) {
+  if (self.lock(ring.lock) &&
+      host.at<shared::completion>(ring.entries)[ring.tail & ring.mask].stamp == ring.tail + 1) {
+    ++ring.tail;
+  }
+}
+
+// Adds receive completions to a CQ of any process. It keeps the lock from one to the next, so that a
+// chain of small sends pays for it once.
+class completion_writer {
+ public:
+  completion_writer(identity const &self, peer &host, shared::offset ring)
+      : self_(self), host_(host), ring_(*host.segment().at<shared::completion_ring>(ring)) {}
+  completion_writer(completion_writer const &) = delete;
+  ~completion_writer() { finish(); }
+
+  // Calls `fill` with the next entry and publishes it, unless the CQ overruns.
+  template <class Fill>
+  void add(bool solicited, Fill fill) {
+    auto &segment = host_.segment();
+    if (!std::exchange(locked_, true)) lock_ring(self_, segment, ring_);
+    auto const tail = ring_.tail;
+    if (tail - ring_.known_head >= ring_.capacity && !has_room()) [[unlikely]]
+      return;
+    auto &entry = segment.at<shared::completion>(ring_.entries)[tail & ring_.mask];
+    fill(entry);
+    // Pairs with the load in completion_queue::poll.
+    entry.stamp.store(tail + 1, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // lock_ring() counts on this order.
+    ring_.tail = tail + 1;
+    solicited_ |= solicited;
+  }
+
+  // Unlocks, and wakes a sleeping owner.
+  void finish() {
+    if (!std::exchange(locked_, false)) return;
+    if (ring_.channel == 0) {
+      identity::unlock(ring_.lock);
+      return;
+    }
+    // Sequentially consistent: either we see the owner's arming, or its next poll sees our entries.
+    ring_.lock = 0;
+    if (disarm(ring_, std::exchange(solicited_, false))) [[unlikely]]
+      wake();
+  }
+
+  // Whether the owner's service thread has something to do about this CQ.
+  bool needs_attention() const { return needs_attention_; }
+
+ private:
+  bool has_room() {
+    // Pairs with the store in completion_queue::poll.
+    ring_.known_head = ring_.head.load(std::memory_order_acquire);
+    if (ring_.tail - ring_.known_head < ring_.capacity && !ring_.overrun) return true;
+    ring_.known_head = ring_.tail - ring_.capacity;  // An overrun CQ stays full.
+    ring_.overrun = needs_attention_ = true;
+    return false;
+  }
+
+  [[gnu::noinline]] void wake() {
+    if (!event_pipe::push(host_.channel(ring_.channel), ring_.serial))
+      ring_.event_owed = needs_attention_ = true;
+  }
+
+  identity const &self_;
+  peer &host_;
+  shared::completion_ring &ring_;
+  bool locked_ = false;
+  bool solicited_ = false;
+  bool needs_attention_ = false;
+};
+
+}  // namespace soft

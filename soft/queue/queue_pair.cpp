@@ -1,0 +1,135 @@
+#include "queue/queue_pair.h"
+
+#include <bit>
+
+namespace soft {
+namespace {
+
+ibv_qp_cap grant(ibv_qp_init_attr const &asked) {
+  require(asked.qp_type == IBV_QPT_RC, EOPNOTSUPP);
+  auto const &most = device_limits();
+  auto sizes = asked.cap;
+  sizes.max_send_sge = std::max(sizes.max_send_sge, 1U);
+  sizes.max_recv_sge = std::max(sizes.max_recv_sge, 1U);
+  if (asked.srq != nullptr) sizes.max_recv_wr = sizes.max_recv_sge = 0;
+  require(std::max(sizes.max_send_wr, sizes.max_recv_wr) <= most.queue_depth &&
+          std::max(sizes.max_send_sge, sizes.max_recv_sge) <= most.entries &&
+          sizes.max_inline_data <= most.inline_size);
+  return sizes;
+}
+
+}  // namespace
+
+queue_pair::queue_pair(parts const &from, ibv_qp_init_attr &asked)
+    : child(from.domain.owner()),
+      ibv_qp{.context = from.domain.context,
+             .qp_context = asked.qp_context,
+             .pd = &from.domain,
+             .send_cq = asked.send_cq,
+             .recv_cq = asked.recv_cq,
+             .srq = asked.srq,
+             .handle = serial(),
+             .state = IBV_QPS_RESET,
+             .qp_type = asked.qp_type},
+      domain_(from.domain),
+      send_completions_(from.send_completions),
+      receive_completions_(from.receive_completions),
+      shared_receives_(from.shared_receives),
+      sizes_(grant(asked)),
+      signal_all_(asked.sq_sig_all != 0),
+      row_(node()),
+      shared_(node().segment.queue_pairs[row_.index]),
+      receives_(shared_receives_ ? shared_receives_->receives()
+                                 : own_receives_.emplace(from.domain, sizes_.max_recv_wr, sizes_.max_recv_sge,
+                                                         receive_queue::sharing::one_queue_pair)),
+      sends_(*this, shared_, from.send_completions, sizes_, signal_all_) {
+  qp_num = node().directory.number_of(index());
+  shared_.domain = from.domain.serial();
+  shared_.completions = from.receive_completions.ring_offset();
+  shared_.receives = receives_.ring_offset();
+  node().scheduler.add(index(), *this);
+  asked.cap = sizes_;
+}
+
+queue_pair::~queue_pair() {
+  reset();
+  node().scheduler.remove(index());
+  owner().retire(*this);
+}
+
+int queue_pair::post_receive(ibv_recv_wr *request, ibv_recv_wr **bad) {
+  std::unique_lock lock(receive_completions_->guard);
+  auto const now = shared_.state.load();
+  if (bool const struck = is_struck("ibv_post_recv"); struck || now == IBV_QPS_RESET || !own_receives_)
+      [[unlikely]] {
+    *bad = request;
+    return struck ? EIO : EINVAL;
+  }
+  int const error = receives_.post(request, bad);
+  if (receives_.take_wish() && initiator_) [[unlikely]]
+    initiator_->ring();
+  lock.unlock();
+  if (now == IBV_QPS_ERR) [[unlikely]]
+    node().scheduler.attend(*this);
+  node().scheduler.nudge(prompter::caller);
+  return error;
+}
+
+bool queue_pair::advance(prompter who) {
+  if ((send_completions_->has_overrun() || receive_completions_->has_overrun()) &&
+      shared_.accepts_requests()) {
+    shared_.note(IBV_EVENT_QP_FATAL);
+    shared_.fail();
+  }
+  raise_noted_events();
+  std::unique_lock lock(send_completions_->guard);
+  bool const sent = sends_.advance(who);
+  lock.unlock();
+  return shared_.state == IBV_QPS_ERR ? flush_receives() && sent : sent;
+}
+
+// A flush promises that the buffers are free, so it waits for an initiator in mid-copy, but without
+// blocking: that initiator may be stopped.
+bool queue_pair::flush_receives() {
+  if (!flushed_ && node().is_visited(index())) return false;
+  raise_noted_events();
+  {
+    std::scoped_lock const lock(receive_completions_->guard);
+    completion_writer writer(node().identity, node().directory.self(), shared_.completions);
+    receives_.for_each_abandoned(index(), shared_, [&](std::uint32_t slot, std::uint32_t ticket) {
+      writer.add(true, [&](shared::completion &entry) {
+        entry.about = {.queue_pair = index(),
+                       .ticket = ticket,
+                       .slot = static_cast<std::uint16_t>(slot),
+                       .status = IBV_WC_WR_FLUSH_ERR};
+      });
+    });
+  }
+  receive_completions_->relay_events();
+  if (!std::exchange(flushed_, true) && shared_receives_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  return true;
+}
+
+void queue_pair::relay_neighbours_events() {
+  send_completions_->relay_events();
+  receive_completions_->relay_events();
+  if (shared_receives_) shared_receives_->relay_events();
+}
+
+void queue_pair::raise_noted_events() {
+  if (shared_.events.load() == 0) return;
+  for (auto noted = shared_.events.exchange(0); noted != 0; noted &= noted - 1) {
+    raise(static_cast<ibv_event_type>(std::countr_zero(noted)));
+  }
+}
+
+void queue_pair::raise(ibv_event_type type) {
+  owner().raise(*this, {.element = {.qp = this}, .event_type = type});
+}
+
+void queue_pair::call_service() {
+  node().segment.ask_attention(index());
+  node().directory.own_doorbell().ring();
+}
+
+}  // namespace soft

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <optional>
+
+#include "device/port.h"
+#include "queue/send_queue.h"
+#include "queue/shared_receive_queue.h"
+
+namespace soft {
+
+class queue_pair : public child, public ibv_qp {
+ public:
+  struct parts {
+    protection_domain &domain;
+    completion_queue &send_completions;
+    completion_queue &receive_completions;
+    shared_receive_queue *shared_receives;
+  };
+
+  // Writes the sizes that it grants back into `asked`.
+  queue_pair(parts const &from, ibv_qp_init_attr &asked);
+  ~queue_pair() override;
+
+  // The state machine, in queue_pair_state.cpp.
+  void modify(ibv_qp_attr const &asked, int mask);
+  void query(ibv_qp_attr &attributes, ibv_qp_init_attr &created);
+
+  int post_receive(ibv_recv_wr *request, ibv_recv_wr **bad);
+
+  // Turns a receive's completion into what the program sees, under the receive CQ's lock. Tells whether
+  // there was anything to see.
+  bool finish_receive(shared::completion const &entry, ibv_wc &into);
+
+  // For the scheduler, under its lock. Tells whether nothing is left to do.
+  bool advance(prompter who);
+  void relay_neighbours_events();
+  void raise_noted_events();
+  bool is_stalled = false;
+
+  // Has the service thread look at this QP, for a caller that holds a CQ's lock.
+  void call_service();
+
+  std::uint32_t index() const { return row_.index; }
+  send_queue &sends() { return sends_; }
+  receive_queue &receives() { return receives_; }
+
+ private:
+  // Our place in the shared table, while we live.
+  struct row {
+    explicit row(soft::node &host) : indices(host.queue_pair_indices), index(indices.take()) {}
+    row(row const &) = delete;
+    ~row() { indices.give_back(index); }
+
+    index_pool &indices;
+    std::uint32_t index;
+  };
+
+  void apply(ibv_qp_attr const &asked, int mask);
+  void connect(ibv_qp_attr const &asked);
+  void reset();
+  bool flush_receives();
+  void raise(ibv_event_type type);
+
+  use<protection_domain> domain_;
+  use<completion_queue> send_completions_;
+  use<completion_queue> receive_completions_;
+  use<shared_receive_queue> shared_receives_;
+  ibv_qp_cap sizes_;
+  bool signal_all_;
+  row row_;
+  shared::queue_pair &shared_;
+  std::optional<receive_queue> own_receives_;
+  receive_queue &receives_;
+  send_queue sends_;
+  std::shared_ptr<doorbell> initiator_;  // guarded by the receive CQ
+  bool flushed_ = false;                 // guarded by the scheduler
+
+  std::mutex modifying_;
+  ibv_qp_attr attributes_{};
+};
+
+inline bool queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
+  auto const &about = entry.about;
+  auto *slot = receives_.find(about);
+  if (slot == nullptr) [[unlikely]]
+    return false;
+  into = {.wr_id = slot->wr_id,
+          .status = static_cast<ibv_wc_status>(about.status),
+          .opcode = static_cast<ibv_wc_opcode>(about.opcode),
+          .byte_len = about.length,
+          .qp_num = qp_num,
+          .src_qp = about.source,
+          .wc_flags = about.flags,
+          .slid = port::lid};
+  into.imm_data = about.immediate;
+  if (about.carries_message) {
+    // The program may have deregistered the buffer since the initiator checked it.
+    gathered buffer;
+    if (gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE,
+               slot->scatter_list(slot->state.load(std::memory_order_relaxed)), buffer, about.length))
+        [[likely]] {
+      copy_from(entry.message.data(), buffer);
+    } else {
+      into = {.wr_id = slot->wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
+      shared_.fail();
+      call_service();
+    }
+  }
+  receives_.release(about);
+  return true;
+}
+
+}  // namespace soft

@@ -1,0 +1,112 @@
+#include "queue/queue_pair.h"
+#include "queue/transitions.h"
+
+namespace soft {
+namespace {
+
+// Hardware keeps only as many bits as the field has on the wire.
+constexpr std::uint32_t psn_bits = 0xffffff;
+constexpr std::uint8_t retry_bits = 7;
+constexpr std::uint8_t timer_bits = 31;
+
+}  // namespace
+
+void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
+  std::scoped_lock const lock(modifying_);
+  auto from = shared_.state.load();
+  auto const to = (mask & IBV_QP_STATE) != 0 ? asked.qp_state : from;
+  auto const move = find_transition(from, to);
+  require(move && (mask & move->required) == move->required &&
+          (mask & ~(move->required | move->optional | IBV_QP_STATE)) == 0 && are_in_range(asked, mask));
+  require((mask & IBV_QP_CUR_STATE) == 0 || asked.cur_qp_state == from);
+
+  if (to == IBV_QPS_RESET) {
+    reset();
+  } else if (to == IBV_QPS_ERR) {
+    shared_.fail();
+    node().scheduler.attend(*this);
+  } else {
+    if (to == IBV_QPS_RTR) connect(asked);
+    apply(asked, mask);
+    // An initiator may have failed the QP meanwhile, and that stands.
+    shared_.state.compare_exchange_strong(from, to);
+  }
+  state = to;
+}
+
+void queue_pair::connect(ibv_qp_attr const &asked) {
+  auto const bell =
+      port::is_addressed_by(asked.ah_attr) ? node().directory.introduce(asked.dest_qp_num) : nullptr;
+  auto const mtu = port::bytes_of(asked.path_mtu);
+  // With a wrong address our acknowledgements would be lost, so no initiator gets an answer.
+  shared_.peer_number = bell ? asked.dest_qp_num : 0;
+  shared_.mtu = mtu;
+  shared_.expected_psn = asked.rq_psn & psn_bits;
+  {
+    std::scoped_lock const lock(receive_completions_->guard);
+    initiator_ = bell;
+  }
+  std::scoped_lock const lock(send_completions_->guard);
+  sends_.link = {.bell = bell, .own_number = qp_num, .target_number = asked.dest_qp_num, .mtu = mtu};
+}
+
+void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
+  auto const keep = [&](int attribute, auto field) {
+    if ((mask & attribute) != 0) attributes_.*field = asked.*field;
+  };
+  keep(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  keep(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  keep(IBV_QP_AV, &ibv_qp_attr::ah_attr);
+  keep(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  keep(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+  keep(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  keep(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  keep(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  keep(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
+  keep(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  keep(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  attributes_.min_rnr_timer &= timer_bits;
+  attributes_.retry_cnt &= retry_bits;
+  attributes_.rnr_retry &= retry_bits;
+
+  shared_.access = attributes_.qp_access_flags;
+  shared_.rnr_timer = attributes_.min_rnr_timer;
+  std::scoped_lock const lock(send_completions_->guard);
+  sends_.retrying = {attributes_.timeout, attributes_.retry_cnt, attributes_.rnr_retry};
+  if ((mask & IBV_QP_SQ_PSN) != 0) sends_.link.next_psn = asked.sq_psn & psn_bits;
+}
+
+void queue_pair::reset() {
+  shared_.state = IBV_QPS_RESET;
+  node().wait_for_visitors(index());
+  node().scheduler.exclusively([&] {
+    {
+      std::scoped_lock const lock(send_completions_->guard);
+      sends_.clear();
+      send_completions_->erase(*this);
+    }
+    std::scoped_lock const lock(receive_completions_->guard);
+    receive_completions_->erase(*this);
+    receives_.for_each_abandoned(index(), shared_, [&](std::uint32_t slot, std::uint32_t ticket) {
+      receives_.release({.ticket = ticket, .slot = static_cast<std::uint16_t>(slot)});
+    });
+    if (own_receives_) own_receives_->clear();
+    initiator_ = nullptr;
+    flushed_ = false;
+  });
+  shared_.events = 0;
+  shared_.established = false;
+  attributes_ = {};
+}
+
+void queue_pair::query(ibv_qp_attr &attributes, ibv_qp_init_attr &created) {
+  std::scoped_lock const lock(modifying_, send_completions_->guard);
+  attributes = attributes_;
+  attributes.qp_state = attributes.cur_qp_state = state = shared_.state;
+  attributes.rq_psn = shared_.expected_psn;
+  attributes.sq_psn = sends_.link.next_psn;
+  attributes.cap = sizes_;
+  created = {qp_context, send_cq, recv_cq, srq, sizes_, qp_type, signal_all_ ? 1 : 0};
+}
+
+}  // namespace soft

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+
+#include "queue/backlog.h"
+#include "queue/completion_queue.h"
+#include "queue/visit.h"
+
+namespace soft {
+
+class queue_pair;
+
+// The requester's part: runs each request inside its post, and keeps those that must wait, in order.
+// Guarded by the send CQ's lock.
+class send_queue {
+ public:
+  struct patience {
+    std::uint8_t timeout = 0;
+    std::uint8_t retries = 0;
+    std::uint8_t rnr_retries = 0;
+  };
+
+  send_queue(queue_pair &owner, shared::queue_pair &state, completion_queue &completions,
+             ibv_qp_cap const &sizes, bool signal_all);
+
+  int post(ibv_send_wr *request, ibv_send_wr **bad);
+
+  // Runs the backlog as far as it goes, or flushes it if the QP has failed. Tells whether it is empty.
+  bool advance(prompter who);
+
+  // A slot comes free only when a completion at or after it is polled.
+  void retire(std::uint32_t sequence) { retired_ = sequence; }
+  void clear();
+
+  connection link;
+  patience retrying;
+
+ private:
+  using clock = std::chrono::steady_clock;
+  enum class outcome { done, waiting, failed };
+
+  int admit(ibv_send_wr const &request) const;
+  int post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck);
+  outcome run(visit &far, ibv_send_wr const &request, std::uint32_t sequence);
+  outcome end_badly(ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status,
+                    std::uint32_t rnr_timer);
+  bool may_wait(ibv_wc_status reason, std::uint32_t rnr_timer);
+  void complete(ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status, std::size_t length);
+  void run_backlog(prompter who);
+  bool finds_target();
+  std::uint32_t first_waiting() const { return posted_ - backlog_.size() + 1; }
+
+  queue_pair &owner_;
+  soft::node &node_;
+  shared::queue_pair &state_;
+  completion_queue &completions_;
+  ibv_qp_cap const &sizes_;
+  std::uint64_t max_message_;
+  unsigned always_set_flags_;
+  std::uint32_t posted_ = 0;
+  std::uint32_t retired_ = 0;
+  backlog backlog_;
+  ibv_wc_status waiting_for_ = IBV_WC_SUCCESS;  // what the first request ends with at `deadline_`
+  clock::time_point deadline_;
+  std::uint32_t lateness_ = 0;  // the chances that chaos lets pass
+};
+
+}  // namespace soft

@@ -1,0 +1,59 @@
+#include "queue/transitions.h"
+
+#include <array>
+
+#include "device/port.h"
+
+namespace soft {
+namespace {
+
+struct row {
+  ibv_qp_state from;
+  ibv_qp_state to;
+  transition attributes;
+};
+
+constexpr int placing = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+constexpr int receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int sending =
+    IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
+constexpr int adjustable =
+    IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
+
+constexpr std::array rows{
+    row{IBV_QPS_RESET, IBV_QPS_INIT, {placing, 0}},
+    row{IBV_QPS_INIT, IBV_QPS_INIT, {0, placing}},
+    row{IBV_QPS_INIT, IBV_QPS_RTR, {receiving, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX}},
+    row{IBV_QPS_RTR, IBV_QPS_RTS, {sending, adjustable}},
+    row{IBV_QPS_RTS, IBV_QPS_RTS, {0, adjustable}},
+};
+
+bool is_valid(ibv_ah_attr const &address) {
+  return address.port_num == port::number && (address.is_global == 0 || port::gid(address.grh.sgid_index));
+}
+
+}  // namespace
+
+std::optional<transition> find_transition(ibv_qp_state from, ibv_qp_state to) {
+  if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return transition{0, 0};
+  for (auto const &each : rows) {
+    if (each.from == from && each.to == to) return each.attributes;
+  }
+  return std::nullopt;
+}
+
+bool are_in_range(ibv_qp_attr const &asked, int mask) {
+  auto const unnamed = [&](int attribute) { return (mask & attribute) == 0; };
+  return (unnamed(IBV_QP_PORT) || asked.port_num == port::number) &&
+         (unnamed(IBV_QP_PKEY_INDEX) || asked.pkey_index == 0) &&
+         (unnamed(IBV_QP_AV) || is_valid(asked.ah_attr)) &&
+         (unnamed(IBV_QP_PATH_MTU) ||
+          (asked.path_mtu >= IBV_MTU_256 && asked.path_mtu <= port::attributes(false).max_mtu)) &&
+         (unnamed(IBV_QP_DEST_QPN) || asked.dest_qp_num < 1U << 24) &&
+         (unnamed(IBV_QP_MAX_DEST_RD_ATOMIC) || asked.max_dest_rd_atomic <= port::max_read_depth) &&
+         (unnamed(IBV_QP_MAX_QP_RD_ATOMIC) || asked.max_rd_atomic <= port::max_read_depth) &&
+         (unnamed(IBV_QP_TIMEOUT) || asked.timeout < 32);
+}
+
+}  // namespace soft

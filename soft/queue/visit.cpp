@@ -1,0 +1,131 @@
+#include "queue/visit.h"
+
+namespace soft {
+namespace {
+
+std::uint64_t apply(ibv_send_wr const &request, std::atomic_ref<std::uint64_t> word) {
+  auto operand = request.wr.atomic.compare_add;
+  if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) return word.fetch_add(operand);
+  word.compare_exchange_strong(operand, request.wr.atomic.swap);
+  return operand;
+}
+
+}  // namespace
+
+ibv_wc_status visit::write_with_immediate(ibv_send_wr const &request, gathered const &local) {
+  auto const &remote = request.wr.rdma;
+  shared::key const *key = nullptr;
+  auto const status =
+      authorize(remote.rkey, remote.remote_addr, local.length(), IBV_ACCESS_REMOTE_WRITE, key);
+  if (status != IBV_WC_SUCCESS) return status;
+  auto const taken = take_receive();
+  if (!taken) return IBV_WC_RNR_RETRY_EXC_ERR;
+  if (key != nullptr && !copy<direction::to_peer>(*key, remote.remote_addr, local)) {
+    return refuse_unmapped(IBV_WC_REM_ACCESS_ERR);
+  }
+  complete(*taken, request, IBV_WC_RECV_RDMA_WITH_IMM, local, false);
+  return IBV_WC_SUCCESS;
+}
+
+ibv_wc_status visit::atomic(ibv_send_wr const &request, gathered const &local) {
+  auto const &remote = request.wr.atomic;
+  shared::key const *key = nullptr;
+  std::uint64_t before = 0;
+  auto const status =
+      authorize(remote.rkey, remote.remote_addr, sizeof before, IBV_ACCESS_REMOTE_ATOMIC, key);
+  if (key == nullptr) return status;
+  auto const offset = remote.remote_addr - key->start;
+  if ((remote.remote_addr | (key->address + offset)) % sizeof before != 0)
+    return refuse(IBV_WC_REM_INV_REQ_ERR);
+
+  if (key->file != 0) {
+    // Others use real atomics on this memory, and the lock would not exclude them.
+    auto *mapped = host_.map(*key);
+    if (mapped == nullptr) return refuse_unmapped(IBV_WC_REM_OP_ERR);
+    before = apply(request, std::atomic_ref(*reinterpret_cast<std::uint64_t *>(mapped + offset)));
+  } else {
+    if (completions_) completions_->finish();
+    std::uint64_t word = 0;
+    gathered copied;
+    copied.add(&word, sizeof word);
+    self_.lock(segment_.atomics_lock);
+    bool reached = copy<direction::from_peer>(*key, remote.remote_addr, copied);
+    before = apply(request, std::atomic_ref(word));
+    if (reached && word != before) reached = copy<direction::to_peer>(*key, remote.remote_addr, copied);
+    identity::unlock(segment_.atomics_lock);
+    if (!reached) return refuse_unmapped(IBV_WC_REM_ACCESS_ERR);
+  }
+  copy_from(reinterpret_cast<std::byte const *>(&before), local);
+  return IBV_WC_SUCCESS;
+}
+
+bool visit::scatter(std::span<ibv_sge const> list, gathered const &local) {
+  std::size_t done = 0;
+  for (auto const &entry : list) {
+    auto const size = std::min<std::size_t>(entry.length, local.length() - done);
+    if (size == 0) continue;
+    announce(shared::visitor::digest(entry.lkey));
+    auto const *key = find_receive_key(entry, size);
+    if (key == nullptr || !copy<direction::to_peer>(*key, entry.addr, local.slice(done, size))) return false;
+    done += size;
+  }
+  return true;
+}
+
+bool visit::copy_by_system_call(direction way, std::uint64_t address, gathered const &local) {
+  if (completions_) completions_->finish();
+  // A dead process's id may be somebody else's by now.
+  return segment_.is_alive() && host_.copy(way, local.parts(), address, local.length());
+}
+
+std::optional<taken_receive> visit::take_shared_receive() {
+  // If we die with a claim, this tells the owner to look for it. The claim orders the store.
+  target_.receiving.store(true, std::memory_order_relaxed);
+  auto const taken = claim_shared_receive(segment_, receives(), link_.target.index);
+  if (taken) {
+    needs_attention_ |= trip_limit(segment_, receives(), taken->ticket);
+  } else {
+    target_.receiving.store(false, std::memory_order_relaxed);
+  }
+  return taken;
+}
+
+ibv_wc_status visit::fail_receive(taken_receive const &taken, ibv_wc_status status) {
+  if (!segment_.is_alive()) return IBV_WC_RETRY_EXC_ERR;
+  target_.fail();
+  needs_attention_ = true;
+  add_completion(taken, true, [&](shared::completion &entry) {
+    entry.about = {.queue_pair = link_.target.index,
+                   .ticket = taken.ticket,
+                   .slot = taken.slot,
+                   .status = static_cast<std::uint8_t>(status)};
+  });
+  return status == IBV_WC_LOC_LEN_ERR ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
+}
+
+// A refused request fails both ends. The target has no completion to say why, so it gets an event.
+ibv_wc_status visit::refuse(ibv_wc_status status) {
+  target_.note(status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR);
+  target_.fail();
+  needs_attention_ = true;
+  return status;
+}
+
+// The target died in mid-request, or unmapped memory that is still registered.
+ibv_wc_status visit::refuse_unmapped(ibv_wc_status status) {
+  return segment_.is_alive() ? refuse(status) : IBV_WC_RETRY_EXC_ERR;
+}
+
+void visit::establish() {
+  target_.established = true;
+  if (target_.state != IBV_QPS_RTR) return;
+  target_.note(IBV_EVENT_COMM_EST);
+  needs_attention_ = true;
+}
+
+void visit::call_owner() {
+  segment_.ask_attention(link_.target.index);
+  link_.bell->ring();
+}
+
+}  // namespace soft

@@ -1,0 +1,188 @@
+#include "settings/settings.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cstdlib>
+#include <stdexcept>
+#include <utility>
+
+namespace soft {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct limit_row {
+  std::string_view name;
+  std::uint64_t limits::*field;
+  std::uint64_t least;
+};
+
+constexpr std::array limit_rows{
+    limit_row{"queue_depth", &limits::queue_depth, 2},
+    limit_row{"srq_depth", &limits::srq_depth, 1},
+    limit_row{"cq_depth", &limits::cq_depth, 4},
+    limit_row{"inline_size", &limits::inline_size, 0},
+    limit_row{"entries", &limits::entries, 1},
+    limit_row{"message_size", &limits::message_size, 4096},
+    limit_row{"region_size", &limits::region_size, 4096},
+    limit_row{"mtu", &limits::mtu, 256},
+    limit_row{"pinned_bytes", &limits::pinned_bytes, 0},
+};
+
+struct condition_row {
+  std::string_view name;
+  fault::kind what;
+};
+
+constexpr std::array condition_rows{
+    condition_row{"hold-completions", fault::kind::hold_completions},
+    condition_row{"drop-link", fault::kind::drop_link},
+    condition_row{"port-down", fault::kind::port_down},
+};
+
+constexpr std::array failable_verbs{
+    "ibv_alloc_pd"sv,      "ibv_create_comp_channel"sv,
+    "ibv_create_cq"sv,     "ibv_create_qp"sv,
+    "ibv_create_srq"sv,    "ibv_dealloc_pd"sv,
+    "ibv_dereg_mr"sv,      "ibv_destroy_comp_channel"sv,
+    "ibv_destroy_cq"sv,    "ibv_destroy_qp"sv,
+    "ibv_destroy_srq"sv,   "ibv_get_async_event"sv,
+    "ibv_get_cq_event"sv,  "ibv_get_device_list"sv,
+    "ibv_modify_qp"sv,     "ibv_modify_srq"sv,
+    "ibv_open_device"sv,   "ibv_poll_cq"sv,
+    "ibv_post_recv"sv,     "ibv_post_send"sv,
+    "ibv_post_srq_recv"sv, "ibv_query_device"sv,
+    "ibv_query_gid"sv,     "ibv_query_port"sv,
+    "ibv_query_qp"sv,      "ibv_query_srq"sv,
+    "ibv_reg_mr"sv,        "ibv_req_notify_cq"sv,
+    "ibv_resize_cq"sv,
+};
+
+template <class... Arguments>
+[[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments &&...arguments) {
+  throw std::invalid_argument(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+template <class Rows>
+std::string names_of(Rows const &rows) {
+  std::vector<std::string_view> names(rows.size());
+  std::ranges::transform(rows, names.begin(), [](auto const &row) { return row.name; });
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+// The text before the first `separator`, and that after it if there is one.
+std::pair<std::string_view, std::optional<std::string_view>> cut(std::string_view text, char separator) {
+  auto const at = text.find(separator);
+  if (at == std::string_view::npos) return {text, std::nullopt};
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+template <class Number = std::uint64_t>
+std::optional<Number> number(std::string_view text) {
+  Number value = 0;
+  auto const [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+std::optional<std::uint64_t> size(std::string_view text) {
+  auto const unit = text.empty() ? std::string_view::npos : "KMG"sv.find(text.back());
+  if (unit == std::string_view::npos) return number(text);
+  auto const count = number<std::uint32_t>(text.substr(0, text.size() - 1));
+  if (!count) return std::nullopt;
+  return std::uint64_t{*count} << (10 * (unit + 1));
+}
+
+std::chrono::milliseconds moment(std::string_view text) {
+  auto const count = number<std::uint32_t>(text);
+  if (!count) refuse("{:?} is no time: give whole milliseconds, as in port-down@100-300", text);
+  return std::chrono::milliseconds(*count);
+}
+
+fault failing_call(std::string_view text) {
+  auto const [verb, ordinal] = cut(text, ':');
+  if (std::ranges::find(failable_verbs, verb) == failable_verbs.end()) {
+    refuse("unknown verb {:?}; the verbs are {}", verb, fmt::join(failable_verbs, ", "));
+  }
+  auto const call = number(ordinal.value_or("")).value_or(0);
+  if (call == 0) refuse("say which call of {0} fails, from 1, as in fail={0}:1", verb);
+  return {.verb = std::string(verb), .call = call};
+}
+
+template <class Each>
+void for_each_item(char const *variable, Each each) {
+  char const *value = std::getenv(variable);
+  if (value == nullptr || *value == '\0') return;
+  for (std::optional<std::string_view> rest = value; rest;) {
+    auto const [item, after] = cut(*rest, ',');
+    each(item);
+    rest = after;
+  }
+}
+
+}  // namespace
+
+void limits::set(std::string_view assignment) {
+  auto const [name, text] = cut(assignment, '=');
+  auto const *row = std::ranges::find(limit_rows, name, &limit_row::name);
+  if (row == limit_rows.end()) refuse("unknown limit {:?}; the limits are {}", name, names_of(limit_rows));
+  auto const value = size(text.value_or(""));
+  auto const most = limits{}.*row->field;
+  bool const in_range = value && *value >= row->least && *value <= most;
+  if (row->field == &limits::mtu && !(in_range && std::has_single_bit(*value))) {
+    refuse("mtu takes 256, 512, 1024, 2048 or 4096, not {:?}", text.value_or(""));
+  }
+  if (!in_range) {
+    refuse("{} takes a whole number from {} to {} (K, M or G may follow), not {:?}", name, row->least, most,
+           text.value_or(""));
+  }
+  this->*row->field = *value;
+}
+
+fault fault::parse(std::string_view text) {
+  if (text.starts_with("fail=")) return failing_call(*cut(text, '=').second);
+  auto const [name, window] = cut(text, '@');
+  auto const *row = std::ranges::find(condition_rows, name, &condition_row::name);
+  if (row == condition_rows.end()) {
+    refuse("unknown fault {:?}; the faults are fail=VERB:N, {}", name, names_of(condition_rows));
+  }
+  fault parsed{.what = row->what};
+  if (!window) return parsed;
+  auto const [start, end] = cut(*window, '-');
+  parsed.start = moment(start);
+  if (end) parsed.end = moment(*end);
+  if (end && parsed.end <= parsed.start) refuse("{:?} ends before it starts", text);
+  return parsed;
+}
+
+std::string parse_fabric(std::string_view name) {
+  // It becomes part of a socket's name, which holds 107 bytes.
+  constexpr std::size_t longest = 48;
+  constexpr auto allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"sv;
+  if (name.empty() || name.size() > longest || name.find_first_not_of(allowed) != std::string_view::npos) {
+    refuse("a fabric's name is 1 to {} letters, digits, '.', '_' or '-', not {:?}", longest, name);
+  }
+  return std::string(name);
+}
+
+std::uint64_t parse_seed(std::string_view text) {
+  auto const seed = number(text);
+  if (!seed) refuse("a chaos seed is a whole number from 0 to {}, not {:?}", ~std::uint64_t{0}, text);
+  return *seed;
+}
+
+settings settings::from_environment() {
+  settings read;
+  if (char const *name = std::getenv(fabric_variable)) read.fabric = parse_fabric(name);
+  if (char const *seed = std::getenv(chaos_variable)) read.chaos_seed = parse_seed(seed);
+  for_each_item(fault_variable, [&](std::string_view item) { read.faults.push_back(fault::parse(item)); });
+  for_each_item(limit_variable, [&](std::string_view item) { read.limits.set(item); });
+  return read;
+}
+
+}  // namespace soft

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What `verbena run` tells the device, through the environment. The launcher and the device parse it
+// with the same code. Each parser throws std::invalid_argument, listing what is valid.
+namespace soft {
+
+inline constexpr char const *fabric_variable = "VERBENA_FABRIC";
+inline constexpr char const *chaos_variable = "VERBENA_CHAOS";
+inline constexpr char const *fault_variable = "VERBENA_FAULT";
+inline constexpr char const *limit_variable = "VERBENA_LIMIT";
+
+// The defaults are also the ceilings.
+struct limits {
+  std::uint64_t queue_depth = 32768;
+  std::uint64_t srq_depth = 32767;
+  std::uint64_t cq_depth = (1U << 22) - 1;
+  std::uint64_t inline_size = 1024;
+  std::uint64_t entries = 30;
+  std::uint64_t message_size = 1U << 30;
+  std::uint64_t region_size = ~std::uint64_t{0};
+  std::uint64_t mtu = 4096;
+  std::uint64_t pinned_bytes = ~std::uint64_t{0};
+
+  // Applies one NAME=VALUE.
+  void set(std::string_view assignment);
+};
+
+struct fault {
+  enum class kind { fail_call, hold_completions, drop_link, port_down };
+
+  // One of fail=VERB:N, or CONDITION[@START[-END]] in milliseconds since the device was opened.
+  static fault parse(std::string_view text);
+
+  kind what = kind::fail_call;
+  std::string verb;
+  std::uint64_t call = 0;
+  std::chrono::milliseconds start{0};
+  std::optional<std::chrono::milliseconds> end;
+};
+
+std::string parse_fabric(std::string_view name);
+std::uint64_t parse_seed(std::string_view text);
+
+struct settings {
+  static settings from_environment();
+
+  std::string fabric = "default";
+  std::optional<std::uint64_t> chaos_seed;
+  std::vector<fault> faults;
+  soft::limits limits;
+};
+
+}  // namespace soft

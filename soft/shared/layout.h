@@ -1,0 +1,237 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <linux/futex.h>
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// All that one process shows its peers: one sparse memfd, the segment, which they map whole.
+//
+//   segment
+//   ├─ visitors     who is working on which QP and key right now
+//   ├─ attention    QPs that the owner's service thread must look at
+//   ├─ files        descriptors that a peer may open: shared memory, completion channels
+//   ├─ queue_pairs ──┬──> receive_ring ──> receive slots    the owner fills, initiators take
+//   ├─ keys          └──> completion_ring ──> completions   initiators fill, the owner takes
+//   └─ heap         holds those rings
+//
+// Everything starts as zeros. Any change here needs a new `version`.
+namespace soft::shared {
+
+inline constexpr std::uint32_t version = 1;
+
+inline constexpr std::size_t cache_line = 64;
+inline constexpr std::size_t segment_size = std::size_t{1} << 32;
+inline constexpr std::uint32_t max_queue_pairs = 1U << 16;
+inline constexpr std::uint32_t max_keys = 1U << 20;
+inline constexpr std::uint32_t max_files = 1U << 16;
+inline constexpr std::uint32_t max_visitors = 256;
+inline constexpr std::uint32_t max_entries = 30;
+
+// A QP number is a block, which a process claims fabric-wide, and a place in that block.
+inline constexpr std::uint32_t block_size = 1U << 12;
+inline constexpr std::uint32_t block_count = (1U << 24) / block_size;
+
+using offset = std::uint32_t;   // into the segment; 0 is none
+using node_id = std::uint32_t;  // a process on the fabric; 0 is none
+
+// Holds the id of its holder, so that a waiter can take it over from a dead one.
+using lock_word = std::atomic<node_id>;
+
+// A receive's completion. A small message travels in it.
+struct alignas(cache_line) completion {
+  static constexpr std::uint32_t erased = ~0U;
+
+  std::atomic<std::uint32_t> stamp;  // its position in the ring plus one, stored last
+  struct fields {
+    std::uint32_t queue_pair;  // an index, or `erased`
+    std::uint32_t ticket;
+    std::uint32_t length;
+    std::uint32_t immediate;
+    std::uint32_t source;  // the sender's QP number
+    std::uint16_t slot;
+    std::uint8_t status;
+    std::uint8_t opcode;
+    std::uint8_t flags;
+    bool carries_message;
+  } about;
+  std::array<std::byte, 32> message;
+};
+static_assert(sizeof(completion) == cache_line);
+
+enum class arming : std::uint32_t { none, solicited, any };
+
+struct completion_ring {
+  // The producers' line, guarded by its lock.
+  alignas(cache_line) lock_word lock;
+  std::uint32_t tail;
+  std::uint32_t known_head;
+  offset entries;
+  std::uint32_t mask;
+  std::uint32_t capacity;
+
+  alignas(cache_line) std::atomic<arming> armed;
+  std::atomic<bool> overrun;
+  std::atomic<bool> event_owed;  // an initiator could not open the channel
+  std::uint32_t channel;         // an index into `files`, or 0
+  std::uint32_t serial;          // what goes into the channel
+
+  alignas(cache_line) std::atomic<std::uint32_t> head;
+};
+
+// A posted receive. Its scatter list follows it.
+struct receive_slot {
+  // Tickets number the posts from 1. Only a shared queue's slots get a claimant: a QP's index plus one.
+  static constexpr std::uint64_t posted(std::uint32_t ticket, std::uint32_t entries) {
+    return std::uint64_t{ticket} << 32 | entries;
+  }
+  static constexpr std::uint64_t claimed(std::uint64_t state, std::uint32_t queue_pair) {
+    return state | (queue_pair + 1) << 8;
+  }
+  static constexpr std::uint32_t ticket_of(std::uint64_t state) {
+    return static_cast<std::uint32_t>(state >> 32);
+  }
+  static constexpr std::uint32_t claimant_of(std::uint64_t state) {
+    return static_cast<std::uint32_t>(state) >> 8;
+  }
+
+  ibv_sge *entries() { return reinterpret_cast<ibv_sge *>(this + 1); }
+  std::span<ibv_sge const> scatter_list(std::uint64_t known_state) { return {entries(), known_state & 0xff}; }
+
+  std::atomic<std::uint64_t> state;
+  std::uint64_t wr_id;
+};
+
+struct receive_ring {
+  alignas(cache_line) offset slots;
+  std::uint32_t stride;
+  std::uint32_t mask;
+  std::uint32_t domain;
+  // Only for a shared queue, whose slots come free in any order: a ring of ticket << 32 | slot.
+  offset order;
+  std::atomic<std::uint32_t> limit;
+  std::atomic<bool> limit_reached;
+  std::atomic<bool> wanted;  // a sleeping initiator found no receive
+
+  alignas(cache_line) std::atomic<std::uint32_t> taken;
+};
+
+struct queue_pair {
+  bool accepts_requests() const {
+    auto const now = state.load();
+    return now >= IBV_QPS_RTR && now <= IBV_QPS_SQE;
+  }
+  void note(ibv_event_type event) { events |= 1U << event; }
+
+  // Never undoes a reset by the owner.
+  void fail() {
+    for (auto now = state.load(); now != IBV_QPS_RESET && !state.compare_exchange_weak(now, IBV_QPS_ERR);) {
+    }
+  }
+
+  // Stored before `state` leaves INIT, and stable until a reset has waited for the visitors.
+  alignas(cache_line) std::atomic<ibv_qp_state> state;
+  std::atomic<std::uint32_t> access;
+  std::atomic<std::uint32_t> rnr_timer;
+  std::uint32_t peer_number;
+  std::uint32_t domain;
+  std::uint32_t mtu;
+  offset completions;
+  offset receives;
+  std::atomic<std::uint32_t> events;  // a bit for each ibv_event_type that the owner has yet to raise
+
+  // The initiator's line.
+  alignas(cache_line) std::atomic<std::uint32_t> expected_psn;
+  std::atomic<bool> receiving;  // holds a shared queue's slot that has no completion yet
+  std::atomic<bool> established;
+};
+
+struct alignas(cache_line) key {
+  static constexpr std::uint32_t index_of(std::uint32_t value) { return value >> 8 & (max_keys - 1); }
+
+  std::atomic<std::uint32_t> value;  // 0 while free; stored last
+  std::uint32_t domain;
+  std::uint32_t access;
+  std::uint32_t file;   // an index into `files`, or 0 for memory that a peer cannot map
+  std::uint64_t start;  // the first address that requests may name
+  std::uint64_t length;
+  std::uint64_t address;      // of that byte, in the owner
+  std::uint64_t file_offset;  // of that byte, in the file's window
+};
+
+struct file {
+  std::atomic<std::uint32_t> generation;  // 0 while free; stored last
+  std::atomic<bool> opened;
+  bool writable;
+  int number;  // the owner's descriptor
+  std::uint64_t window_offset;
+  std::uint64_t window_size;  // 0 for a channel's pipe
+};
+
+// An initiator says here what it is about to touch, and only then checks that it still may. The owner
+// withdraws a key or a QP, and only then looks here. Both orders are sequentially consistent.
+struct alignas(cache_line) visitor {
+  static constexpr std::uint64_t of(node_id node, std::uint32_t queue_pair) {
+    return std::uint64_t{node} << 32 | queue_pair << 16;
+  }
+  static constexpr std::uint64_t digest(std::uint32_t key_value) {
+    return key::index_of(key_value) % 0xffff + 1;
+  }
+  static constexpr node_id node_of(std::uint64_t word) { return static_cast<node_id>(word >> 32); }
+  static constexpr std::uint32_t queue_pair_of(std::uint64_t word) { return word >> 16 & 0xffff; }
+  static constexpr std::uint64_t digest_of(std::uint64_t word) { return word & 0xffff; }
+
+  std::atomic<std::uint64_t> word;
+};
+static_assert(max_queue_pairs <= 1U << 16, "a visitor's word has 16 bits for the QP");
+
+struct segment {
+  template <class T>
+  T *at(offset place) {
+    return reinterpret_cast<T *>(reinterpret_cast<std::byte *>(this) + place);
+  }
+
+  receive_slot &slot(receive_ring const &ring, std::uint32_t index) {
+    return *at<receive_slot>(ring.slots + index * ring.stride);
+  }
+
+  // The kernel clears a robust mutex's owner when that thread dies, so this costs one load.
+  bool is_alive() const {
+    return (__atomic_load_n(&heartbeat.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK) != 0;
+  }
+  bool is_reachable() const { return is_alive() && !link_down.load(std::memory_order_relaxed); }
+
+  // The key, if it lets a QP of `domain` use that range with those rights.
+  key const *find_key(std::uint32_t value, std::uint32_t domain, std::uint32_t rights, std::uint64_t address,
+                      std::uint64_t length) const {
+    auto const &found = keys[key::index_of(value)];
+    bool const fits = found.value.load() == value && value != 0 && found.domain == domain &&
+                      (found.access & rights) == rights && length <= found.length &&
+                      address - found.start <= found.length - length;
+    return fits ? &found : nullptr;
+  }
+
+  void ask_attention(std::uint32_t queue_pair) {
+    attention[queue_pair / 64] |= std::uint64_t{1} << queue_pair % 64;
+  }
+
+  alignas(cache_line) pthread_mutex_t heartbeat;  // held by the service thread
+  std::atomic<bool> link_down;
+
+  alignas(cache_line) std::array<std::atomic<std::uint32_t>, max_queue_pairs / block_size> blocks;
+  std::atomic<std::uint32_t> files_withdrawn;
+  alignas(cache_line) lock_word atomics_lock;  // for atomics on memory that a peer cannot map
+
+  std::array<visitor, max_visitors> visitors;
+  std::array<std::atomic<std::uint64_t>, max_queue_pairs / 64> attention;
+  std::array<file, max_files> files;
+  std::array<shared::queue_pair, max_queue_pairs> queue_pairs;
+  std::array<key, max_keys> keys;
+};
+
+}  // namespace soft::shared
