@@ -1,0 +1,93 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+#include <memory>
+
+#include "commands.h"
+#include "settings/settings.h"
+
+namespace cli {
+namespace {
+
+// A flag that reaches the device as an environment variable. One that is not given keeps what an outer
+// `verbena run` set.
+template <class Parse>
+CLI::Option *add_setting(CLI::App &command, std::string const &flag, char const *variable, Parse parse,
+                         std::string const &help) {
+  auto const publish = [=](std::vector<std::string> const &values) {
+    try {
+      for (auto const &value : values) parse(value);
+    } catch (std::invalid_argument const &wrong) {
+      throw CLI::ValidationError(flag, wrong.what());
+    }
+    setenv(variable, fmt::format("{}", fmt::join(values, ",")).c_str(), 1);
+  };
+  return command.add_option_function<std::vector<std::string>>(flag, publish, help)->allow_extra_args(false);
+}
+
+void put_device_on_library_path() {
+  auto const program = std::filesystem::read_symlink("/proc/self/exe");
+  auto path = (program.parent_path() / VERBENA_SOFT_FROM_BIN).lexically_normal().string();
+  // Otherwise the command would run on the system's devices, and nobody would know.
+  if (!std::filesystem::exists(path + "/libibverbs.so.1")) {
+    throw std::runtime_error(
+        fmt::format("the soft device is missing from {:?}; install Verbena again", path));
+  }
+  if (path.find_first_of(":;") != std::string::npos) {
+    throw std::runtime_error(fmt::format(
+        "the loader cannot search {:?}; install Verbena where no ':' or ';' is in the path", path));
+  }
+  if (char const *others = std::getenv("LD_LIBRARY_PATH"); others != nullptr && *others != '\0')
+    path += fmt::format(":{}", others);
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+}
+
+// The command takes over this process, so its exit status and signals need no forwarding.
+int become(std::vector<std::string> words) {
+  if (!words.empty() && words.front() == "--") words.erase(words.begin());
+  if (words.empty()) throw CLI::RequiredError("COMMAND");
+  if (words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});
+  put_device_on_library_path();
+  std::vector<char *> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string &word) { return word.data(); });
+  execvp(arguments.front(), arguments.data());
+  int const error = errno;
+  fmt::print(stderr, "verbena: cannot run {:?}: {}\n", words.front(), std::strerror(error));
+  return error == ENOENT ? 127 : 126;  // as a shell does
+}
+
+}  // namespace
+
+void add_run(CLI::App &app, int &status) {
+  auto &command =
+      *app.add_subcommand("run", "Run a command on the soft RDMA device: run [OPTIONS] [--] COMMAND...");
+  command.footer(
+      "Examples:\n"
+      "  verbena run ibv_devinfo\n"
+      "  verbena run --fabric test7 --chaos 1 -- ./server --port 7471\n"
+      "  verbena run --limit queue_depth=4 --fault fail=ibv_reg_mr:3 --fault port-down@100-300 ./client");
+  add_setting(command, "--fabric", soft::fabric_variable, soft::parse_fabric,
+              "Meet only processes that give the same name")
+      ->type_name("NAME")
+      ->expected(1);
+  add_setting(command, "--chaos", soft::chaos_variable, soft::parse_seed, "Awkward but legal timing")
+      ->type_name("SEED")
+      ->expected(1);
+  add_setting(
+      command, "--fault", soft::fault_variable, soft::fault::parse,
+      "fail=VERB:N, or hold-completions, drop-link or port-down, each with an optional @START[-END] in ms")
+      ->type_name("FAULT");
+  add_setting(
+      command, "--limit", soft::limit_variable, [](std::string const &text) { soft::limits().set(text); },
+      "Lower one of the device's limits")
+      ->type_name("NAME=VALUE");
+  // Whatever follows the command's name is the command's, even a "--" or the name of one of our flags.
+  command.prefix_command();
+  app.prefix_command();
+  command.callback([&] { status = become(app.remaining(true)); });
+}
+
+}  // namespace cli

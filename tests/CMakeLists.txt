@@ -1,0 +1,28 @@
+find_package(GTest REQUIRED)
+
+add_library(verbena_test_main OBJECT support/main.cpp)
+target_include_directories(verbena_test_main PUBLIC . "${PROJECT_SOURCE_DIR}/soft/include")
+target_link_libraries(verbena_test_main PUBLIC GTest::gtest GTest::gmock ${CMAKE_DL_LIBS})
+
+# One program from the folders given.
+function(verbena_suite name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LIBRARIES")
+  list(TRANSFORM arg_FOLDERS APPEND "/*.cpp")
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE verbena_test_main ${arg_LIBRARIES})
+  # Optimising a test takes longer than running it.
+  target_compile_options(${name}_tests PRIVATE -O0)
+endfunction()
+
+# Runs a command on a soft fabric of its own. DEVICE holds further flags for `verbena run`.
+function(verbena_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEVICE;COMMAND")
+  string(MD5 tree "${PROJECT_BINARY_DIR}")
+  string(SUBSTRING ${tree} 0 8 tree)
+  add_test(NAME ${name} COMMAND verbena_cli run --fabric ${tree}-${name} ${arg_DEVICE} -- ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)
+verbena_test(verbs COMMAND $<TARGET_FILE:verbs_tests>)
