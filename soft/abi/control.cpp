@@ -5,6 +5,7 @@
 
 #include "device/hostility.h"
 #include "device/service.h"
+#include "os/uncancellable.h"
 
 using namespace soft;
 
@@ -33,12 +34,12 @@ int obey(std::string_view command, std::string_view argument) {
 extern "C" verbena_soft_control_fn verbena_soft_control;
 
 int verbena_soft_control(char const *command, char const *argument) {
+  uncancellable const here;
   try {
+    if (command == nullptr || argument == nullptr)
+      throw std::invalid_argument("give a command and its argument");
     int const result = obey(command, argument);
-    if (auto const running = service::current()) {
-      running->apply_faults();
-      running->node().directory.own_doorbell().ring();
-    }
+    if (auto const running = service::current()) running->obey_settings();
     return result;
   } catch (std::invalid_argument const &wrong) {
     std::fprintf(stderr, "verbena: %s\n", wrong.what());

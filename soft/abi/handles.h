@@ -8,6 +8,7 @@
 #include "device/hostility.h"
 #include "device/object.h"
 #include "os/failure.h"
+#include "os/uncancellable.h"
 
 // The edge between C callers and our objects: handles are looked up before they are believed, and
 // failures become each function's own convention.
@@ -45,6 +46,7 @@ Native *create(Arguments &&...arguments) {
 // For the verbs that return the error number.
 template <class Body>
 int status_of(std::string_view verb, Body body) noexcept {
+  uncancellable const here;
   try {
     require(!is_struck(verb), EIO);
     body();

@@ -58,12 +58,19 @@ void node::withdraw_key(std::uint32_t value) {
 bool node::is_visited(std::uint32_t queue_pair) const {
   return std::ranges::any_of(segment.visitors, [&](visitor const &seat) {
     auto const word = seat.word.load();
-    return word != 0 && visitor::queue_pair_of(word) == queue_pair;
+    return word != 0 && visitor::queue_pair_of(word) == queue_pair &&
+           identity.is_alive(visitor::node_of(word));
   });
 }
 
 void node::wait_for_visitors(std::uint32_t queue_pair) const {
   wait_while_seated([&](std::uint64_t word) { return visitor::queue_pair_of(word) == queue_pair; });
+}
+
+void node::abandon() {
+  identity.abandon();
+  directory.abandon();
+  segment_file_ = descriptor();
 }
 
 bool node::evict(shared::node_id dead) {

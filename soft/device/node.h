@@ -60,6 +60,9 @@ class node {
   // Frees the seats of a process that has died. Tells whether it was in the middle of a post.
   bool evict(shared::node_id dead);
 
+  // In a forked child: closes what would keep the parent's names or memory alive after its death.
+  void abandon();
+
   shared::segment &segment;
   soft::identity identity;
   soft::heap heap;
@@ -70,6 +73,7 @@ class node {
   index_pool queue_pair_indices{0, shared::max_queue_pairs, 1024};
   roster<completion_queue> completion_queues;
   roster<context> contexts;
+  std::atomic<std::uint64_t> pinned_bytes = 0;
   std::atomic<bool> holding_completions = false;
   std::atomic<bool> port_down = false;
 

@@ -75,17 +75,16 @@ void service::guard_forks() {
       },
       [] { unlock(); },
       [] {
-        if (forking) forking->abandon();
+        if (forking) forking->abandon(forking);
         running().reset();
         context::disown_all();
         unlock();
       });
 }
 
-void service::abandon() {
-  inherited_ = true;
-  node_.identity.abandon();
-  node_.directory.abandon();
+void service::abandon(std::shared_ptr<service> self) {
+  inherited_ = std::move(self);
+  node_.abandon();
 }
 
 service::service() : node_(hostility::instance().fabric()) {
@@ -121,9 +120,7 @@ void service::run(std::promise<void> started) {
 void service::turn() {
   apply_faults();
   bool const hostile = hostility::is_on();
-  // One more round after the trouble ends shows what chaos still kept back.
-  if (std::exchange(was_hostile_, hostile) || hostile)
-    node_.completion_queues.for_each([](completion_queue &queue) { queue.stir(); });
+  if (hostile) stir();
   auto const tick = node_.scheduler.serve();
   auto const sleep = hostile ? scheduler::quick_tick : tick;
   for (auto const dead : node_.directory.wait(sleep ? static_cast<int>(sleep->count()) : -1)) {
@@ -131,6 +128,16 @@ void service::turn() {
     if (node_.evict(dead))
       node_.completion_queues.for_each([](completion_queue &queue) { queue.send_event(); });
   }
+}
+
+void service::stir() {
+  node_.completion_queues.for_each([](completion_queue &queue) { queue.stir(); });
+}
+
+void service::obey_settings() {
+  apply_faults();
+  stir();  // If chaos has just ended, this shows what it still kept back.
+  node_.directory.own_doorbell().ring();
 }
 
 void service::apply_faults() {

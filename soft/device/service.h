@@ -21,21 +21,22 @@ class service {
 
   soft::node &node() { return node_; }
 
-  // Makes the faults that are due take effect.
-  void apply_faults();
+  // Makes a change of the settings take effect before it returns.
+  void obey_settings();
 
   // True in a forked child, where this is a copy of the parent's and must touch nothing shared.
-  bool is_inherited() const { return inherited_; }
+  bool is_inherited() const { return inherited_ != nullptr; }
 
  private:
   static void guard_forks();
   void run(std::promise<void> started);
   void turn();
-  void abandon();
+  void apply_faults();
+  void stir();
+  void abandon(std::shared_ptr<service> self);
 
   soft::node node_;
-  bool inherited_ = false;
-  bool was_hostile_ = false;
+  std::shared_ptr<service> inherited_;  // itself, for ever: a child has no thread to join
   std::atomic<bool> stopping_ = false;
   std::mutex faults_mutex_;
   std::thread thread_;

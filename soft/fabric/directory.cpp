@@ -92,6 +92,7 @@ std::shared_ptr<doorbell> directory::introduce(std::uint32_t number) {
 
 route directory::find(std::uint32_t number) {
   if (auto const index = self_->index_of(number)) return {self_, *index};
+  uncancellable const here;
   std::scoped_lock const lock(mutex_);
   if (auto found = search(number); found.host) return found;
   admit();

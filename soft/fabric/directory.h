@@ -7,6 +7,7 @@
 
 #include "fabric/identity.h"
 #include "fabric/peer.h"
+#include "os/uncancellable.h"
 
 namespace soft {
 
@@ -16,7 +17,10 @@ class doorbell {
   explicit doorbell(descriptor socket) : socket_(std::move(socket)) {}
 
   // A full socket has been rung already.
-  void ring() const { send(socket_.get(), "", 1, MSG_NOSIGNAL); }
+  void ring() const {
+    uncancellable const here;
+    send(socket_.get(), "", 1, MSG_NOSIGNAL);
+  }
   descriptor &socket() { return socket_; }
 
  private:

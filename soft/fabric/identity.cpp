@@ -4,6 +4,7 @@
 
 #include "os/failure.h"
 #include "os/spin_lock.h"
+#include "os/uncancellable.h"
 
 namespace soft {
 namespace {
@@ -26,6 +27,7 @@ identity::identity(names const &fabric) : fabric_(fabric) {
 }
 
 bool identity::is_alive(shared::node_id other) const {
+  uncancellable const here;
   try {
     return other == id_ || fabric_.dial(node_name(other), SOCK_DGRAM);
   } catch (failure const &) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "os/event_pipe.h"
+#include "os/uncancellable.h"
 
 namespace soft {
 
@@ -31,6 +32,7 @@ std::optional<std::uint32_t> peer::index_of(std::uint32_t number) const {
 
 // Yama guards attaching, not opening through /proc/PID/fd, so this needs no help from the owner.
 void peer::open(std::uint32_t file) {
+  uncancellable const here;
   std::scoped_lock const lock(mutex_);
   auto &described = segment_->files[file];
   auto &seen = views_[file];
@@ -82,7 +84,8 @@ bool peer::copy(direction way, std::span<iovec const> local, std::uint64_t addre
   if (may_attach_.load(std::memory_order_relaxed)) {
     auto *const move = way == direction::to_peer ? process_vm_writev : process_vm_readv;
     auto const moved = move(pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
-    if (moved >= 0 || (errno != EPERM && errno != ENOSYS && errno != EACCES))
+    // ESRCH says only that the main thread has ended. The others may live on, or be about to die.
+    if (moved >= 0 || (errno != EPERM && errno != ENOSYS && errno != EACCES && errno != ESRCH))
       return std::cmp_equal(moved, length);
     may_attach_ = false;
   }
@@ -93,6 +96,7 @@ bool peer::copy(direction way, std::span<iovec const> local, std::uint64_t addre
 // beyond keeping the parts apart.
 bool peer::copy_by_descriptor(direction way, std::span<iovec const> local,
                               std::span<iovec const> remote) const {
+  uncancellable const here;
   std::size_t used = 0;
   for (auto const &part : remote) {
     for (std::size_t done = 0; done < part.iov_len;) {

@@ -10,8 +10,6 @@ constexpr unsigned known_rights = IBV_ACCESS_LOCAL_WRITE | remote_writes | IBV_A
                                   IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
                                   IBV_ACCESS_OPTIONAL_RANGE;
 
-std::atomic<std::uint64_t> pinned_total = 0;
-
 std::size_t checked_size(void const *address, std::size_t size, unsigned access) {
   require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
   require((access & ~known_rights) == 0);
@@ -23,20 +21,20 @@ std::size_t checked_size(void const *address, std::size_t size, unsigned access)
 
 }  // namespace
 
-region::pinning::pinning(std::size_t size) : size_(size) {
-  if (pinned_total.fetch_add(size) + size <= device_limits().pinned_bytes) return;
-  pinned_total -= size;
+region::pinning::pinning(std::atomic<std::uint64_t> &total, std::size_t size) : total_(total), size_(size) {
+  if (total_.fetch_add(size) + size <= device_limits().pinned_bytes) return;
+  total_ -= size;
   fail(ENOMEM);
 }
 
-region::pinning::~pinning() { pinned_total -= size_; }
+region::pinning::~pinning() { total_ -= size_; }
 
 region::region(protection_domain &domain, void *address, std::size_t size, std::uint64_t start,
                unsigned access)
     : child(domain.owner()),
       ibv_mr{.context = domain.context, .pd = &domain, .addr = address, .length = size, .handle = serial()},
       domain_(domain),
-      pinned_(checked_size(address, size, access)) {
+      pinned_(node().pinned_bytes, checked_size(address, size, access)) {
   auto const first = reinterpret_cast<std::uint64_t>(address);
   address_space::touch(first, size, (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0);
   // Local write is all that a receive buffer needs, and peers fill those too.

@@ -21,11 +21,12 @@ class region : public child, public ibv_mr {
   // Counts against the pinned_bytes limit while it lives.
   class pinning {
    public:
-    explicit pinning(std::size_t size);
+    pinning(std::atomic<std::uint64_t> &total, std::size_t size);
     pinning(pinning const &) = delete;
     ~pinning();
 
    private:
+    std::atomic<std::uint64_t> &total_;
     std::size_t size_;
   };
 

@@ -8,6 +8,7 @@
 
 #include "os/descriptor.h"
 #include "os/failure.h"
+#include "os/uncancellable.h"
 
 namespace soft {
 
@@ -31,6 +32,7 @@ class event_pipe {
   int device_end() const { return device_end_.get(); }
 
   static bool push(int device_end, std::uint32_t serial) {
+    uncancellable const here;
     return write(device_end, &serial, sizeof serial) == sizeof serial ||
            (grow(device_end) && write(device_end, &serial, sizeof serial) == sizeof serial);
   }

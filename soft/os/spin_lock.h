@@ -4,6 +4,8 @@
 #include <chrono>
 #include <thread>
 
+#include "os/uncancellable.h"
+
 namespace soft {
 
 // Waits for another thread that is most likely running, but may be preempted or stopped.
@@ -17,6 +19,7 @@ class backoff {
     } else if (!is_long()) {
       std::this_thread::yield();
     } else {
+      uncancellable const here;
       std::this_thread::sleep_for(std::chrono::microseconds(200));
       return;
     }

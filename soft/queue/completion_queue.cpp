@@ -94,7 +94,6 @@ std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
   for (auto const tail = sends_tail_.load(std::memory_order_relaxed) - concealed_;
        head != tail && count < into.size(); ++head) {
     auto const &entry = sends_[head & mask_];
-    if (entry.source == nullptr) continue;
     entry.source->sends().retire(entry.sequence);
     into[count++] = {.wr_id = entry.wr_id,
                      .status = entry.status,
@@ -112,8 +111,7 @@ std::size_t completion_queue::take_receives(std::span<ibv_wc> into) {
   auto head = first;
   for (; count < into.size() && is_published(head); ++head) {
     auto const &entry = receive_at(head);
-    if (entry.about.queue_pair == shared::completion::erased) continue;
-    if (node().scheduler.at(entry.about.queue_pair).finish_receive(entry, into[count])) ++count;
+    node().scheduler.at(entry.about.queue_pair).finish_receive(entry, into[count++]);
   }
   if (head == first) return 0;
   // Both pair with the loads in looks_empty(); the second also with completion_writer::has_room().
@@ -136,23 +134,33 @@ void completion_queue::arm(bool solicited_only) {
   node().scheduler.nudge(prompter::sleeper);
 }
 
+void completion_queue::wait_for_writers() {
+  lock_ring(node().identity, node().segment, ring_);
+  identity::unlock(ring_.lock);
+}
+
+// The other entries close up towards the tail, which is not ours to move, so the room comes back at once.
 void completion_queue::erase(queue_pair &source) {
-  for (auto position = sends_head_.load(); position != sends_tail_; ++position) {
-    if (auto &entry = sends_[position & mask_]; entry.source == &source) entry.source = nullptr;
+  auto kept = sends_tail_.load();
+  for (auto position = kept; position != sends_head_;) {
+    if (auto const &entry = sends_[--position & mask_]; entry.source != &source)
+      sends_[--kept & mask_] = entry;
   }
-  auto head = ring_.head.load();
-  for (auto position = head; is_published(position); ++position) {
-    auto &about = receive_at(position).about;
-    if (about.queue_pair != source.index()) continue;
-    source.receives().release(about);
-    about.queue_pair = shared::completion::erased;
+  sends_head_ = kept;
+  concealed_ = std::min(concealed_, sends_tail_ - kept);
+
+  auto const head = ring_.head.load();
+  for (kept = head; is_published(kept);) ++kept;
+  for (auto position = kept; position != head;) {
+    if (auto const &entry = receive_at(--position); entry.about.queue_pair == source.index()) {
+      source.receives().release(entry.about.slot);
+    } else if (--kept != position) {
+      receive_at(kept).about = entry.about;
+      receive_at(kept).message = entry.message;
+    }
   }
-  // Erased entries at the front give their room back at once.
-  while (is_published(head) && receive_at(head).about.queue_pair == shared::completion::erased) ++head;
-  next_receive_ = &receive_at(head);
-  ring_.head = head;
-  while (sends_tail_ - sends_head_ > concealed_ && sends_[sends_head_ & mask_].source == nullptr)
-    ++sends_head_;
+  next_receive_ = &receive_at(kept);
+  ring_.head = kept;
 }
 
 void completion_queue::relay_events() {

@@ -17,7 +17,7 @@ class completion_queue : public child, public ibv_cq {
  public:
   struct send_completion {
     std::uint64_t wr_id;
-    queue_pair *source;      // null once erased
+    queue_pair *source;
     std::uint32_t sequence;  // polling it frees the send queue up to here
     std::uint32_t length;
     ibv_wc_status status;
@@ -47,6 +47,9 @@ class completion_queue : public child, public ibv_cq {
       send_event();
     return true;
   }
+
+  // Returns once every entry so far is whole, even that of an initiator which was killed over it.
+  void wait_for_writers();
 
   // Removes a QP's unpolled completions, as mlx5 does on a reset. The caller holds `guard`.
   void erase(queue_pair &source);

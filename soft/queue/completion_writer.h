@@ -3,6 +3,7 @@
 #include "fabric/identity.h"
 #include "fabric/peer.h"
 #include "os/event_pipe.h"
+#include "queue/take_receive.h"
 
 namespace soft {
 
@@ -17,10 +18,13 @@ inline bool disarm(shared::completion_ring &ring, bool solicited) {
 
 // Takes the producers' lock, and finishes the step that a killed holder was in.
 inline void lock_ring(identity const &self, shared::segment &host, shared::completion_ring &ring) {
-  if (self.lock(ring.lock) &&
-      host.at<shared::completion>(ring.entries)[ring.tail & ring.mask].stamp == ring.tail + 1) {
-    ++ring.tail;
-  }
+  if (!self.lock(ring.lock)) [[likely]]
+    return;
+  auto const &last = host.at<shared::completion>(ring.entries)[ring.tail & ring.mask];
+  if (last.stamp != ring.tail + 1) return;
+  settle_receive(host, host.queue_pairs[last.about.queue_pair], last.about.ticket);
+  std::atomic_signal_fence(std::memory_order_seq_cst);  // We may be killed too.
+  ++ring.tail;
 }
 
 // Adds receive completions to a CQ of any process. It keeps the lock from one to the next, so that a
@@ -32,21 +36,37 @@ class completion_writer {
   completion_writer(completion_writer const &) = delete;
   ~completion_writer() { finish(); }
 
-  // Calls `fill` with the next entry and publishes it, unless the CQ overruns.
+  void lock() {
+    if (!std::exchange(locked_, true)) lock_ring(self_, host_.segment(), ring_);
+  }
+
+  // Ends a receive of `target`: calls `fill` with the next entry and publishes it, unless the CQ overruns.
   template <class Fill>
-  void add(bool solicited, Fill fill) {
+  void add(shared::queue_pair &target, std::uint32_t ticket, bool solicited, Fill fill) {
     auto &segment = host_.segment();
-    if (!std::exchange(locked_, true)) lock_ring(self_, segment, ring_);
+    lock();
     auto const tail = ring_.tail;
-    if (tail - ring_.known_head >= ring_.capacity && !has_room()) [[unlikely]]
+    if (tail - ring_.known_head >= ring_.capacity && !has_room()) [[unlikely]] {
+      settle_receive(segment, target, ticket);
       return;
+    }
     auto &entry = segment.at<shared::completion>(ring_.entries)[tail & ring_.mask];
     fill(entry);
     // Pairs with the load in completion_queue::poll.
     entry.stamp.store(tail + 1, std::memory_order_release);
+    settle_receive(segment, target, ticket);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // lock_ring() counts on this order.
     ring_.tail = tail + 1;
     solicited_ |= solicited;
+  }
+
+  void add_failure(std::uint32_t queue_pair, taken_receive const &taken, ibv_wc_status status) {
+    add(host_.segment().queue_pairs[queue_pair], taken.ticket, true, [&](shared::completion &entry) {
+      entry.about = {.queue_pair = queue_pair,
+                     .ticket = taken.ticket,
+                     .slot = taken.slot,
+                     .status = static_cast<std::uint8_t>(status)};
+    });
   }
 
   // Unlocks, and wakes a sleeping owner.

@@ -96,14 +96,9 @@ bool queue_pair::flush_receives() {
   {
     std::scoped_lock const lock(receive_completions_->guard);
     completion_writer writer(node().identity, node().directory.self(), shared_.completions);
-    receives_.for_each_abandoned(index(), shared_, [&](std::uint32_t slot, std::uint32_t ticket) {
-      writer.add(true, [&](shared::completion &entry) {
-        entry.about = {.queue_pair = index(),
-                       .ticket = ticket,
-                       .slot = static_cast<std::uint16_t>(slot),
-                       .status = IBV_WC_WR_FLUSH_ERR};
-      });
-    });
+    writer.lock();
+    while (auto const left = abandoned_receive(node().segment, index()))
+      writer.add_failure(index(), *left, IBV_WC_WR_FLUSH_ERR);
   }
   receive_completions_->relay_events();
   if (!std::exchange(flushed_, true) && shared_receives_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);

@@ -27,9 +27,8 @@ class queue_pair : public child, public ibv_qp {
 
   int post_receive(ibv_recv_wr *request, ibv_recv_wr **bad);
 
-  // Turns a receive's completion into what the program sees, under the receive CQ's lock. Tells whether
-  // there was anything to see.
-  bool finish_receive(shared::completion const &entry, ibv_wc &into);
+  // Turns a receive's completion into what the program sees, under the receive CQ's lock.
+  void finish_receive(shared::completion const &entry, ibv_wc &into);
 
   // For the scheduler, under its lock. Tells whether nothing is left to do.
   bool advance(prompter who);
@@ -79,12 +78,10 @@ class queue_pair : public child, public ibv_qp {
   ibv_qp_attr attributes_{};
 };
 
-inline bool queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
+inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
   auto const &about = entry.about;
-  auto *slot = receives_.find(about);
-  if (slot == nullptr) [[unlikely]]
-    return false;
-  into = {.wr_id = slot->wr_id,
+  auto &slot = receives_.slot(about.slot);
+  into = {.wr_id = slot.wr_id,
           .status = static_cast<ibv_wc_status>(about.status),
           .opcode = static_cast<ibv_wc_opcode>(about.opcode),
           .byte_len = about.length,
@@ -97,17 +94,16 @@ inline bool queue_pair::finish_receive(shared::completion const &entry, ibv_wc &
     // The program may have deregistered the buffer since the initiator checked it.
     gathered buffer;
     if (gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE,
-               slot->scatter_list(slot->state.load(std::memory_order_relaxed)), buffer, about.length))
+               slot.scatter_list(slot.state.load(std::memory_order_relaxed)), buffer, about.length))
         [[likely]] {
       copy_from(entry.message.data(), buffer);
     } else {
-      into = {.wr_id = slot->wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
+      into = {.wr_id = slot.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
       shared_.fail();
       call_service();
     }
   }
-  receives_.release(about);
-  return true;
+  receives_.release(about.slot);
 }
 
 }  // namespace soft

@@ -79,6 +79,7 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
 void queue_pair::reset() {
   shared_.state = IBV_QPS_RESET;
   node().wait_for_visitors(index());
+  receive_completions_->wait_for_writers();
   node().scheduler.exclusively([&] {
     {
       std::scoped_lock const lock(send_completions_->guard);
@@ -87,14 +88,15 @@ void queue_pair::reset() {
     }
     std::scoped_lock const lock(receive_completions_->guard);
     receive_completions_->erase(*this);
-    receives_.for_each_abandoned(index(), shared_, [&](std::uint32_t slot, std::uint32_t ticket) {
-      receives_.release({.ticket = ticket, .slot = static_cast<std::uint16_t>(slot)});
-    });
-    if (own_receives_) own_receives_->clear();
+    while (auto const left = abandoned_receive(node().segment, index())) {
+      settle_receive(node().segment, shared_, left->ticket);
+      receives_.release(left->slot);
+    }
     initiator_ = nullptr;
     flushed_ = false;
   });
   shared_.events = 0;
+  shared_.claim = 0;
   shared_.established = false;
   attributes_ = {};
 }

@@ -59,7 +59,7 @@ int receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
 
 void receive_queue::release_shared(std::uint16_t slot) {
   std::scoped_lock const lock(shared_guard_);
-  segment_.slot(ring_, slot).state = 0;
+  segment_.slot(ring_, slot).state = shared::receive_slot::free;
   free_slots_.push_back(slot);
   ++released_;
 }

@@ -19,40 +19,15 @@ class receive_queue {
   // Whether a sleeping initiator asked to be rung when a receive is posted. Asking clears it.
   bool take_wish() { return ring_.wanted.load(std::memory_order_relaxed) && ring_.wanted.exchange(false); }
 
-  // The receive that a completion ends. Null for the second completion of one receive, which arises when
-  // an initiator dies just after writing the first.
-  shared::receive_slot *find(shared::completion::fields const &about) const {
-    auto &slot = segment_.slot(ring_, about.slot);
-    auto const ticket = is_shared() ? shared::receive_slot::ticket_of(slot.state) : released_ + 1;
-    return ticket == about.ticket ? &slot : nullptr;
-  }
+  shared::receive_slot &slot(std::uint16_t index) const { return segment_.slot(ring_, index); }
 
-  void release(shared::completion::fields const &about) {
-    if (find(about) == nullptr) return;
+  void release(std::uint16_t slot) {
     if (is_shared()) {
-      release_shared(about.slot);
+      release_shared(slot);
     } else {
       ++released_;
     }
   }
-
-  // Calls `flush(slot, ticket)` for each receive that a failed QP must give back. No initiator is on it.
-  template <class Flush>
-  void for_each_abandoned(std::uint32_t index, shared::queue_pair &failed, Flush flush) {
-    if (!is_shared()) {
-      for (auto next = ring_.taken.exchange(posted_); next != posted_; ++next)
-        flush(next & ring_.mask, next + 1);
-    } else if (failed.receiving.exchange(false)) {
-      for (std::uint32_t slot = 0; slot < depth_; ++slot) {
-        auto const state = segment_.slot(ring_, slot).state.load();
-        if (shared::receive_slot::claimant_of(state) == index + 1)
-          flush(slot, shared::receive_slot::ticket_of(state));
-      }
-    }
-  }
-
-  // Forgets a QP's own receives.
-  void clear() { ring_.taken = released_ = posted_; }
 
   shared::offset ring_offset() const { return ring_block_.offset(); }
   shared::receive_ring &ring() const { return ring_; }

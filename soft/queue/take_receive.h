@@ -15,7 +15,20 @@ struct taken_receive {
   std::uint16_t slot;
 };
 
-// The receive counts as taken only once the caller has completed it and stored its ticket in `taken`.
+inline shared::receive_ring &receives_of(shared::segment &host, shared::queue_pair const &target) {
+  return *host.at<shared::receive_ring>(target.receives);
+}
+
+// Records that a receive has its completion. Both stores pair with the release of the CQ's lock.
+inline void settle_receive(shared::segment &host, shared::queue_pair &target, std::uint32_t ticket) {
+  if (auto &ring = receives_of(host, target); ring.order == 0) {
+    ring.taken.store(ticket, std::memory_order_release);
+  } else {
+    target.claim.store(0, std::memory_order_release);
+  }
+}
+
+// The receive counts as taken only once it is settled.
 inline std::optional<taken_receive> peek_own_receive(shared::segment &host, shared::receive_ring &ring) {
   auto const next = ring.taken.load(std::memory_order_relaxed);
   auto &slot = host.slot(ring, next & ring.mask);
@@ -34,6 +47,25 @@ inline std::int32_t lead_over(shared::segment &host, shared::receive_ring const 
   return static_cast<std::int32_t>(shared::receive_slot::ticket_of(entry) - ticket);
 }
 
+inline std::uint64_t claim_of(std::uint32_t ticket, std::uint16_t slot) {
+  return std::uint64_t{ticket} << 32 | 1U << 16 | slot;
+}
+
+// The shared receive that an initiator claimed for this QP and did not live to complete.
+inline std::optional<taken_receive> held_shared_receive(shared::segment &host, shared::receive_ring &ring,
+                                                        std::uint32_t queue_pair) {
+  using shared::receive_slot;
+  auto const claim = host.queue_pairs[queue_pair].claim.load();
+  if (claim == 0) return std::nullopt;
+  auto const index = static_cast<std::uint16_t>(claim);
+  auto &slot = host.slot(ring, index);
+  auto const state = slot.state.load();
+  auto const ticket = receive_slot::ticket_of(state);
+  if (claim_of(ticket, index) != claim || receive_slot::claimant_of(state) != queue_pair + 1)
+    return std::nullopt;
+  return taken_receive{slot.scatter_list(state), ticket, index};
+}
+
 // The claim in the slot decides who has it. `taken` is a hint that anyone may move on.
 inline std::optional<taken_receive> claim_shared_receive(shared::segment &host, shared::receive_ring &ring,
                                                          std::uint32_t queue_pair) {
@@ -45,11 +77,21 @@ inline std::optional<taken_receive> claim_shared_receive(shared::segment &host, 
     if (lead_over(host, ring, ticket, index) < 0) return std::nullopt;
     auto &slot = host.slot(ring, index);
     auto state = slot.state.load();
-    bool const won = receive_slot::ticket_of(state) == ticket && receive_slot::claimant_of(state) == 0 &&
-                     slot.state.compare_exchange_strong(state, receive_slot::claimed(state, queue_pair));
+    bool won = receive_slot::ticket_of(state) == ticket && receive_slot::claimant_of(state) == 0;
+    if (won) {
+      // Said first, so that a kill cannot lose the receive. The exchange orders the store.
+      host.queue_pairs[queue_pair].claim.store(claim_of(ticket, index), std::memory_order_relaxed);
+      won = slot.state.compare_exchange_strong(state, receive_slot::claimed(state, queue_pair));
+    }
     ring.taken.compare_exchange_strong(next, ticket);
     if (won) return taken_receive{slot.scatter_list(state), ticket, index};
   }
+}
+
+// The next receive that a failed QP must give back. No initiator is on it.
+inline std::optional<taken_receive> abandoned_receive(shared::segment &host, std::uint32_t queue_pair) {
+  auto &ring = receives_of(host, host.queue_pairs[queue_pair]);
+  return ring.order == 0 ? peek_own_receive(host, ring) : held_shared_receive(host, ring, queue_pair);
 }
 
 // Disarms the SRQ's limit if taking `ticket` left fewer receives than that, and tells whether it did.

@@ -79,14 +79,8 @@ bool visit::copy_by_system_call(direction way, std::uint64_t address, gathered c
 }
 
 std::optional<taken_receive> visit::take_shared_receive() {
-  // If we die with a claim, this tells the owner to look for it. The claim orders the store.
-  target_.receiving.store(true, std::memory_order_relaxed);
   auto const taken = claim_shared_receive(segment_, receives(), link_.target.index);
-  if (taken) {
-    needs_attention_ |= trip_limit(segment_, receives(), taken->ticket);
-  } else {
-    target_.receiving.store(false, std::memory_order_relaxed);
-  }
+  if (taken) needs_attention_ |= trip_limit(segment_, receives(), taken->ticket);
   return taken;
 }
 
@@ -94,12 +88,7 @@ ibv_wc_status visit::fail_receive(taken_receive const &taken, ibv_wc_status stat
   if (!segment_.is_alive()) return IBV_WC_RETRY_EXC_ERR;
   target_.fail();
   needs_attention_ = true;
-  add_completion(taken, true, [&](shared::completion &entry) {
-    entry.about = {.queue_pair = link_.target.index,
-                   .ticket = taken.ticket,
-                   .slot = taken.slot,
-                   .status = static_cast<std::uint8_t>(status)};
-  });
+  completions().add_failure(link_.target.index, taken, status);
   return status == IBV_WC_LOC_LEN_ERR ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
 }
 

@@ -162,28 +162,21 @@ class visit {
     return segment_.find_key(entry.lkey, receives().domain, IBV_ACCESS_LOCAL_WRITE, entry.addr, size);
   }
 
-  shared::receive_ring &receives() const { return *segment_.at<shared::receive_ring>(target_.receives); }
+  shared::receive_ring &receives() const { return receives_of(segment_, target_); }
 
   std::optional<taken_receive> take_receive() {
     return receives().order == 0 ? peek_own_receive(segment_, receives()) : take_shared_receive();
   }
 
-  template <class Fill>
-  [[gnu::always_inline]] void add_completion(taken_receive const &taken, bool solicited, Fill fill) {
-    if (!completions_) completions_.emplace(self_, host_, target_.completions);
-    completions_->add(solicited, fill);
-    // Both pair with the owner's look at the seats, through the store that ends this visit.
-    if (receives().order == 0) {
-      receives().taken.store(taken.ticket, std::memory_order_release);
-    } else {
-      target_.receiving.store(false, std::memory_order_release);
-    }
+  completion_writer &completions() {
+    return completions_ ? *completions_ : completions_.emplace(self_, host_, target_.completions);
   }
 
   [[gnu::always_inline]] void complete(taken_receive const &taken, ibv_send_wr const &request,
                                        ibv_wc_opcode opcode, gathered const &local, bool carried) {
     bool const immediate = request.opcode != IBV_WR_SEND;
-    add_completion(taken, (request.send_flags & IBV_SEND_SOLICITED) != 0, [&](shared::completion &entry) {
+    bool const solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0;
+    completions().add(target_, taken.ticket, solicited, [&](shared::completion &entry) {
       if (carried) {
         auto *to = entry.message.data();
         for (auto const &part : local.parts()) {

@@ -23,7 +23,7 @@
 // Everything starts as zeros. Any change here needs a new `version`.
 namespace soft::shared {
 
-inline constexpr std::uint32_t version = 1;
+inline constexpr std::uint32_t version = 2;
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t segment_size = std::size_t{1} << 32;
@@ -45,11 +45,9 @@ using lock_word = std::atomic<node_id>;
 
 // A receive's completion. A small message travels in it.
 struct alignas(cache_line) completion {
-  static constexpr std::uint32_t erased = ~0U;
-
   std::atomic<std::uint32_t> stamp;  // its position in the ring plus one, stored last
   struct fields {
-    std::uint32_t queue_pair;  // an index, or `erased`
+    std::uint32_t queue_pair;  // an index
     std::uint32_t ticket;
     std::uint32_t length;
     std::uint32_t immediate;
@@ -87,6 +85,8 @@ struct completion_ring {
 // A posted receive. Its scatter list follows it.
 struct receive_slot {
   // Tickets number the posts from 1. Only a shared queue's slots get a claimant: a QP's index plus one.
+  // A free one looks claimed, since 0 is a ticket too once the count has wrapped.
+  static constexpr std::uint64_t free = 0xffffff00;
   static constexpr std::uint64_t posted(std::uint32_t ticket, std::uint32_t entries) {
     return std::uint64_t{ticket} << 32 | entries;
   }
@@ -147,8 +147,9 @@ struct queue_pair {
 
   // The initiator's line.
   alignas(cache_line) std::atomic<std::uint32_t> expected_psn;
-  std::atomic<bool> receiving;  // holds a shared queue's slot that has no completion yet
   std::atomic<bool> established;
+  // The shared receive that it is claiming or holds, as claim_of() gives it, until that has a completion.
+  std::atomic<std::uint64_t> claim;
 };
 
 struct alignas(cache_line) key {
