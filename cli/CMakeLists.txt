@@ -7,5 +7,5 @@ file(RELATIVE_PATH soft_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL
 target_compile_definitions(verbena_cli PRIVATE
   VERBENA_VERSION="${PROJECT_VERSION}" VERBENA_SOFT_FROM_BIN="${soft_from_bin}")
 target_link_libraries(verbena_cli PRIVATE verbena_soft_settings CLI11::CLI11 fmt::fmt)
-add_dependencies(verbena_cli verbena_soft_verbs)
+add_dependencies(verbena_cli verbena_soft_verbs verbena_soft_cm)
 install(TARGETS verbena_cli)

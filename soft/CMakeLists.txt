@@ -14,4 +14,6 @@ target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_settings fmt::fmt 
 verbena_stand_in(verbena_soft_verbs
   NAME ibverbs HEADERS infiniband/verbs.h ERROR_STATUS EOPNOTSUPP EXTRA_SYMBOLS verbena_soft_control)
 
+add_subdirectory(cm)
+
 install(FILES include/verbena_soft.h TYPE INCLUDE)

@@ -1,0 +1,6 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(verbena_soft_cm SHARED ${sources} ../fabric/names.cpp)
+target_include_directories(verbena_soft_cm PRIVATE ${VERBS_INCLUDE_DIRS})
+target_compile_options(verbena_soft_cm PRIVATE -fno-semantic-interposition)
+target_link_libraries(verbena_soft_cm PRIVATE verbena_soft_verbs verbena_soft_settings fmt::fmt Threads::Threads)
+verbena_stand_in(verbena_soft_cm NAME rdmacm HEADERS rdma/rdma_cma.h rdma/rdma_verbs.h rdma/rsocket.h ERROR_STATUS -1)

@@ -1,0 +1,127 @@
+#include "cm/abi/results.h"
+
+using namespace soft;
+using namespace soft::cm;
+
+namespace {
+
+// Runs a call that ends in an event. A synchronous id waits for that, keeps it, and fails with its status.
+template <class Body>
+int with_outcome(rdma_cm_id *handle, Body body) {
+  return result_of([&] {
+    manager::access state;
+    auto &own = state->find(handle);
+    body(own);
+    if (!own.is_synchronous) return;
+    release_event(state, own);
+    own.event = state->lend(state.wait_for_event(own.channel));
+    require(own.event->event != RDMA_CM_EVENT_REJECTED, ECONNREFUSED);
+    require(own.event->status == 0, std::abs(own.event->status));
+  });
+}
+
+ibv_qp_type qp_type_of(rdma_port_space space) {
+  if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB) return IBV_QPT_UD;
+  require(space == RDMA_PS_TCP || space == RDMA_PS_IB);
+  return IBV_QPT_RC;
+}
+
+// An id that has no address yet has zeros there.
+__be16 port_in(sockaddr_in const &either_family) {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  return either_family.sin_port;
+}
+
+}  // namespace
+
+extern "C" {
+
+int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_port_space ps) {
+  return result_of([&] {
+    require(id != nullptr);
+    auto const type = qp_type_of(ps);
+    manager::access const state;
+    auto &target = channel != nullptr ? *state->find(channel) : state->create_channel();
+    auto &created = state->create(context, ps, type);
+    created.report_to(&target);
+    created.is_synchronous = channel == nullptr;
+    *id = &created;
+  });
+}
+
+int rdma_destroy_id(rdma_cm_id *id) {
+  return result_of([&] {
+    manager::access state;
+    auto &own = state->find(id);
+    require(!std::exchange(own.is_being_destroyed, true));
+    // A program that acknowledged this event itself has still asked for the id to go.
+    result_of([&] { release_event(state, own); });
+    state->close(own);
+    state.wait_for_acknowledgements(own);
+    state->discard(own);
+  });
+}
+
+int rdma_bind_addr(rdma_cm_id *id, sockaddr *addr) {
+  return with_id(id, [&](identifier &own) { own.bind(address::from(addr)); });
+}
+
+// The kernel drops a request beyond the backlog and the peer repeats it, so all arrive in the end.
+int rdma_listen(rdma_cm_id *id, int /*backlog*/) {
+  return with_id(id, [](identifier &own) { own.listen(); });
+}
+
+int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, int /*timeout_ms*/) {
+  return with_outcome(id, [&](identifier &own) { own.resolve_address(src_addr, address::from(dst_addr)); });
+}
+
+int rdma_resolve_route(rdma_cm_id *id, int timeout_ms) {
+  return with_outcome(id, [&](identifier &own) {
+    require(timeout_ms != 0);
+    own.resolve_route();
+  });
+}
+
+int rdma_connect(rdma_cm_id *id, rdma_conn_param *conn_param) {
+  return with_outcome(id, [&](identifier &own) { own.connect(conn_param); });
+}
+
+int rdma_accept(rdma_cm_id *id, rdma_conn_param *conn_param) {
+  auto const accept = [&](identifier &own) { own.accept(conn_param); };
+  // No event follows the answer to a datagram lookup.
+  return id != nullptr && id->qp_type == IBV_QPT_UD ? with_id(id, accept) : with_outcome(id, accept);
+}
+
+int rdma_reject(rdma_cm_id *id, void const *private_data, std::uint8_t private_data_len) {
+  return with_id(id,
+                 [&](identifier &own) { own.reject(refusal::by_program, private_data, private_data_len); });
+}
+
+int rdma_reject_ece(rdma_cm_id *id, void const *private_data, std::uint8_t private_data_len) {
+  return with_id(
+      id, [&](identifier &own) { own.reject(refusal::vendor_option, private_data, private_data_len); });
+}
+
+int rdma_establish(rdma_cm_id *id) {
+  return with_id(id, [](identifier &own) { own.establish(); });
+}
+
+int rdma_notify(rdma_cm_id *id, ibv_event_type event) {
+  return with_id(id, [&](identifier &own) { own.notify(event); });
+}
+
+int rdma_disconnect(rdma_cm_id *id) {
+  return with_outcome(id, [](identifier &own) { own.disconnect(); });
+}
+
+int rdma_set_option(rdma_cm_id *id, int level, int optname, void *optval, std::size_t optlen) {
+  return with_id(id, [&](identifier &own) {
+    require(level == RDMA_OPTION_ID, level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);
+    own.set_option(optname, {static_cast<std::byte const *>(optval), optlen});
+  });
+}
+
+__be16 rdma_get_src_port(rdma_cm_id *id) { return port_in(id->route.addr.src_sin); }
+__be16 rdma_get_dst_port(rdma_cm_id *id) { return port_in(id->route.addr.dst_sin); }
+
+}  // extern "C"

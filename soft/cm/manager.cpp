@@ -1,0 +1,84 @@
+#include "cm/manager.h"
+
+namespace soft::cm {
+namespace {
+
+template <class Table, class Handle>
+auto const &look_up(Table const &table, Handle const *handle) {
+  auto const found = table.find(handle);
+  require(found != table.end());
+  return found->second;
+}
+
+}  // namespace
+
+manager::manager(std::string_view fabric)
+    : switchboard(reactor,
+                  [this](auto const &offered, auto const &request) { return route(offered, request); }),
+      ports(fabric, adapter, reactor, switchboard) {
+  start_thread();
+}
+
+identifier &manager::find(rdma_cm_id const *handle) const { return *look_up(identifiers_, handle); }
+
+std::shared_ptr<channel> const &manager::find(rdma_event_channel const *handle) const {
+  return look_up(channels_, handle);
+}
+
+channel &manager::create_channel() {
+  auto const created = std::make_shared<channel>();
+  return *(channels_[created.get()] = created);
+}
+
+// In the kernel, the ids that are left on a channel end with it.
+void manager::destroy_channel(rdma_event_channel const *handle) {
+  auto const &members = find(handle)->members;
+  while (!members.empty()) (*members.begin())->close();
+  channels_.erase(handle);
+}
+
+identifier &manager::create(void *context, rdma_port_space space, ibv_qp_type type) {
+  auto created = std::make_unique<identifier>(*this, context, space, type);
+  auto &place = identifiers_[created.get()];
+  return *(place = std::move(created));
+}
+
+void manager::assign(identifier &moved, channel *target) {
+  auto const *own = moved.is_synchronous ? moved.channel : nullptr;
+  if (own != nullptr && own == target) return;
+  moved.report_to(target != nullptr ? target : &create_channel());
+  moved.is_synchronous = target == nullptr;
+  if (own != nullptr) destroy_channel(own);
+}
+
+void manager::close(identifier &closed) {
+  if (closed.is_synchronous && closed.channel != nullptr) return destroy_channel(closed.channel);
+  closed.close();
+}
+
+void manager::discard(identifier &unwanted) {
+  close(unwanted);
+  identifiers_.erase(&unwanted);
+}
+
+rdma_cm_event *manager::lend(std::unique_ptr<notice> taken) {
+  auto &place = lent_[taken.get()];
+  return (place = std::move(taken)).get();
+}
+
+void manager::acknowledge(rdma_cm_event const *handle) {
+  if (--look_up(lent_, handle)->owner->unacknowledged == 0) acknowledged_.notify_all();
+  lent_.erase(handle);
+}
+
+refusal manager::route(switchboard::line const &offered, message const &request) {
+  auto *const listener = ports.find_listener(request.port_space, request.destination);
+  if (listener == nullptr) return request.nobody_listens();
+  try {
+    return listener->take_request(offered, request);
+  } catch (failure const &) {
+    return refusal::no_resources;
+  }
+}
+
+}  // namespace soft::cm

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <unordered_map>
+
+#include "cm/identifier.h"
+
+namespace soft::cm {
+
+// What the kernel's CM would keep for this process. One lock guards all of it, and nobody waits while
+// holding that. It lasts as long as the process, since programs exit with threads still blocked in it.
+class manager {
+ public:
+  // Holds the lock, and starts the manager if this process has none. A thread can be cancelled
+  // only while it waits for an event.
+  class access {
+   public:
+    access();
+    manager *operator->() const { return manager_; }
+
+    std::unique_ptr<notice> wait_for_event(rdma_event_channel *handle);
+    void wait_for_acknowledgements(identifier const &owner);
+
+   private:
+    struct uncancellable {
+      uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before); }
+      ~uncancellable() { pthread_setcancelstate(before, nullptr); }
+      int before = 0;
+    };
+
+    uncancellable cancellation_;
+    std::unique_lock<std::mutex> lock_;
+    manager *manager_;
+  };
+
+  explicit manager(std::string_view fabric);
+
+  // Handles are looked up before they are believed. Those that a forked child inherited are not found.
+  identifier &find(rdma_cm_id const *handle) const;
+  std::shared_ptr<channel> const &find(rdma_event_channel const *handle) const;
+
+  channel &create_channel();
+  void destroy_channel(rdma_event_channel const *handle);
+
+  identifier &create(void *context, rdma_port_space space, ibv_qp_type type);
+  // With no channel the id becomes synchronous, and gets one of its own.
+  void assign(identifier &moved, channel *target);
+  void close(identifier &closed);
+  void discard(identifier &unwanted);
+
+  rdma_cm_event *lend(std::unique_ptr<notice> taken);
+  void acknowledge(rdma_cm_event const *handle);
+
+  std::uint64_t next_serial() { return serial_++; }
+  std::uint32_t random_psn() { return random_() & terms::max_24_bits; }
+
+  cm::adapter adapter;
+  cm::reactor reactor;
+  cm::switchboard switchboard;
+  cm::ports ports;
+
+ private:
+  static void guard_forks();
+  void start_thread();
+  [[noreturn]] void serve();
+  refusal route(switchboard::line const &offered, message const &request);
+
+  std::unordered_map<rdma_cm_id const *, std::unique_ptr<identifier>> identifiers_;
+  std::unordered_map<rdma_event_channel const *, std::shared_ptr<channel>> channels_;
+  std::unordered_map<rdma_cm_event const *, std::unique_ptr<notice>> lent_;
+  std::condition_variable acknowledged_;
+  std::uint64_t serial_ = 0;
+  std::minstd_rand random_{std::random_device()()};
+};
+
+}  // namespace soft::cm

@@ -1,0 +1,121 @@
+#include <poll.h>
+
+#include <csignal>
+#include <thread>
+
+#include "cm/manager.h"
+#include "settings/settings.h"
+
+// How the manager lives in a process: its lock, its thread, and forks.
+namespace soft::cm {
+namespace {
+
+constexpr std::chrono::milliseconds shortage_pause{10};
+constexpr std::chrono::milliseconds child_patience{1000};
+
+std::mutex process_mutex;
+manager *current_manager = nullptr;
+
+// What a forked child inherited stays allocated, since the program still has pointers into it.
+struct inheritance {
+  manager *abandoned;
+  inheritance *earlier;
+} *inherited = nullptr;
+
+std::string fabric_name() {
+  try {
+    return settings::from_environment().fabric;
+  } catch (std::invalid_argument const &wrong) {
+    std::fprintf(stderr, "verbena: %s\n", wrong.what());
+    fail(EINVAL);
+  }
+}
+
+}  // namespace
+
+manager::access::access() : lock_(process_mutex) {
+  if (current_manager == nullptr) {
+    current_manager = new manager(fabric_name());
+    // After the device has set its own handlers, so that a fork takes our lock before the device's.
+    static std::once_flag once;
+    std::call_once(once, guard_forks);
+  }
+  manager_ = current_manager;
+}
+
+std::unique_ptr<notice> manager::access::wait_for_event(rdma_event_channel *handle) {
+  // Programs destroy a channel while another thread still waits on it.
+  auto const source = manager_->find(handle);
+  while (source->next() == nullptr) {
+    lock_.unlock();
+    pthread_setcancelstate(cancellation_.before, nullptr);
+    source->wait();
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    lock_.lock();
+    source->restore_signal();
+  }
+  return source->next()->take_event();
+}
+
+void manager::access::wait_for_acknowledgements(identifier const &owner) {
+  manager_->acknowledged_.wait(lock_, [&] { return owner.unacknowledged == 0; });
+}
+
+void manager::start_thread() {
+  // Signals are the program's, and a new thread inherits its creator's mask.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  int const status = pthread_create(
+      &thread, nullptr, [](void *self) -> void * { static_cast<manager *>(self)->serve(); }, this);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  require(status == 0, status);
+  pthread_detach(thread);
+}
+
+void manager::serve() {
+  pthread_setname_np(pthread_self(), "verbena-cm");
+  for (std::array<epoll_event, 16> room;;) {
+    try {
+      auto const ready = reactor.wait(room);
+      std::scoped_lock const lock(process_mutex);
+      reactor.dispatch(ready);
+    } catch (failure const &) {
+      // Out of descriptors. The caller waits at the door, and is tried again.
+      std::this_thread::sleep_for(shortage_pause);
+    }
+  }
+}
+
+// A child closes its copies of our sockets, or they would keep ports taken and connections alive. The
+// parent waits until it has, which the end of a pipe shows, so that a port is free as soon as it is released.
+void manager::guard_forks() {
+  static std::array<int, 2> ends;
+  static constexpr auto finish = [](bool is_parent) {
+    uncancellable const cancellation;
+    ::close(ends[1]);
+    pollfd closed{ends[0], POLLIN, 0};
+    if (is_parent && ends[0] >= 0) TEMP_FAILURE_RETRY(poll(&closed, 1, child_patience.count()));
+    ::close(ends[0]);
+    process_mutex.unlock();
+  };
+  pthread_atfork(
+      [] {
+        process_mutex.lock();
+        if (current_manager == nullptr || pipe2(ends.data(), O_CLOEXEC) != 0) ends = {-1, -1};
+      },
+      [] { finish(true); },
+      [] {
+        if (auto *const parents = std::exchange(current_manager, nullptr)) {
+          parents->reactor.abandon();
+          parents->switchboard.abandon();
+          parents->ports.abandon();
+          inherited = new inheritance{parents, inherited};
+        }
+        finish(false);
+      });
+}
+
+}  // namespace soft::cm
