@@ -84,6 +84,16 @@ void add_run(CLI::App &app, int &status) {
       command, "--limit", soft::limit_variable, [](std::string const &text) { soft::limits().set(text); },
       "Lower one of the device's limits")
       ->type_name("NAME=VALUE");
+  add_setting(
+      command, "--profile", soft::profile_variable,
+      [](std::string const &text) { soft::addressing().set_profile(text); },
+      "The port's link layer: infiniband (the default) or roce")
+      ->type_name("NAME")
+      ->expected(1);
+  add_setting(
+      command, "--gid", soft::gid_variable, [](std::string const &text) { soft::addressing().set_gid(text); },
+      "A RoCE port with just these GIDs, in place of the host's addresses")
+      ->type_name("INDEX=ADDRESS[/v1|/v2]");
   // Whatever follows the command's name is the command's, even a "--" or the name of one of our flags.
   command.prefix_command();
   app.prefix_command();

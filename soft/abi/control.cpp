@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "device/context.h"
 #include "device/hostility.h"
 #include "device/service.h"
 #include "os/uncancellable.h"
@@ -11,12 +12,25 @@ using namespace soft;
 
 namespace {
 
+template <class Change>
+void change_gids(Change change) {
+  hostility::instance().readdress(change);
+  if (auto const running = service::current())
+    running->node().contexts.for_each([](context &open) { open.raise_port_event(IBV_EVENT_GID_CHANGE); });
+}
+
 int obey(std::string_view command, std::string_view argument) {
   auto &trouble = hostility::instance();
   if (command == "fault") {
     trouble.add(fault::parse(argument));
   } else if (command == "clear" && argument == "fail") {
     return static_cast<int>(trouble.clear(fault::kind::fail_call));
+  } else if (command == "clear" && argument == "gid") {
+    change_gids([](addressing &port) { port.arranged.reset(); });
+  } else if (command == "gid") {
+    change_gids([&](addressing &port) { port.set_gid(argument); });
+  } else if (command == "profile") {
+    trouble.readdress([&](addressing &port) { port.set_profile(argument); });
   } else if (command == "clear") {
     trouble.clear(fault::parse(argument).what);
   } else if (command == "limit") {
@@ -24,7 +38,7 @@ int obey(std::string_view command, std::string_view argument) {
   } else if (command == "chaos") {
     trouble.set_chaos(argument == "off" ? std::nullopt : std::optional(parse_seed(argument)));
   } else {
-    throw std::invalid_argument("unknown command; the commands are fault, clear, limit, chaos");
+    throw std::invalid_argument("unknown command; the commands are fault, clear, limit, chaos, profile, gid");
   }
   return 0;
 }

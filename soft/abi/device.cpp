@@ -6,6 +6,7 @@
 
 #include "abi/handles.h"
 #include "abi/operations.h"
+#include "device/gids.h"
 #include "device/port.h"
 #include "queue/queue_pair.h"
 
@@ -57,7 +58,7 @@ int read_settings() {
 
 std::optional<ibv_gid_entry> gid_slot(ibv_context *handle, std::uint32_t number, std::uint32_t index) {
   at_port(handle, number);
-  require(index < port::gid_slots);
+  require(index < port::gid_slots());
   return port::gid(index);
 }
 
@@ -135,11 +136,10 @@ ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, std::
   std::size_t count = 0;
   int const error = status_of("ibv_query_gid", [&] {
     require(flags == 0);
-    for (std::uint32_t index = 0; index < port::gid_slots; ++index) {
-      auto const found = gid_slot(context, port::number, index);
-      if (!found) continue;
+    find<soft::context>(context);
+    for (auto const &found : port::gids()) {
       require(count < max_entries);
-      copy_out(*found, reinterpret_cast<std::byte *>(entries) + count++ * entry_size, entry_size);
+      copy_out(found, reinterpret_cast<std::byte *>(entries) + count++ * entry_size, entry_size);
     }
   });
   return error != 0 ? -error : static_cast<ssize_t>(count);
@@ -182,6 +182,7 @@ void ibv_ack_async_event(ibv_async_event *event) {
     case IBV_EVENT_SRQ_LIMIT_REACHED:
       static_cast<shared_receive_queue *>(event->element.srq)->async_events.acknowledge(1);
       break;
+    case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR: break;
     default: static_cast<queue_pair *>(event->element.qp)->async_events.acknowledge(1);

@@ -27,6 +27,16 @@ class hostility {
   std::string const &fabric() const { return settings_.fabric; }
   soft::limits &limits() { return settings_.limits; }
 
+  soft::addressing addressing() {
+    std::scoped_lock const lock(mutex_);
+    return settings_.addressing;
+  }
+  template <class Change>
+  void readdress(Change change) {
+    std::scoped_lock const lock(mutex_);
+    change(settings_.addressing);
+  }
+
   void set_chaos(std::optional<std::uint64_t> seed);
   void add(fault asked);
   // Gives how many faults it removed.

@@ -3,9 +3,9 @@
 #include <endian.h>
 
 #include <bit>
-#include <cstring>
 #include <limits>
 
+#include "device/gids.h"
 #include "device/hostility.h"
 #include "shared/layout.h"
 
@@ -15,7 +15,6 @@ namespace {
 // The prefix is a locally administered one, so it is no real vendor's.
 constexpr std::uint32_t vendor = 0x027662;
 constexpr std::uint64_t host_guid = std::uint64_t{vendor} << 40 | 0xfffe000001;
-constexpr std::uint32_t valid_gids = 4;
 
 }  // namespace
 
@@ -58,6 +57,7 @@ ibv_device_attr device_attributes() {
       .max_res_rd_atom = max_read_depth * shared::max_queue_pairs,
       .max_qp_init_rd_atom = max_read_depth,
       .atomic_cap = IBV_ATOMIC_HCA,
+      .max_ah = unbounded,
       .max_srq = unbounded,
       .max_srq_wr = static_cast<int>(most.srq_depth),
       .max_srq_sge = static_cast<int>(most.entries),
@@ -71,39 +71,30 @@ ibv_port_attr attributes(bool is_down) {
   constexpr std::uint8_t link_up = 5;
   constexpr std::uint8_t four_lanes = 2;
   constexpr std::uint8_t edr = 32;
+  bool const roce = is_roce();
   auto const mtu = static_cast<ibv_mtu>(std::countr_zero(device_limits().mtu / 128));
   return {
       .state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
       .max_mtu = mtu,
       .active_mtu = mtu,
-      .gid_tbl_len = gid_slots,
-      .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_SYS_IMAGE_GUID_SUP,
+      .gid_tbl_len = static_cast<int>(gid_slots()),
+      .port_cap_flags = static_cast<std::uint32_t>(
+          IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_SYS_IMAGE_GUID_SUP)),
       .max_msg_sz = static_cast<std::uint32_t>(device_limits().message_size),
       .pkey_tbl_len = 1,
-      .lid = lid,
-      .sm_lid = lid,
+      .lid = lid(),
+      .sm_lid = lid(),
       .max_vl_num = 1,
       .active_width = four_lanes,
       .active_speed = edr,
       .phys_state = is_down ? polling : link_up,
-      .link_layer = IBV_LINK_LAYER_INFINIBAND,
+      .link_layer = static_cast<std::uint8_t>(roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND),
+      .flags = static_cast<std::uint8_t>(roce ? IBV_QPF_GRH_REQUIRED : 0),
   };
 }
 
-std::optional<ibv_gid_entry> gid(std::uint32_t index) {
-  if (index >= valid_gids) return std::nullopt;
-  ibv_gid_entry entry{.gid_index = index, .port_num = number, .gid_type = IBV_GID_TYPE_IB};
-  entry.gid.global = {htobe64(std::uint64_t{0xfe80} << 48), htobe64(host_guid + index)};
-  return entry;
-}
+bool is_roce() { return hostility::instance().addressing().is_roce(); }
 
-bool is_addressed_by(ibv_ah_attr const &address) {
-  if (address.is_global == 0) return address.dlid == lid;
-  for (std::uint32_t index = 0; index < gid_slots; ++index) {
-    auto const own = gid(index);
-    if (own && std::memcmp(own->gid.raw, address.grh.dgid.raw, sizeof own->gid.raw) == 0) return true;
-  }
-  return false;
-}
+std::uint16_t lid() { return is_roce() ? 0 : 1; }
 
 }  // namespace soft::port

@@ -7,8 +7,6 @@
 #include <cstdio>
 #include <span>
 
-#include "fabric/greeting.h"
-
 namespace soft {
 namespace {
 
@@ -73,21 +71,43 @@ std::uint32_t directory::number_of(std::uint32_t index) {
   return block * shared::block_size + index % shared::block_size;
 }
 
+contact *directory::dial(std::uint32_t number, greeting::kind purpose) {
+  std::pair const key{number / shared::block_size, purpose};
+  if (auto const known = outlets_.find(key); known != outlets_.end()) {
+    auto &outlet = known->second;
+    if ((outlet.host && outlet.host->segment().is_alive()) || !has_hung_up(outlet.bell->socket()))
+      return &outlet;
+    forget(outlet.bell->socket());
+    outlets_.erase(known);
+  }
+  auto link = fabric_.dial(block_name(key.first), SOCK_SEQPACKET);
+  if (!link) return nullptr;
+  require(same_user(link).has_value(), EACCES);
+  // Watched first: once we have greeted it, the peer takes the link's end for our death.
+  watch(link, 0);
+  if (!send_greeting(link, purpose, identity_.id(), segment_file_)) return nullptr;
+  return &(outlets_[key] = {std::make_shared<doorbell>(std::move(link)), nullptr,
+                            std::chrono::steady_clock::now()});
+}
+
 std::shared_ptr<doorbell> directory::introduce(std::uint32_t number) {
   if (self_->index_of(number)) return own_doorbell_;
   std::scoped_lock const lock(mutex_);
-  auto const block = number / shared::block_size;
-  if (auto const known = outlets_.find(block); known != outlets_.end()) {
-    if (!has_hung_up(known->second->socket())) return known->second;
-    forget(known->second->socket());
-    outlets_.erase(known);
+  auto const *outlet = dial(number, greeting::kind::connection);
+  return outlet == nullptr ? nullptr : outlet->bell;
+}
+
+contact directory::enquire(std::uint32_t number) {
+  if (self_->index_of(number)) return {own_doorbell_, self_};
+  std::scoped_lock const lock(mutex_);
+  auto *outlet = dial(number, greeting::kind::enquiry);
+  if (outlet == nullptr) return {};
+  if (outlet->host) return *outlet;
+  if (auto answer = receive_greeting(outlet->bell->socket())) {
+    outlet->host = std::make_shared<peer>(0, std::move(answer->credentials));
+    drain(outlet->bell->socket());
   }
-  auto link = fabric_.dial(block_name(block), SOCK_SEQPACKET);
-  if (!link) return nullptr;
-  require(same_user(link).has_value(), EACCES);
-  if (!send_greeting(link, identity_.id(), segment_file_)) return nullptr;
-  watch(link, 0);
-  return outlets_[block] = std::make_shared<doorbell>(std::move(link));
+  return *outlet;
 }
 
 route directory::find(std::uint32_t number) {
@@ -132,7 +152,9 @@ bool directory::greet(inlet &link) {
   try {
     auto received = receive_greeting(link.socket);
     if (!received) return true;
-    if (!peers_.contains(received->node)) {
+    if (received->purpose == greeting::kind::enquiry) {
+      send_greeting(link.socket, greeting::kind::answer, identity_.id(), segment_file_);
+    } else if (!peers_.contains(received->node)) {
       peers_.emplace(received->node, std::make_shared<peer>(link.pid, std::move(received->credentials)));
     }
     link.node = received->node;
@@ -149,7 +171,7 @@ bool directory::greet(inlet &link) {
 void directory::ring_all() {
   std::scoped_lock const lock(mutex_);
   own_doorbell_->ring();
-  for (auto const &[block, outlet] : outlets_) outlet->ring();
+  for (auto const &[key, outlet] : outlets_) outlet.bell->ring();
 }
 
 std::vector<shared::node_id> directory::wait(int milliseconds) {
@@ -175,8 +197,9 @@ void directory::hear(int fd, std::vector<shared::node_id> &departed) {
   }
   if (link == inlets_.end()) {
     std::erase_if(outlets_, [&](auto const &outlet) {
-      bool const gone = outlet.second->socket().get() == fd && has_hung_up(outlet.second->socket());
-      if (gone) forget(outlet.second->socket());
+      auto const &socket = outlet.second.bell->socket();
+      bool const gone = socket.get() == fd && has_hung_up(socket);
+      if (gone) forget(socket);
       return gone;
     });
     return;
@@ -189,7 +212,8 @@ void directory::hear(int fd, std::vector<shared::node_id> &departed) {
   }
   forget(link->second.socket);
   inlets_.erase(link);
-  if (peers_.erase(node) != 0) departed.push_back(node);
+  peers_.erase(node);
+  departed.push_back(node);
 }
 
 void directory::abandon() {
@@ -198,7 +222,7 @@ void directory::abandon() {
   own_doorbell_->socket() = descriptor();
   listeners_.clear();
   inlets_.clear();
-  for (auto const &[block, outlet] : outlets_) outlet->socket() = descriptor();
+  for (auto const &[key, outlet] : outlets_) outlet.bell->socket() = descriptor();
   for (auto const &[id, known] : peers_) known->abandon();
 }
 

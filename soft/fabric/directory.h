@@ -1,10 +1,13 @@
 #pragma once
 
+#include <chrono>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
+#include "fabric/greeting.h"
 #include "fabric/identity.h"
 #include "fabric/peer.h"
 #include "os/uncancellable.h"
@@ -33,9 +36,17 @@ struct route {
   std::uint32_t index = 0;
 };
 
+// Where datagrams for a QP number go.
+struct contact {
+  std::shared_ptr<doorbell> bell;  // null if there is no such process
+  std::shared_ptr<peer> host;      // null until it has answered
+  std::chrono::steady_clock::time_point asked;
+};
+
 // Who is on the fabric. A process listens on one name for each of its blocks of QP numbers. When one of
 // its QPs names a peer, it dials that block and sends a greeting, and expects no answer: so connecting
 // never waits for a peer, which may be stopped. The link stays open as a doorbell, and ends on death.
+// A datagram's receiver names nobody, so there the sender asks, and the service thread answers.
 class directory {
  public:
   directory(names const &fabric, identity const &self, descriptor const &segment_file,
@@ -49,6 +60,9 @@ class directory {
 
   // Has no host until that QP's process has introduced itself.
   route find(std::uint32_t number);
+
+  // Asks the owner of that QP number for its segment. Neither process gets the other's memory.
+  contact enquire(std::uint32_t number);
 
   peer &self() const { return *self_; }
   doorbell const &own_doorbell() const { return *own_doorbell_; }
@@ -71,6 +85,7 @@ class directory {
 
   void watch(descriptor const &socket, std::uint32_t events);
   void forget(descriptor const &socket);
+  contact *dial(std::uint32_t number, greeting::kind purpose);
   route search(std::uint32_t number);
   void admit();
   bool greet(inlet &link);
@@ -87,7 +102,7 @@ class directory {
   std::mutex mutex_;
   std::vector<descriptor> listeners_;
   std::unordered_map<int, inlet> inlets_;
-  std::unordered_map<std::uint32_t, std::shared_ptr<doorbell>> outlets_;  // by block
+  std::map<std::pair<std::uint32_t, greeting::kind>, contact> outlets_;  // by block and purpose
   std::unordered_map<shared::node_id, std::shared_ptr<peer>> peers_;
 };
 

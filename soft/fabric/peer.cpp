@@ -63,6 +63,7 @@ void peer::open(std::uint32_t file) {
 
 int peer::channel(std::uint32_t file) {
   if (is_self_) return segment_->files[file].number;
+  if (!handed_.descriptors) return -1;
   if (views_[file].generation != segment_->files[file].generation) open(file);
   return views_[file].pipe;
 }

@@ -3,15 +3,17 @@
 /* Lets a test change the soft device's behaviour at a moment of its choosing, in its own process. A
  * program links the system's libibverbs, which lacks this function, so find it at run time:
  *
- *   verbena_soft_control_fn *control = (verbena_soft_control_fn *)dlsym(RTLD_DEFAULT,
- * "verbena_soft_control"); control("fault", "drop-link");
+ *   void *found = dlsym(RTLD_DEFAULT, "verbena_soft_control");
+ *   ((verbena_soft_control_fn *)found)("fault", "drop-link");
  *
  * | command | argument                                                                         |
  * | ------- | -------------------------------------------------------------------------------- |
  * | fault   | what `verbena run --fault` takes; calls and times count from now                 |
- * | clear   | hold-completions, drop-link or port-down; or fail, for every fail=VERB:N         |
+ * | clear   | hold-completions, drop-link or port-down; fail, for every fail=VERB:N; or gid    |
  * | limit   | what `verbena run --limit` takes; set it while the device is not open            |
  * | chaos   | a seed, or off                                                                   |
+ * | profile | what `verbena run --profile` takes; set it while the device is not open          |
+ * | gid     | what `verbena run --gid` takes; raises IBV_EVENT_GID_CHANGE                      |
  *
  * Returns 0, and for "clear fail" the number of faults that had not struck. On a wrong command it says why
  * on standard error and returns -1.

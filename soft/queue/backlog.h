@@ -7,12 +7,14 @@
 #include <memory>
 #include <span>
 
+#include "queue/address.h"
+
 namespace soft {
 
 // Copies of the requests that could not run inside their post. Takes memory on first use.
 class backlog {
  public:
-  explicit backlog(ibv_qp_cap const &sizes) : sizes_(sizes) {}
+  backlog(ibv_qp_cap const &sizes, ibv_qp_type type) : sizes_(sizes), type_(type) {}
 
   bool empty() const { return count_ == 0; }
   std::uint32_t size() const { return count_; }
@@ -28,6 +30,8 @@ class backlog {
     if (!requests_) allocate();
     std::size_t const place = (first_ + count_++) % sizes_.max_send_wr;
     auto &kept = requests_[place] = request;
+    // Hardware copies the address too, and programs that destroy a handle after the post count on it.
+    if (addresses_) kept.wr.ud.ah = &(addresses_[place] = *static_cast<address const *>(request.wr.ud.ah));
     kept.sg_list = &entries_[place * sizes_.max_send_sge];
     std::span<ibv_sge const> const list(request.sg_list, static_cast<std::size_t>(request.num_sge));
     if (!is_inline) {
@@ -51,14 +55,17 @@ class backlog {
     std::size_t const depth = sizes_.max_send_wr;
     entries_ = std::make_unique_for_overwrite<ibv_sge[]>(depth * sizes_.max_send_sge);
     inline_bytes_ = std::make_unique_for_overwrite<std::byte[]>(depth * sizes_.max_inline_data);
+    if (type_ == IBV_QPT_UD) addresses_ = std::make_unique_for_overwrite<address[]>(depth);
     requests_ = std::make_unique_for_overwrite<ibv_send_wr[]>(depth);
   }
 
   ibv_qp_cap const &sizes_;
+  ibv_qp_type type_;
   std::uint32_t first_ = 0;
   std::uint32_t count_ = 0;
   std::unique_ptr<ibv_send_wr[]> requests_;
   std::unique_ptr<ibv_sge[]> entries_;
+  std::unique_ptr<address[]> addresses_;
   std::unique_ptr<std::byte[]> inline_bytes_;
 };
 

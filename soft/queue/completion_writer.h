@@ -96,7 +96,7 @@ class completion_writer {
   }
 
   [[gnu::noinline]] void wake() {
-    if (!event_pipe::push(host_.channel(ring_.channel), ring_.serial))
+    if (int const pipe = host_.channel(ring_.channel); pipe < 0 || !event_pipe::push(pipe, ring_.serial))
       ring_.event_owed = needs_attention_ = true;
   }
 

@@ -6,7 +6,7 @@ namespace soft {
 namespace {
 
 ibv_qp_cap grant(ibv_qp_init_attr const &asked) {
-  require(asked.qp_type == IBV_QPT_RC, EOPNOTSUPP);
+  require(asked.qp_type == IBV_QPT_RC || asked.qp_type == IBV_QPT_UD, EOPNOTSUPP);
   auto const &most = device_limits();
   auto sizes = asked.cap;
   sizes.max_send_sge = std::max(sizes.max_send_sge, 1U);
@@ -44,6 +44,9 @@ queue_pair::queue_pair(parts const &from, ibv_qp_init_attr &asked)
                                                          receive_queue::sharing::one_queue_pair)),
       sends_(*this, shared_, from.send_completions, sizes_, signal_all_) {
   qp_num = node().directory.number_of(index());
+  if (qp_type == IBV_QPT_UD) receives_.admit_datagrams(node().heap);
+  shared_.type = qp_type;
+  shared_.peer_number = 0;
   shared_.domain = from.domain.serial();
   shared_.completions = from.receive_completions.ring_offset();
   shared_.receives = receives_.ring_offset();

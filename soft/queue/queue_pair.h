@@ -66,6 +66,7 @@ class queue_pair : public child, public ibv_qp {
   use<shared_receive_queue> shared_receives_;
   ibv_qp_cap sizes_;
   bool signal_all_;
+  std::uint16_t lid_ = port::lid();
   row row_;
   shared::queue_pair &shared_;
   std::optional<receive_queue> own_receives_;
@@ -88,15 +89,17 @@ inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &
           .qp_num = qp_num,
           .src_qp = about.source,
           .wc_flags = about.flags,
-          .slid = port::lid};
+          .slid = lid_};
   into.imm_data = about.immediate;
-  if (about.carries_message) {
+  if (about.carries != shared::cargo::none) {
     // The program may have deregistered the buffer since the initiator checked it.
     gathered buffer;
     if (gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE,
                slot.scatter_list(slot.state.load(std::memory_order_relaxed)), buffer, about.length))
         [[likely]] {
-      copy_from(entry.message.data(), buffer);
+      copy_from(
+          about.carries == shared::cargo::message ? entry.message.data() : receives_.datagram(about.slot),
+          buffer);
     } else {
       into = {.wr_id = slot.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
       shared_.fail();

@@ -1,3 +1,4 @@
+#include "device/gids.h"
 #include "queue/queue_pair.h"
 #include "queue/transitions.h"
 
@@ -15,7 +16,7 @@ void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
   std::scoped_lock const lock(modifying_);
   auto from = shared_.state.load();
   auto const to = (mask & IBV_QP_STATE) != 0 ? asked.qp_state : from;
-  auto const move = find_transition(from, to);
+  auto const move = find_transition(qp_type, from, to);
   require(move && (mask & move->required) == move->required &&
           (mask & ~(move->required | move->optional | IBV_QP_STATE)) == 0 && are_in_range(asked, mask));
   require((mask & IBV_QP_CUR_STATE) == 0 || asked.cur_qp_state == from);
@@ -26,7 +27,7 @@ void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
     shared_.fail();
     node().scheduler.attend(*this);
   } else {
-    if (to == IBV_QPS_RTR) connect(asked);
+    if (to == IBV_QPS_RTR && qp_type == IBV_QPT_RC) connect(asked);
     apply(asked, mask);
     // An initiator may have failed the QP meanwhile, and that stands.
     shared_.state.compare_exchange_strong(from, to);
@@ -56,6 +57,7 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
   };
   keep(IBV_QP_PORT, &ibv_qp_attr::port_num);
   keep(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  keep(IBV_QP_QKEY, &ibv_qp_attr::qkey);
   keep(IBV_QP_AV, &ibv_qp_attr::ah_attr);
   keep(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
   keep(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
@@ -70,6 +72,7 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
   attributes_.rnr_retry &= retry_bits;
 
   shared_.access = attributes_.qp_access_flags;
+  shared_.qkey = attributes_.qkey;
   shared_.rnr_timer = attributes_.min_rnr_timer;
   std::scoped_lock const lock(send_completions_->guard);
   sends_.retrying = {attributes_.timeout, attributes_.retry_cnt, attributes_.rnr_retry};

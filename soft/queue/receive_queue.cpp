@@ -29,6 +29,13 @@ receive_queue::receive_queue(protection_domain &domain, std::uint32_t depth, std
   }
 }
 
+void receive_queue::admit_datagrams(heap &from) {
+  std::scoped_lock const lock(shared_guard_);
+  if (ring_.datagrams != 0) return;
+  datagrams_ = from.allocate((std::size_t{ring_.mask} + 1) * sizeof(shared::datagram));
+  ring_.datagrams = datagrams_.offset();
+}
+
 int receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
   for (; request != nullptr; request = request->next) {
     auto const entries = static_cast<std::uint32_t>(request->num_sge);

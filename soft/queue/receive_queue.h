@@ -16,10 +16,17 @@ class receive_queue {
 
   int post(ibv_recv_wr *request, ibv_recv_wr **bad);
 
+  // Makes room for a datagram beside each slot.
+  void admit_datagrams(heap &from);
+
   // Whether a sleeping initiator asked to be rung when a receive is posted. Asking clears it.
   bool take_wish() { return ring_.wanted.load(std::memory_order_relaxed) && ring_.wanted.exchange(false); }
 
   shared::receive_slot &slot(std::uint16_t index) const { return segment_.slot(ring_, index); }
+
+  std::byte const *datagram(std::uint16_t index) const {
+    return reinterpret_cast<std::byte const *>(&segment_.datagram(ring_, index));
+  }
 
   void release(std::uint16_t slot) {
     if (is_shared()) {
@@ -44,6 +51,7 @@ class receive_queue {
   shared::receive_ring &ring_;
   heap::block slots_;
   heap::block order_;
+  heap::block datagrams_;
   std::uint32_t depth_;
   std::uint32_t max_entries_;
   std::uint32_t posted_ = 0;

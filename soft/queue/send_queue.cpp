@@ -27,6 +27,11 @@ bool is_inline(ibv_send_wr const &request) {
   return (request.send_flags & IBV_SEND_INLINE) != 0 && !opcodes[request.opcode].fills_local_memory;
 }
 
+bool is_datagram(ibv_send_wr const &request) {
+  return (request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM) &&
+         request.wr.ud.ah != nullptr;
+}
+
 std::span<ibv_sge const> list_of(ibv_send_wr const &request) {
   return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
 }
@@ -48,7 +53,8 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
       sizes_(sizes),
       max_message_(device_limits().message_size),
       always_set_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
-      backlog_(sizes) {}
+      backlog_(sizes, owner.qp_type),
+      datagrams_(node_, state, owner) {}
 
 [[gnu::always_inline]] inline int send_queue::admit(ibv_send_wr const &request) const {
   if (static_cast<std::size_t>(request.opcode) >= opcodes.size()) return EINVAL;
@@ -70,7 +76,8 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
   }
 }
 
-[[gnu::always_inline]] inline send_queue::outcome send_queue::run(visit &far, ibv_send_wr const &request,
+template <class Far>
+[[gnu::always_inline]] inline send_queue::outcome send_queue::run(Far &far, ibv_send_wr const &request,
                                                                   std::uint32_t sequence) {
   gathered local;
   auto status = IBV_WC_SUCCESS;
@@ -135,7 +142,8 @@ int send_queue::post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck) 
     refused = refused->next;
 
   for (; request != nullptr; request = request->next) {
-    int error = state_.state < IBV_QPS_RTS ? EINVAL : admit(*request);
+    bool const suits = state_.state >= IBV_QPS_RTS && (owner_.qp_type != IBV_QPT_UD || is_datagram(*request));
+    int error = suits ? admit(*request) : EINVAL;
     if (request == refused) error = EIO;
     if (error != 0) {
       *bad = request;
@@ -163,22 +171,29 @@ void send_queue::run_backlog(prompter who) {
     --lateness_;
     return;
   }
-  if (!finds_target()) {
-    if (end_badly(backlog_.front(), first_waiting(), IBV_WC_RETRY_EXC_ERR, 0) == outcome::failed)
-      backlog_.pop();
-    return;
+  if (owner_.qp_type == IBV_QPT_UD) {
+    run_in_order(datagrams_, who);
+  } else if (finds_target()) {
+    visit far(node_.identity, link);
+    if (run_in_order(far, who) == outcome::waiting && who != prompter::caller &&
+        waiting_for_ == IBV_WC_RNR_RETRY_EXC_ERR)
+      far.ask_to_be_rung();
+  } else if (end_badly(backlog_.front(), first_waiting(), IBV_WC_RETRY_EXC_ERR, 0) == outcome::failed) {
+    backlog_.pop();
   }
-  visit far(node_.identity, link);
-  for (auto result = outcome::done; result == outcome::done && !backlog_.empty() && lateness_ == 0;) {
+}
+
+template <class Far>
+send_queue::outcome send_queue::run_in_order(Far &far, prompter who) {
+  auto result = outcome::done;
+  while (result == outcome::done && !backlog_.empty() && lateness_ == 0) {
     result = run(far, backlog_.front(), first_waiting());
-    if (result == outcome::waiting) {
-      if (who != prompter::caller && waiting_for_ == IBV_WC_RNR_RETRY_EXC_ERR) far.ask_to_be_rung();
-      return;
-    }
+    if (result == outcome::waiting) break;
     backlog_.pop();
     waiting_for_ = IBV_WC_SUCCESS;
     if (hostility::is_on() && who != prompter::timer) lateness_ = hostility::instance().roll(4) / 3;
   }
+  return result;
 }
 
 bool send_queue::finds_target() {
@@ -218,6 +233,7 @@ bool send_queue::may_wait(ibv_wc_status reason, std::uint32_t rnr_timer) {
 
 void send_queue::clear() {
   backlog_.clear();
+  datagrams_.clear();
   retired_ = posted_;
   waiting_for_ = IBV_WC_SUCCESS;
   link = {};

@@ -4,6 +4,7 @@
 
 #include "queue/backlog.h"
 #include "queue/completion_queue.h"
+#include "queue/datagram.h"
 #include "queue/visit.h"
 
 namespace soft {
@@ -11,7 +12,7 @@ namespace soft {
 class queue_pair;
 
 // The requester's part: runs each request inside its post, and keeps those that must wait, in order.
-// Guarded by the send CQ's lock.
+// Guarded by the send CQ's lock. A datagram QP has no link, so all its requests pass through the backlog.
 class send_queue {
  public:
   struct patience {
@@ -41,12 +42,15 @@ class send_queue {
 
   int admit(ibv_send_wr const &request) const;
   int post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck);
-  outcome run(visit &far, ibv_send_wr const &request, std::uint32_t sequence);
+  template <class Far>
+  outcome run(Far &far, ibv_send_wr const &request, std::uint32_t sequence);
   outcome end_badly(ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status,
                     std::uint32_t rnr_timer);
   bool may_wait(ibv_wc_status reason, std::uint32_t rnr_timer);
   void complete(ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status, std::size_t length);
   void run_backlog(prompter who);
+  template <class Far>
+  outcome run_in_order(Far &far, prompter who);
   bool finds_target();
   std::uint32_t first_waiting() const { return posted_ - backlog_.size() + 1; }
 
@@ -60,6 +64,7 @@ class send_queue {
   std::uint32_t posted_ = 0;
   std::uint32_t retired_ = 0;
   backlog backlog_;
+  datagram_sender datagrams_;
   ibv_wc_status waiting_for_ = IBV_WC_SUCCESS;  // what the first request ends with at `deadline_`
   clock::time_point deadline_;
   std::uint32_t lateness_ = 0;  // the chances that chaos lets pass

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "device/gids.h"
 #include "device/port.h"
 
 namespace soft {
@@ -21,7 +22,9 @@ constexpr int sending =
 constexpr int adjustable =
     IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
 
-constexpr std::array rows{
+constexpr int placing_datagrams = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
+
+constexpr std::array connected_rows{
     row{IBV_QPS_RESET, IBV_QPS_INIT, {placing, 0}},
     row{IBV_QPS_INIT, IBV_QPS_INIT, {0, placing}},
     row{IBV_QPS_INIT, IBV_QPS_RTR, {receiving, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX}},
@@ -29,15 +32,19 @@ constexpr std::array rows{
     row{IBV_QPS_RTS, IBV_QPS_RTS, {0, adjustable}},
 };
 
-bool is_valid(ibv_ah_attr const &address) {
-  return address.port_num == port::number && (address.is_global == 0 || port::gid(address.grh.sgid_index));
-}
+constexpr std::array datagram_rows{
+    row{IBV_QPS_RESET, IBV_QPS_INIT, {placing_datagrams, 0}},
+    row{IBV_QPS_INIT, IBV_QPS_INIT, {0, placing_datagrams}},
+    row{IBV_QPS_INIT, IBV_QPS_RTR, {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY}},
+    row{IBV_QPS_RTR, IBV_QPS_RTS, {IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY}},
+    row{IBV_QPS_RTS, IBV_QPS_RTS, {0, IBV_QP_CUR_STATE | IBV_QP_QKEY}},
+};
 
 }  // namespace
 
-std::optional<transition> find_transition(ibv_qp_state from, ibv_qp_state to) {
+std::optional<transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return transition{0, 0};
-  for (auto const &each : rows) {
+  for (auto const &each : type == IBV_QPT_UD ? datagram_rows : connected_rows) {
     if (each.from == from && each.to == to) return each.attributes;
   }
   return std::nullopt;
@@ -47,7 +54,7 @@ bool are_in_range(ibv_qp_attr const &asked, int mask) {
   auto const unnamed = [&](int attribute) { return (mask & attribute) == 0; };
   return (unnamed(IBV_QP_PORT) || asked.port_num == port::number) &&
          (unnamed(IBV_QP_PKEY_INDEX) || asked.pkey_index == 0) &&
-         (unnamed(IBV_QP_AV) || is_valid(asked.ah_attr)) &&
+         (unnamed(IBV_QP_AV) || port::can_send_with(asked.ah_attr)) &&
          (unnamed(IBV_QP_PATH_MTU) ||
           (asked.path_mtu >= IBV_MTU_256 && asked.path_mtu <= port::attributes(false).max_mtu)) &&
          (unnamed(IBV_QP_DEST_QPN) || asked.dest_qp_num < 1U << 24) &&

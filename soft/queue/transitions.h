@@ -13,7 +13,7 @@ struct transition {
 };
 
 // Nothing if the move is illegal.
-std::optional<transition> find_transition(ibv_qp_state from, ibv_qp_state to);
+std::optional<transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to);
 
 // Whether each attribute that `mask` names has a value that this device accepts.
 bool are_in_range(ibv_qp_attr const &asked, int mask);

@@ -1,5 +1,7 @@
 #include "queue/visit.h"
 
+#include "queue/address.h"
+
 namespace soft {
 namespace {
 
@@ -23,7 +25,7 @@ ibv_wc_status visit::write_with_immediate(ibv_send_wr const &request, gathered c
   if (key != nullptr && !copy<direction::to_peer>(*key, remote.remote_addr, local)) {
     return refuse_unmapped(IBV_WC_REM_ACCESS_ERR);
   }
-  complete(*taken, request, IBV_WC_RECV_RDMA_WITH_IMM, local, false);
+  complete(*taken, request, IBV_WC_RECV_RDMA_WITH_IMM, local, shared::cargo::none);
   return IBV_WC_SUCCESS;
 }
 
@@ -57,6 +59,30 @@ ibv_wc_status visit::atomic(ibv_send_wr const &request, gathered const &local) {
   }
   copy_from(reinterpret_cast<std::byte const *>(&before), local);
   return IBV_WC_SUCCESS;
+}
+
+void visit::deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey) {
+  seat_ = &self_.sit(segment_, link_.target.index, word());
+  if (!target_.accepts_requests() || !segment_.is_reachable() || target_.type != IBV_QPT_UD ||
+      target_.qkey != qkey)
+    return;
+  // A datagram QP has many senders. Its CQ's lock makes them take its receives one by one, and in order.
+  completions().lock();
+  auto taken = held_shared_receive(segment_, receives(), link_.target.index);
+  if (!taken) taken = take_receive();
+  if (!taken) return;
+
+  auto &kept = segment_.datagram(receives(), taken->slot);
+  gathered whole;
+  whole.add(&kept, sizeof kept.header + local.length());
+  if (auto const status = check_scatter_list(taken->scatter_list, whole.length()); status != IBV_WC_SUCCESS) {
+    fail_receive(*taken, status);
+    return;
+  }
+  auto const &path = *static_cast<address const *>(request.wr.ud.ah);
+  kept.header = path.header_for(local.length(), request.opcode == IBV_WR_SEND_WITH_IMM);
+  copy_to(kept.payload.data(), local);
+  complete(*taken, request, IBV_WC_RECV, whole, shared::cargo::datagram, path.is_global ? IBV_WC_GRH : 0);
 }
 
 bool visit::scatter(std::span<ibv_sge const> list, gathered const &local) {

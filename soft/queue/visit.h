@@ -51,6 +51,9 @@ class visit {
     return status;
   }
 
+  // Leaves a datagram with the target, or drops it.
+  void deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey);
+
   // After a request found no receive: asks the target to ring when it posts one.
   void ask_to_be_rung() { receives().wanted = true; }
   std::uint32_t rnr_timer() const { return target_.rnr_timer; }
@@ -142,7 +145,7 @@ class visit {
       status = IBV_WC_LOC_PROT_ERR;
     if (status != IBV_WC_SUCCESS) [[unlikely]]
       return fail_receive(*taken, status);
-    complete(*taken, request, IBV_WC_RECV, local, carried);
+    complete(*taken, request, IBV_WC_RECV, local, carried ? shared::cargo::message : shared::cargo::none);
     return IBV_WC_SUCCESS;
   }
 
@@ -173,11 +176,12 @@ class visit {
   }
 
   [[gnu::always_inline]] void complete(taken_receive const &taken, ibv_send_wr const &request,
-                                       ibv_wc_opcode opcode, gathered const &local, bool carried) {
+                                       ibv_wc_opcode opcode, gathered const &local, shared::cargo carries,
+                                       unsigned flags = 0) {
     bool const immediate = request.opcode != IBV_WR_SEND;
     bool const solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0;
     completions().add(target_, taken.ticket, solicited, [&](shared::completion &entry) {
-      if (carried) {
+      if (carries == shared::cargo::message) {
         auto *to = entry.message.data();
         for (auto const &part : local.parts()) {
           copy_bytes(to, part.iov_base, part.iov_len);
@@ -192,8 +196,8 @@ class visit {
                      .slot = taken.slot,
                      .status = IBV_WC_SUCCESS,
                      .opcode = static_cast<std::uint8_t>(opcode),
-                     .flags = static_cast<std::uint8_t>(immediate ? IBV_WC_WITH_IMM : 0),
-                     .carries_message = carried};
+                     .flags = static_cast<std::uint8_t>(immediate ? flags | IBV_WC_WITH_IMM : flags),
+                     .carries = carries};
     });
   }
 

@@ -1,5 +1,6 @@
 #include "settings/settings.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -46,20 +47,36 @@ constexpr std::array condition_rows{
 };
 
 constexpr std::array failable_verbs{
-    "ibv_alloc_pd"sv,      "ibv_create_comp_channel"sv,
-    "ibv_create_cq"sv,     "ibv_create_qp"sv,
-    "ibv_create_srq"sv,    "ibv_dealloc_pd"sv,
-    "ibv_dereg_mr"sv,      "ibv_destroy_comp_channel"sv,
-    "ibv_destroy_cq"sv,    "ibv_destroy_qp"sv,
-    "ibv_destroy_srq"sv,   "ibv_get_async_event"sv,
-    "ibv_get_cq_event"sv,  "ibv_get_device_list"sv,
-    "ibv_modify_qp"sv,     "ibv_modify_srq"sv,
-    "ibv_open_device"sv,   "ibv_poll_cq"sv,
-    "ibv_post_recv"sv,     "ibv_post_send"sv,
-    "ibv_post_srq_recv"sv, "ibv_query_device"sv,
-    "ibv_query_gid"sv,     "ibv_query_port"sv,
-    "ibv_query_qp"sv,      "ibv_query_srq"sv,
-    "ibv_reg_mr"sv,        "ibv_req_notify_cq"sv,
+    "ibv_alloc_pd"sv,
+    "ibv_create_ah"sv,
+    "ibv_create_comp_channel"sv,
+    "ibv_create_cq"sv,
+    "ibv_create_qp"sv,
+    "ibv_create_srq"sv,
+    "ibv_dealloc_pd"sv,
+    "ibv_dereg_mr"sv,
+    "ibv_destroy_ah"sv,
+    "ibv_destroy_comp_channel"sv,
+    "ibv_destroy_cq"sv,
+    "ibv_destroy_qp"sv,
+    "ibv_destroy_srq"sv,
+    "ibv_get_async_event"sv,
+    "ibv_get_cq_event"sv,
+    "ibv_get_device_list"sv,
+    "ibv_modify_qp"sv,
+    "ibv_modify_srq"sv,
+    "ibv_open_device"sv,
+    "ibv_poll_cq"sv,
+    "ibv_post_recv"sv,
+    "ibv_post_send"sv,
+    "ibv_post_srq_recv"sv,
+    "ibv_query_device"sv,
+    "ibv_query_gid"sv,
+    "ibv_query_port"sv,
+    "ibv_query_qp"sv,
+    "ibv_query_srq"sv,
+    "ibv_reg_mr"sv,
+    "ibv_req_notify_cq"sv,
     "ibv_resize_cq"sv,
 };
 
@@ -160,6 +177,31 @@ fault fault::parse(std::string_view text) {
   return parsed;
 }
 
+void addressing::set_profile(std::string_view name) {
+  if (name != "infiniband" && name != "roce")
+    refuse("unknown profile {:?}; the profiles are infiniband, roce", name);
+  roce_profile = name == "roce";
+}
+
+void addressing::set_gid(std::string_view assignment) {
+  auto const [slot, value] = cut(assignment, '=');
+  auto const [address, version] = cut(value.value_or(""), '/');
+  auto const index = number<std::uint32_t>(slot).value_or(roce_gid_slots);
+  auto const as_ipv6 = (address.find(':') == std::string_view::npos ? "::ffff:" : "") + std::string(address);
+  gid parsed{.is_v2 = version.value_or("v2") == "v2"};
+  bool const is_gid = inet_pton(AF_INET6, as_ipv6.c_str(), parsed.address.data()) == 1 &&
+                      parsed.address != gid{}.address && (parsed.is_v2 || version == "v1");
+  if (index >= roce_gid_slots || !(is_gid || value == "none")) {
+    refuse(
+        "a GID is INDEX=ADDRESS[/v1|/v2] or INDEX=none, with an index below {}, as in 3=192.0.2.1/v2, not "
+        "{:?}",
+        roce_gid_slots, assignment);
+  }
+  if (!arranged) arranged = gid_table();
+  arranged->erase(index);
+  if (is_gid) arranged->emplace(index, parsed);
+}
+
 std::string parse_fabric(std::string_view name) {
   // It becomes part of a socket's name, which holds 107 bytes.
   constexpr std::size_t longest = 48;
@@ -182,6 +224,8 @@ settings settings::from_environment() {
   if (char const *seed = std::getenv(chaos_variable)) read.chaos_seed = parse_seed(seed);
   for_each_item(fault_variable, [&](std::string_view item) { read.faults.push_back(fault::parse(item)); });
   for_each_item(limit_variable, [&](std::string_view item) { read.limits.set(item); });
+  if (char const *name = std::getenv(profile_variable)) read.addressing.set_profile(name);
+  for_each_item(gid_variable, [&](std::string_view item) { read.addressing.set_gid(item); });
   return read;
 }
 

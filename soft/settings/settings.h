@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +17,8 @@ inline constexpr char const *fabric_variable = "VERBENA_FABRIC";
 inline constexpr char const *chaos_variable = "VERBENA_CHAOS";
 inline constexpr char const *fault_variable = "VERBENA_FAULT";
 inline constexpr char const *limit_variable = "VERBENA_LIMIT";
+inline constexpr char const *profile_variable = "VERBENA_PROFILE";
+inline constexpr char const *gid_variable = "VERBENA_GID";
 
 // The defaults are also the ceilings.
 struct limits {
@@ -45,6 +49,27 @@ struct fault {
   std::optional<std::chrono::milliseconds> end;
 };
 
+// The port's link layer and GIDs.
+struct addressing {
+  static constexpr std::uint32_t roce_gid_slots = 255;
+
+  struct gid {
+    std::array<std::uint8_t, 16> address{};  // an IPv4 one is mapped, as in ::ffff:192.0.2.1
+    bool is_v2 = true;
+  };
+  using gid_table = std::map<std::uint32_t, gid>;
+
+  // Applies infiniband or roce.
+  void set_profile(std::string_view name);
+  // Applies one INDEX=ADDRESS[/v1|/v2] or INDEX=none.
+  void set_gid(std::string_view assignment);
+
+  bool is_roce() const { return roce_profile || arranged; }
+
+  bool roce_profile = false;
+  std::optional<gid_table> arranged;  // takes the place of the host's addresses
+};
+
 std::string parse_fabric(std::string_view name);
 std::uint64_t parse_seed(std::string_view text);
 
@@ -55,6 +80,7 @@ struct settings {
   std::optional<std::uint64_t> chaos_seed;
   std::vector<fault> faults;
   soft::limits limits;
+  soft::addressing addressing;
 };
 
 }  // namespace soft

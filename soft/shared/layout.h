@@ -17,6 +17,7 @@
 //   ├─ attention    QPs that the owner's service thread must look at
 //   ├─ files        descriptors that a peer may open: shared memory, completion channels
 //   ├─ queue_pairs ──┬──> receive_ring ──> receive slots    the owner fills, initiators take
+//   │                │                   └─> datagrams        senders fill, the owner takes
 //   ├─ keys          └──> completion_ring ──> completions   initiators fill, the owner takes
 //   └─ heap         holds those rings
 //
@@ -43,6 +44,15 @@ using node_id = std::uint32_t;  // a process on the fabric; 0 is none
 // Holds the id of its holder, so that a waiter can take it over from a dead one.
 using lock_word = std::atomic<node_id>;
 
+// A datagram that waits for its receiver's poll, since its sender has no way into the receiver's memory.
+struct alignas(cache_line) datagram {
+  ibv_grh header;
+  std::array<std::byte, 4096> payload;
+};
+
+// What the receiver's poll has yet to copy into the receive's buffer.
+enum class cargo : std::uint8_t { none, message, datagram };
+
 // A receive's completion. A small message travels in it.
 struct alignas(cache_line) completion {
   std::atomic<std::uint32_t> stamp;  // its position in the ring plus one, stored last
@@ -56,7 +66,7 @@ struct alignas(cache_line) completion {
     std::uint8_t status;
     std::uint8_t opcode;
     std::uint8_t flags;
-    bool carries_message;
+    cargo carries;
   } about;
   std::array<std::byte, 32> message;
 };
@@ -114,6 +124,7 @@ struct receive_ring {
   std::uint32_t domain;
   // Only for a shared queue, whose slots come free in any order: a ring of ticket << 32 | slot.
   offset order;
+  offset datagrams;  // one for each slot, once a datagram QP uses the ring
   std::atomic<std::uint32_t> limit;
   std::atomic<bool> limit_reached;
   std::atomic<bool> wanted;  // a sleeping initiator found no receive
@@ -138,6 +149,8 @@ struct queue_pair {
   alignas(cache_line) std::atomic<ibv_qp_state> state;
   std::atomic<std::uint32_t> access;
   std::atomic<std::uint32_t> rnr_timer;
+  std::atomic<std::uint32_t> qkey;
+  ibv_qp_type type;
   std::uint32_t peer_number;
   std::uint32_t domain;
   std::uint32_t mtu;
@@ -199,6 +212,10 @@ struct segment {
 
   receive_slot &slot(receive_ring const &ring, std::uint32_t index) {
     return *at<receive_slot>(ring.slots + index * ring.stride);
+  }
+
+  shared::datagram &datagram(receive_ring const &ring, std::uint32_t index) {
+    return at<shared::datagram>(ring.datagrams)[index];
   }
 
   // The kernel clears a robust mutex's owner when that thread dies, so this costs one load.

@@ -54,5 +54,14 @@ constexpr difference<bool> erases_completions{true, false};
 // It frees a slot when the request completes, whether or not anything is signalled or polled.
 constexpr difference<bool> slots_wait_for_a_poll{true, false};
 
+// It sends a request's Q_Key as it is, even one whose top bit asks for the QP's own.
+constexpr difference<bool> honours_own_qkey_bit{true, false};
+
+// It drops a datagram that exceeds the MTU and reports success.
+constexpr difference<ibv_wc_status> oversized_datagram{IBV_WC_LOC_LEN_ERR, IBV_WC_SUCCESS};
+
+// It drops a datagram that is longer than its receive, and completes nothing.
+constexpr difference<bool> reports_short_datagram_receive{true, false};
+
 }  // namespace differs
 }  // namespace verbs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "support/process.h"
 #include "verbs/resources.h"
 
 namespace verbs {
@@ -14,11 +15,14 @@ struct request {
   std::uint32_t immediate = 0;
   std::uint64_t compare_add = 1;
   std::uint64_t swap = 0;
+  decltype(ibv_send_wr::wr.ud) destination{};  // of a datagram
 
   ibv_send_wr native() {
     ibv_send_wr wr{id, nullptr, local.data(), static_cast<int>(local.size()), opcode, flags};
     wr.imm_data = immediate;
-    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+    if (destination.ah != nullptr)
+      wr.wr.ud = destination;
+    else if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
       wr.wr.atomic = {remote.addr, compare_add, swap, remote.lkey};
     else
       wr.wr.rdma = {remote.addr, remote.lkey};
@@ -46,6 +50,12 @@ inline testing::AssertionResult completes(owned<ibv_cq> const &cq, ibv_wc_status
                                      << ibv_wc_status_str(wc.status);
 }
 
+inline void post_shared(owned<ibv_srq> const &srq, ibv_sge into, std::uint64_t id) {
+  ibv_recv_wr wr{id, nullptr, &into, 1};
+  ibv_recv_wr *bad = nullptr;
+  must(ibv_post_srq_recv(srq.get(), &wr, &bad), "ibv_post_srq_recv");
+}
+
 struct qp_options {
   ibv_qp_type type = IBV_QPT_RC;
   ibv_qp_cap cap{16, 16, 4, 4, 64};
@@ -53,6 +63,7 @@ struct qp_options {
   ibv_comp_channel *channel = nullptr;
   ibv_srq *srq = nullptr;
   bool signal_all = false;
+  ibv_cq *shared_cq = nullptr;  // takes the place of recv_cq
 };
 
 constexpr int mask_for(ibv_qp_state state) {
@@ -76,6 +87,7 @@ struct endpoint {
         recv_cq(owner.make_cq(options.cq_size, options.channel, this)) {
     ibv_qp_init_attr init{this,        send_cq.get(), recv_cq.get(),     options.srq,
                           options.cap, options.type,  options.signal_all};
+    if (options.shared_cq != nullptr) init.recv_cq = options.shared_cq;
     qp = own(ibv_create_qp(owner.pd.get(), &init));
     granted = init.cap;
     self = {owner.gid, owner.link.lid, qp->qp_num};
@@ -157,6 +169,14 @@ struct endpoint {
 inline void join(endpoint &one, endpoint &other) {
   one.connect(other.self);
   other.connect(one.self);
+}
+
+// Connects to an endpoint in another process, which does the same.
+inline void meet(endpoint &self, support::line const &peer) {
+  peer.put(self.self);
+  self.connect(peer.get<address>());
+  peer.signal();
+  peer.wait();
 }
 
 // Two endpoints, not yet connected. By convention `a` initiates and `b` responds.

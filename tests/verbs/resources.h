@@ -48,6 +48,7 @@ struct release {
   void operator()(ibv_comp_channel *channel) const { EXPECT_EQ(ibv_destroy_comp_channel(channel), 0); }
   void operator()(ibv_cq *cq) const { EXPECT_EQ(ibv_destroy_cq(cq), 0); }
   void operator()(ibv_srq *srq) const { EXPECT_EQ(ibv_destroy_srq(srq), 0); }
+  void operator()(ibv_ah *ah) const { EXPECT_EQ(ibv_destroy_ah(ah), 0); }
   void operator()(ibv_qp *qp) const { EXPECT_EQ(ibv_destroy_qp(qp), 0); }
 };
 
@@ -119,6 +120,11 @@ struct device {
 
   owned<ibv_cq> make_cq(int size, ibv_comp_channel *channel = nullptr, void *tag = nullptr) const {
     return own(ibv_create_cq(context.get(), size, tag, channel, 0));
+  }
+
+  owned<ibv_srq> make_srq(std::uint32_t depth) const {
+    ibv_srq_init_attr init{.attr = {depth, 1}};
+    return own(ibv_create_srq(pd.get(), &init));
   }
 
   // Waits for an asynchronous event of this type, passing over the others.

@@ -1,0 +1,34 @@
+#include "abi/handles.h"
+#include "device/port.h"
+#include "queue/address.h"
+
+using namespace soft;
+using namespace soft::abi;
+
+extern "C" {
+
+ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr) {
+  return pointer_from("ibv_create_ah",
+                      [&] { return create<ibv_ah, address_handle>(find<protection_domain>(pd), *attr); });
+}
+
+int ibv_init_ah_from_wc(ibv_context *context, std::uint8_t port_num, ibv_wc *wc, ibv_grh *grh,
+                        ibv_ah_attr *ah_attr) {
+  int const error = status_of("ibv_init_ah_from_wc", [&] {
+    find<soft::context>(context);
+    require(port_num == port::number);
+    *ah_attr = reply_address(*wc, grh);
+  });
+  return error == 0 ? 0 : -1;
+}
+
+ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *wc, ibv_grh *grh, std::uint8_t port_num) {
+  return pointer_from("ibv_create_ah", [&] {
+    require(port_num == port::number);
+    return create<ibv_ah, address_handle>(find<protection_domain>(pd), reply_address(*wc, grh));
+  });
+}
+
+int ibv_destroy_ah(ibv_ah *ah) { return destroy<address_handle>("ibv_destroy_ah", ah); }
+
+}  // extern "C"
