@@ -32,12 +32,11 @@ void identifier::post(rdma_cm_event_type type, int status, message const *cause)
   post(make_event(type, status, cause));
 }
 
-// A request's id has no channel until the program reads the request, and keeps its events until then.
 void identifier::post(std::unique_ptr<notice> made) {
+  if (has_failed_) return;
   made->owner = this;
   made->serial = manager_.next_serial();
-  unread_.push_back(std::move(made));
-  if (auto *const target = reports_to()) target->add(*unread_.back());
+  reports_to()->add(*unread_.emplace_back(std::move(made)));
 }
 
 void identifier::report_to(cm::channel *next) {
@@ -80,9 +79,8 @@ void identifier::finish_connecting(notice &response) {
     response.event = RDMA_CM_EVENT_CONNECT_ERROR;
     response.status = -failed.code;
     fail_qp();
-    say_goodbye();
-    end();
-    // A connection fails once, so the rejection that overtook this reply goes unreported.
+    // A connection fails once, so a rejection that followed the reply goes unreported.
+    has_failed_ = true;
     for (; unread_.size() > 1; unread_.pop_back()) reports_to()->remove(*unread_.back());
   }
 }

@@ -6,7 +6,7 @@ namespace {
 
 using kind = message::kind;
 
-// The kernel sends a message 16 times, 4.3 s apart, and holds a closed RoCE connection for one ACK timeout.
+// The kernel waits for at least 16 tries of 4.3 s, and holds a closed RoCE connection for one ACK timeout.
 constexpr std::chrono::seconds answer_timeout{69};
 constexpr std::chrono::milliseconds time_wait{512};
 constexpr std::chrono::milliseconds redial_delay{50};
@@ -206,7 +206,10 @@ void identifier::receive(message const &received) {
 void identifier::take_rejection(message const &rejection) {
   // The passive side of a datagram lookup has no connection to lose.
   if (is_datagram() && stage_ != stage::requesting) return;
+  // The kernel reports nothing on a request's id until it is accepted, and the accept fails instead.
+  bool const is_reported = stage_ != stage::requested;
   end();
+  if (!is_reported) return;
   post(is_datagram() ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED, static_cast<int>(rejection.reason),
        &rejection);
 }
@@ -215,7 +218,7 @@ void identifier::take_rejection(message const &rejection) {
 void identifier::lose_peer() {
   hang_up();
   if (is_in_handshake()) {
-    receive(compose(kind::reject, stage_ == stage::requested ? refusal::timeout : refusal::by_program));
+    receive(compose(kind::reject, refusal::by_program));
   } else {
     receive(compose(stage_ == stage::disconnecting ? kind::disconnected : kind::disconnect));
   }

@@ -114,6 +114,7 @@ class identifier final : public rdma_cm_id, private party {
   manager &manager_;
   stage stage_ = stage::idle;
   std::list<std::unique_ptr<notice>> unread_;
+  bool has_failed_ = false;
 
   std::optional<bool> family_only_;
   bool reusable_ = false;

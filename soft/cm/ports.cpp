@@ -131,8 +131,11 @@ void ports::give_back(std::uint16_t port) {
 }
 
 void ports::set_options(lease held, bool family_only, bool reusable) {
-  held->second.bound.family_only = family_only;
-  held->second.bound.reusable = reusable;
+  auto &own = held->second;
+  // The name no longer describes the binding. Listening takes the right one.
+  if (reusable || family_only != own.bound.family_only) own.name = descriptor();
+  own.bound.family_only = family_only;
+  own.bound.reusable = reusable;
 }
 
 void ports::connect_from(lease held, host const &source) {

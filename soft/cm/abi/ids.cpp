@@ -87,9 +87,11 @@ int rdma_connect(rdma_cm_id *id, rdma_conn_param *conn_param) {
 }
 
 int rdma_accept(rdma_cm_id *id, rdma_conn_param *conn_param) {
+  bool is_datagram = false;
+  with_id(id, [&](identifier &own) { is_datagram = own.is_datagram(); });
   auto const accept = [&](identifier &own) { own.accept(conn_param); };
   // No event follows the answer to a datagram lookup.
-  return id != nullptr && id->qp_type == IBV_QPT_UD ? with_id(id, accept) : with_outcome(id, accept);
+  return is_datagram ? with_id(id, accept) : with_outcome(id, accept);
 }
 
 int rdma_reject(rdma_cm_id *id, void const *private_data, std::uint8_t private_data_len) {
