@@ -89,11 +89,9 @@ void service::abandon(std::shared_ptr<service> self) {
 
 service::service() : node_(hostility::instance().fabric()) {
   apply_faults();
-  std::promise<void> started;
-  auto const heartbeat = started.get_future();
   signals_blocked const blocked;
-  thread_ = std::thread(&service::run, this, std::move(started));
-  heartbeat.wait();
+  thread_ = std::thread(&service::run, this);
+  started_.wait();
 }
 
 service::~service() {
@@ -102,10 +100,10 @@ service::~service() {
   thread_.join();
 }
 
-void service::run(std::promise<void> started) {
+void service::run() {
   pthread_setname_np(pthread_self(), "verbena-device");
   start_heartbeat(node_.segment.heartbeat);
-  started.set_value();
+  started_.count_down();
   while (!stopping_) {
     try {
       turn();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <future>
+#include <latch>
 #include <memory>
 #include <thread>
 
@@ -29,7 +29,7 @@ class service {
 
  private:
   static void guard_forks();
-  void run(std::promise<void> started);
+  void run();
   void turn();
   void apply_faults();
   void stir();
@@ -39,6 +39,7 @@ class service {
   std::shared_ptr<service> inherited_;  // itself, for ever: a child has no thread to join
   std::atomic<bool> stopping_ = false;
   std::mutex faults_mutex_;
+  std::latch started_{1};
   std::thread thread_;
 };
 

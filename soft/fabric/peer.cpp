@@ -55,17 +55,18 @@ void peer::open(std::uint32_t file) {
       kept.memory = mapping();  // Copies go by system call instead.
     }
   }
-  seen.pipe = kept.pipe.get();
   seen.data = kept.memory.data();
   opened_[file] = std::move(kept);
   seen.generation = generation;
 }
 
-int peer::channel(std::uint32_t file) {
-  if (is_self_) return segment_->files[file].number;
-  if (!handed_.descriptors) return -1;
-  if (views_[file].generation != segment_->files[file].generation) open(file);
-  return views_[file].pipe;
+bool peer::notify(std::uint32_t channel, std::uint32_t serial) {
+  if (is_self_) return event_pipe::push(segment_->files[channel].number, serial);
+  if (!handed_.descriptors) return false;
+  open(channel);
+  std::scoped_lock const lock(mutex_);
+  auto const &pipe = opened_[channel].pipe;
+  return pipe && event_pipe::push(pipe.get(), serial);
 }
 
 void peer::drop_withdrawn_files() {

@@ -49,8 +49,8 @@ class peer {
   // Moves the bytes of `local` by system call. A write's last bytes land last.
   bool copy(direction way, std::span<iovec const> local, std::uint64_t address, std::size_t length);
 
-  // The writing end of one of its completion channels, or -1.
-  int channel(std::uint32_t file);
+  // Puts an event into one of its completion channels, and tells whether it could.
+  bool notify(std::uint32_t channel, std::uint32_t serial);
 
   // Lets go of the files that it has withdrawn, so that their memory can be freed.
   void drop_withdrawn_files();
@@ -60,7 +60,6 @@ class peer {
  private:
   struct view {
     std::atomic<std::uint32_t> generation;
-    int pipe;
     std::byte *data;
   };
   struct opened_file {

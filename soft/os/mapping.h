@@ -56,6 +56,7 @@ class mapping {
 template <class T>
 class sparse_table {
  public:
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a table may hold pointers.
   explicit sparse_table(std::size_t count) : memory_(mapping::of_zeros(count * sizeof(T))) {}
   T &operator[](std::size_t index) const { return reinterpret_cast<T *>(memory_.data())[index]; }
 

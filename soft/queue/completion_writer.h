@@ -2,7 +2,6 @@
 
 #include "fabric/identity.h"
 #include "fabric/peer.h"
-#include "os/event_pipe.h"
 #include "queue/take_receive.h"
 
 namespace soft {
@@ -16,15 +15,17 @@ inline bool disarm(shared::completion_ring &ring, bool solicited) {
   return false;
 }
 
-// Takes the producers' lock, and finishes the step that a killed holder was in.
-inline void lock_ring(identity const &self, shared::segment &host, shared::completion_ring &ring) {
-  if (!self.lock(ring.lock)) [[likely]]
-    return;
+// Finishes the step that a killed holder of the producers' lock was in.
+[[gnu::cold]] inline void repair_ring(shared::segment &host, shared::completion_ring &ring) {
   auto const &last = host.at<shared::completion>(ring.entries)[ring.tail & ring.mask];
   if (last.stamp != ring.tail + 1) return;
   settle_receive(host, host.queue_pairs[last.about.queue_pair], last.about.ticket);
   std::atomic_signal_fence(std::memory_order_seq_cst);  // We may be killed too.
   ++ring.tail;
+}
+
+inline void lock_ring(identity const &self, shared::segment &host, shared::completion_ring &ring) {
+  if (self.lock(ring.lock)) repair_ring(host, ring);
 }
 
 // Adds receive completions to a CQ of any process. It keeps the lock from one to the next, so that a
@@ -42,7 +43,8 @@ class completion_writer {
 
   // Ends a receive of `target`: calls `fill` with the next entry and publishes it, unless the CQ overruns.
   template <class Fill>
-  void add(shared::queue_pair &target, std::uint32_t ticket, bool solicited, Fill fill) {
+  [[gnu::always_inline]] void add(shared::queue_pair &target, std::uint32_t ticket, bool solicited,
+                                  Fill fill) {
     auto &segment = host_.segment();
     lock();
     auto const tail = ring_.tail;
@@ -55,7 +57,7 @@ class completion_writer {
     // Pairs with the load in completion_queue::poll.
     entry.stamp.store(tail + 1, std::memory_order_release);
     settle_receive(segment, target, ticket);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // lock_ring() counts on this order.
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // repair_ring() counts on this order.
     ring_.tail = tail + 1;
     solicited_ |= solicited;
   }
@@ -96,8 +98,7 @@ class completion_writer {
   }
 
   [[gnu::noinline]] void wake() {
-    if (int const pipe = host_.channel(ring_.channel); pipe < 0 || !event_pipe::push(pipe, ring_.serial))
-      ring_.event_owed = needs_attention_ = true;
+    if (!host_.notify(ring_.channel, ring_.serial)) ring_.event_owed = needs_attention_ = true;
   }
 
   identity const &self_;

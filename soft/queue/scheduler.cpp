@@ -63,7 +63,8 @@ std::optional<std::chrono::milliseconds> scheduler::serve() {
   }
   cursor_ = 0;
   retry(SIZE_MAX, prompter::timer);
-  if (quick_ticks_left_ != 0 && --quick_ticks_left_ != 0) return quick_tick;
+  if (quick_ticks_left_ != 0) --quick_ticks_left_;
+  if (quick_ticks_left_ != 0) return quick_tick;
   return stalled_.empty() ? std::nullopt : std::optional(slow_tick);
 }
 

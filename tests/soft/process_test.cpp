@@ -4,10 +4,6 @@
 #include "soft/lender.h"
 #include "verbs/datagram.h"
 
-// These tests fork while the device's thread runs, and the child starts one of its own.
-// NOLINTNEXTLINE(bugprone-reserved-identifier): the name is ThreadSanitizer's.
-extern "C" char const *__tsan_default_options() { return "die_after_fork=0:atexit_sleep_ms=0"; }
-
 namespace verbs {
 namespace {
 
@@ -82,7 +78,10 @@ struct footprint {
       found += line.find("/memfd:") != std::string::npos ? 1 : 0;
     return found;
   }
-  bool operator==(footprint const &) const = default;
+  // A thread that was joined just before may still have been listed then.
+  bool is_back_to(footprint const &before) const {
+    return descriptors == before.descriptors && threads <= before.threads && mappings == before.mappings;
+  }
 
   std::ptrdiff_t descriptors = count("/proc/self/fd");
   std::ptrdiff_t threads = count("/proc/self/task");
@@ -90,7 +89,7 @@ struct footprint {
 };
 
 testing::AssertionResult returns_to(footprint const &before) {
-  if (eventually([&] { return footprint() == before; })) return testing::AssertionSuccess();
+  if (eventually([&] { return footprint().is_back_to(before); })) return testing::AssertionSuccess();
   footprint const now;
   return testing::AssertionFailure() << now.descriptors - before.descriptors << " descriptors, "
                                      << now.threads - before.threads << " threads and "
