@@ -26,3 +26,5 @@ endfunction()
 
 verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)
 verbena_test(verbs COMMAND $<TARGET_FILE:verbs_tests>)
+add_subdirectory(soft)
+add_subdirectory(cm)
