@@ -1,0 +1,140 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+
+#include <verbena/detail/triggers.h>
+
+namespace verbena {
+namespace detail {
+
+// Awaits `Inner` in a fiber of its own, which the caller's cancellation reaches too.
+template <class Derived, awaitable Inner>
+class nested : public awaiter<nested<Derived, Inner>>, cancellable {
+ public:
+  bool suspend(std::coroutine_handle<> caller, fiber *outer) {
+    own_.home = current_reactor();
+    if (outer != nullptr) own_.reason = outer->reason;
+    static_cast<Derived *>(this)->begin();
+    outer_ = outer;
+    if (outer != nullptr) outer->waiting = this;
+    return inner_.suspend(caller, &own_);
+  }
+
+  awaited_t<Inner> await_resume() {
+    static_cast<Derived *>(this)->end();
+    leave();
+    return inner_.await_resume();
+  }
+
+ protected:
+  explicit nested(Inner inner) : inner_(std::move(inner)) {}
+  nested(nested &&) noexcept = default;
+  ~nested() { leave(); }
+
+  void cancel(std::errc reason) override { own_.cancel(reason); }
+
+ private:
+  void leave() {
+    if (outer_ != nullptr) std::exchange(outer_, nullptr)->waiting = nullptr;
+  }
+
+  fiber own_;
+  fiber *outer_ = nullptr;
+  Inner inner_;
+};
+
+template <awaitable Inner>
+class [[nodiscard]] timed final : public nested<timed<Inner>, Inner>, timer {
+ public:
+  timed(clock::time_point due, Inner inner) : nested<timed, Inner>(std::move(inner)), deadline_(due) {}
+  void begin() { start(deadline_); }
+  void end() { stop(); }
+
+ private:
+  void run() override { this->cancel(std::errc::timed_out); }
+
+  clock::time_point deadline_;
+};
+
+// Carries a stop request from any thread to the loop, where it runs as a job.
+class stop_relay : public job {
+ protected:
+  explicit stop_relay(std::stop_token token) : token_(std::move(token)) {}
+  stop_relay(stop_relay &&other) noexcept : job(other), token_(std::move(other.token_)) {}
+  ~stop_relay() { disconnect(); }
+
+  // Tells whether the stop has been requested already.
+  bool connect();
+  void disconnect();
+
+ private:
+  struct forward {
+    void operator()() const;
+    stop_relay *relay;
+  };
+
+  std::stop_token token_;
+  reactor *loop_ = nullptr;
+  std::optional<std::stop_callback<forward>> callback_;
+};
+
+template <awaitable Inner>
+class [[nodiscard]] stoppable final : public nested<stoppable<Inner>, Inner>, stop_relay {
+ public:
+  stoppable(std::stop_token token, Inner inner)
+      : nested<stoppable, Inner>(std::move(inner)), stop_relay(std::move(token)) {}
+  void begin() {
+    if (connect()) run();
+  }
+  void end() { disconnect(); }
+
+ private:
+  void run() override { this->cancel(std::errc::operation_canceled); }
+};
+
+template <awaitable Inner>
+class [[nodiscard]] shielded : public awaiter<shielded<Inner>> {
+ public:
+  explicit shielded(Inner inner) : inner_(std::move(inner)) {}
+
+  bool suspend(std::coroutine_handle<> caller, fiber *outer) {
+    if (outer == nullptr) return inner_.suspend(caller, nullptr);
+    own_.home = outer->home;
+    return inner_.suspend(caller, &own_);
+  }
+  awaited_t<Inner> await_resume() { return inner_.await_resume(); }
+
+ private:
+  fiber own_;
+  Inner inner_;
+};
+
+}  // namespace detail
+
+/// Cancels `inner` at `due`, with `std::errc::timed_out`, and waits for it to end. If it succeeds all the
+/// same, its value is returned.
+template <awaitable Inner>
+detail::timed<Inner> with_deadline(clock::time_point due, Inner inner) {
+  return {due, std::move(inner)};
+}
+
+/// The time counts from this call.
+template <class Rep, class Period, awaitable Inner>
+detail::timed<Inner> with_timeout(std::chrono::duration<Rep, Period> limit, Inner inner) {
+  return {detail::after(limit), std::move(inner)};
+}
+
+/// Cancels `inner` when a stop is requested, from any thread, and waits for it to end.
+template <awaitable Inner>
+detail::stoppable<Inner> with_stop_token(std::stop_token token, Inner inner) {
+  return {std::move(token), std::move(inner)};
+}
+
+/// Keeps the caller's cancellation away from `inner`: for cleaning up, or to spare a connection.
+template <awaitable Inner>
+detail::shielded<Inner> uncancellable(Inner inner) {
+  return detail::shielded<Inner>(std::move(inner));
+}
+
+}  // namespace verbena

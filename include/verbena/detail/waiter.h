@@ -1,0 +1,134 @@
+#pragma once
+
+#include <concepts>
+#include <coroutine>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+
+#include <verbena/detail/list.h>
+
+namespace verbena::detail {
+
+class reactor;
+
+// The loop that this thread is running, or null.
+reactor *current_reactor() noexcept;
+
+// Something that a loop runs on its next turn.
+class job : public link {
+ public:
+  virtual void run() = 0;
+
+ protected:
+  job() = default;
+  job(job const &) = default;
+  ~job() = default;
+};
+
+// Queues a job on the current loop. Throws if there is none.
+void run_soon(job &queued);
+
+// What a fiber is suspended on.
+class cancellable {
+ public:
+  // Hastens the end of the wait, and may come after that end. Never resumes anybody.
+  virtual void cancel(std::errc reason) = 0;
+
+ protected:
+  ~cancellable() = default;
+};
+
+// A chain of tasks that await one another. Only its last waits for anything, so cancelling it is one
+// call. It belongs to its loop's thread. Coroutines of other types have none, and cannot be cancelled.
+struct fiber {
+  bool is_cancelled() const { return reason != std::errc(); }
+
+  void cancel(std::errc why) {
+    if (is_cancelled()) return;
+    reason = why;
+    if (waiting != nullptr) waiting->cancel(why);
+  }
+
+  reactor *home = nullptr;
+  cancellable *waiting = nullptr;
+  std::errc reason{};
+};
+
+struct fiber_promise {
+  detail::fiber *fiber = nullptr;
+};
+
+struct awaitable_tag {};
+
+// Gives the language's await_suspend to a class with `bool suspend(std::coroutine_handle<>, fiber *)`.
+// That one function is how adaptors such as with_timeout() wrap any of our awaitables without a frame.
+template <class Derived>
+class awaiter : public awaitable_tag {
+ public:
+  bool await_ready() const noexcept { return false; }
+
+  template <class Promise>
+  bool await_suspend(std::coroutine_handle<Promise> caller) {
+    fiber *chain = nullptr;
+    if constexpr (std::derived_from<Promise, fiber_promise>) chain = caller.promise().fiber;
+    return static_cast<Derived *>(this)->suspend(caller, chain);
+  }
+
+ private:
+  friend Derived;
+  awaiter() = default;
+};
+
+// A suspended coroutine, which is resumed by running it as a job. Movable until it is awaited.
+class waiter : public job, public cancellable {
+ public:
+  void run() override { caller_.resume(); }
+  std::coroutine_handle<> caller() const { return caller_; }
+
+ protected:
+  waiter() = default;
+  waiter(waiter const &) = default;
+  ~waiter() = default;
+
+  // Tells whether the wait may begin, which it may not in a cancelled fiber.
+  bool begin_wait(std::coroutine_handle<> caller, detail::fiber *chain) {
+    if (chain != nullptr) {
+      if (chain->is_cancelled()) [[unlikely]]
+        return false;
+      chain->waiting = this;
+    }
+    caller_ = caller;
+    fiber_ = chain;
+    return true;
+  }
+
+  void end_wait() {
+    if (fiber_ != nullptr) fiber_->waiting = nullptr;
+    caller_ = nullptr;
+  }
+
+  bool is_waiting() const { return static_cast<bool>(caller_); }
+  reactor *home() const { return fiber_ != nullptr ? fiber_->home : nullptr; }
+
+ private:
+  std::coroutine_handle<> caller_;
+  detail::fiber *fiber_ = nullptr;
+};
+
+// Throws the error of a wait that was cancelled or timed out; does nothing for no reason.
+void throw_if_cancelled(std::errc reason, char const *what);
+
+}  // namespace verbena::detail
+
+namespace verbena {
+
+/// A task, an operation, or anything else of Verbena's that can be awaited.
+template <class T>
+concept awaitable = std::derived_from<T, detail::awaitable_tag>;
+
+/// What awaiting it gives.
+template <awaitable T>
+using awaited_t = decltype(std::declval<T &>().await_resume());
+
+}  // namespace verbena

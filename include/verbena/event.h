@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+
+#include <verbena/detail/waiter.h>
+
+namespace verbena {
+
+/// A flag that tasks can wait for. Any thread may set it, and each waiter resumes on its own loop.
+class event {
+ public:
+  class waiting;
+
+  event();
+  event(event const &) = delete;
+
+  /// A coroutine that is no Verbena task has no loop, and resumes inside this call.
+  void set();
+  void reset();
+  bool is_set() const;
+
+  /// Cancelling it ends it at once, with an error.
+  waiting wait();
+
+ private:
+  // Waiters share it, so that one that was woken may outlive the event.
+  struct state;
+  std::shared_ptr<state> state_;
+};
+
+class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, detail::waiter {
+ public:
+  explicit waiting(std::shared_ptr<state> awaited) : state_(std::move(awaited)) {}
+  waiting(waiting &&) noexcept = default;
+  ~waiting();
+
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
+  void await_resume();
+
+ private:
+  friend event;
+  void cancel(std::errc reason) override;
+  bool leave_queue();
+
+  std::shared_ptr<state> state_;
+  bool queued_ = false;
+  std::errc reason_{};
+};
+
+inline event::waiting event::wait() { return waiting(state_); }
+
+}  // namespace verbena

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <optional>
+#include <type_traits>
+#include <variant>
+
+#include <verbena/detail/waiter.h>
+#include <verbena/error.h>
+
+namespace verbena {
+
+/// `T`, or `std::monostate` for `void`.
+template <class T>
+using value_t = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
+
+/// A value, or the `error` that took its place.
+template <class T>
+class [[nodiscard]] result {
+ public:
+  explicit result(value_t<T> value) : outcome_(std::in_place_index<0>, std::move(value)) {}
+  explicit result(verbena::error failure) : outcome_(std::in_place_index<1>, std::move(failure)) {}
+
+  bool has_value() const noexcept { return outcome_.index() == 0; }
+  explicit operator bool() const noexcept { return has_value(); }
+
+  /// Throws the error, if there is one.
+  value_t<T> &value() {
+    if (!has_value()) throw verbena::error(error());
+    return std::get<0>(outcome_);
+  }
+  value_t<T> &operator*() { return value(); }
+  value_t<T> *operator->() { return &value(); }
+
+  /// Only for a result without a value.
+  verbena::error const &error() const { return std::get<1>(outcome_); }
+
+ private:
+  std::variant<value_t<T>, verbena::error> outcome_;
+};
+
+namespace detail {
+
+template <awaitable Inner>
+value_t<awaited_t<Inner>> value_of(Inner &finished) {
+  if constexpr (std::is_void_v<awaited_t<Inner>>) {
+    finished.await_resume();
+    return {};
+  } else {
+    return finished.await_resume();
+  }
+}
+
+// Makes awaiting void give a value, so that generic code needs one path.
+template <awaitable Inner>
+class [[nodiscard]] valued : public awaiter<valued<Inner>> {
+ public:
+  explicit valued(Inner inner) : inner_(std::move(inner)) {}
+  bool suspend(std::coroutine_handle<> caller, fiber *chain) { return inner_.suspend(caller, chain); }
+  auto await_resume() { return value_of(inner_); }
+
+ private:
+  Inner inner_;
+};
+
+template <awaitable Inner>
+class [[nodiscard]] catching : public awaiter<catching<Inner>> {
+ public:
+  using outcome = result<awaited_t<Inner>>;
+
+  explicit catching(Inner inner) : inner_(std::move(inner)) {}
+
+  bool suspend(std::coroutine_handle<> caller, fiber *chain) {
+    try {
+      return inner_.suspend(caller, chain);
+    } catch (error const &failure) {
+      refusal_ = failure;
+      return false;
+    }
+  }
+
+  outcome await_resume() {
+    if (refusal_) return outcome(*refusal_);
+    try {
+      return outcome(value_of(inner_));
+    } catch (error const &failure) {
+      return outcome(failure);
+    }
+  }
+
+ private:
+  Inner inner_;
+  std::optional<error> refusal_;
+};
+
+}  // namespace detail
+
+/// The non-throwing form of any awaitable: `auto sent = co_await as_result(qp->send(buffer));`.
+/// Exceptions that are not a `verbena::error` still propagate.
+template <awaitable Inner>
+detail::catching<Inner> as_result(Inner inner) {
+  return detail::catching<Inner>(std::move(inner));
+}
+
+}  // namespace verbena

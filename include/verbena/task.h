@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+#include <coroutine>
+#include <exception>
+#include <optional>
+#include <stdexcept>
+#include <utility>
+
+#include <verbena/detail/waiter.h>
+
+namespace verbena {
+
+template <class T = void>
+class task;
+
+namespace detail {
+
+// A task that ends at once returns to its caller by an ordinary return, not by symmetric transfer: g++ 12
+// makes that a tail call only when optimising, and a million such awaits would overflow the stack.
+class task_promise : public fiber_promise {
+ public:
+  struct hand_back : std::suspend_always {
+    template <class Promise>
+    std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> self) const noexcept {
+      auto &promise = self.promise();
+      return promise.is_second() ? promise.caller : std::noop_coroutine();
+    }
+  };
+
+  std::suspend_always initial_suspend() const noexcept { return {}; }
+  hand_back final_suspend() const noexcept { return {}; }
+  void unhandled_exception() noexcept { failure_ = std::current_exception(); }
+
+  // Asked once by the caller, after starting the task, and once by the task, at its end. The second to
+  // ask carries on. They are on different threads when a poller resumes the task.
+  bool is_second() noexcept { return met_.exchange(true); }
+
+  std::coroutine_handle<> caller;
+
+ protected:
+  void rethrow_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  std::exception_ptr failure_;
+  std::atomic<bool> met_ = false;
+};
+
+template <class T>
+class returning : public task_promise {
+ public:
+  void return_value(T value) { value_.emplace(std::move(value)); }
+  T take() {
+    rethrow_failure();
+    return std::move(*value_);
+  }
+
+ private:
+  std::optional<T> value_;
+};
+
+template <>
+class returning<void> : public task_promise {
+ public:
+  void return_void() const noexcept {}
+  void take() const { rethrow_failure(); }
+};
+
+}  // namespace detail
+
+/// A coroutine that starts when it is awaited, run or spawned, and is awaited at most once. Cancelling it
+/// cancels whatever it is awaiting, and whatever it awaits after that.
+template <class T>
+class [[nodiscard]] task : public detail::awaiter<task<T>> {
+ public:
+  struct promise_type : detail::returning<T> {
+    task get_return_object() { return task(std::coroutine_handle<promise_type>::from_promise(*this)); }
+  };
+
+  task(task &&other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
+  task &operator=(task &&other) noexcept {
+    std::swap(frame_, other.frame_);
+    return *this;
+  }
+  ~task() {
+    if (frame_) frame_.destroy();
+  }
+
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    if (!frame_ || frame_.promise().caller)
+      throw std::logic_error("a task was awaited twice, or after it was moved");
+    auto &promise = frame_.promise();
+    promise.caller = caller;
+    promise.fiber = chain;
+    frame_.resume();
+    return !promise.is_second();
+  }
+
+  T await_resume() { return frame_.promise().take(); }
+
+ private:
+  explicit task(std::coroutine_handle<promise_type> frame) : frame_(frame) {}
+
+  std::coroutine_handle<promise_type> frame_;
+};
+
+/// Any awaitable as a task, so that different kinds fit one container.
+template <awaitable Inner>
+task<awaited_t<Inner>> as_task(Inner inner) {
+  co_return co_await std::move(inner);
+}
+
+}  // namespace verbena

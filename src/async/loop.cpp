@@ -1,0 +1,47 @@
+#include <verbena/loop.h>
+
+#include "async/reactor.h"
+
+namespace verbena {
+
+using detail::make_job;
+using detail::reactor;
+
+loop::loop(loop_options options) : inside_(std::make_unique<reactor>(*this, options)) {}
+
+loop::~loop() {
+  if (inside_->is_inherited()) {
+    detail::leave_alone(std::move(inside_));
+  } else {
+    inside_->shut_down();
+  }
+}
+
+loop *loop::current() noexcept {
+  return reactor::current() != nullptr ? &reactor::current()->face() : nullptr;
+}
+
+void loop::run_with(task<void> work) { inside_->run(std::move(work)); }
+
+void loop::spawn_task(task<void> work) {
+  if (current() == this) {
+    inside_->spawn(std::move(work));
+  } else {
+    inside_->post(make_job([work = std::move(work)]() mutable { detail::spawn_here(std::move(work)); }));
+  }
+}
+
+void loop::post(std::function<void()> function) { inside_->post(make_job(std::move(function))); }
+
+void loop::cancel() {
+  inside_->schedule(make_job([] { reactor::current()->cancel_tasks(); }));
+}
+
+int loop::fd() const noexcept { return inside_->descriptors.fd(); }
+bool loop::step() { return inside_->step(); }
+bool loop::prepare_to_sleep() { return inside_->prepare_to_sleep(); }
+bool loop::has_tasks() const { return inside_->has_tasks(); }
+
+void detail::spawn_here(task<void> work) { reactor::required().spawn(std::move(work)); }
+
+}  // namespace verbena

@@ -1,0 +1,39 @@
+#include <verbena/loop_thread.h>
+
+#include "async/inside.h"
+#include "async/reactor.h"
+
+namespace verbena {
+
+loop_thread::loop_thread(loop_options options)
+    : loop_(std::in_place, options), thread_(&loop_thread::serve, this) {}
+
+loop_thread::~loop_thread() { end(); }
+
+void loop_thread::serve() {
+  auto &inside = detail::inside::of(*loop_);
+  while (!stopping_.is_set()) {
+    try {
+      loop_->run(detail::discard(as_result(stopping_.wait())));
+    } catch (...) {
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+  inside.shut_down();
+}
+
+void loop_thread::end() {
+  if (!thread_.joinable()) return;
+  loop_->post([this] {
+    stopping_.set();
+    detail::reactor::current()->dismiss_tasks();
+  });
+  thread_.join();
+}
+
+void loop_thread::stop() {
+  end();
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+}  // namespace verbena

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+namespace verbena::detail {
+
+// Tells a forked child's copy of an object from the original. The copy shares the parent's queues, sockets
+// and arenas, so its destructor must leave them alone.
+class process_mark {
+ public:
+  bool is_inherited() const { return creator_ != getpid(); }
+
+ private:
+  pid_t creator_ = getpid();
+};
+
+class file_descriptor {
+ public:
+  file_descriptor() = default;
+  explicit file_descriptor(int fd) : fd_(fd) {}
+  file_descriptor(file_descriptor &&other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  file_descriptor &operator=(file_descriptor other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~file_descriptor() {
+    if (fd_ >= 0) close(fd_);
+  }
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+// This process's one T. A forked child gets a new one, since the parent's may even be locked.
+template <class T>
+T &per_process() {
+  struct instance {
+    process_mark mark;
+    T value;
+    instance *parents;
+  };
+  static std::atomic<instance *> latest = nullptr;
+  for (auto *known = latest.load();;) {
+    if (known != nullptr && !known->mark.is_inherited()) return known->value;
+    auto made = std::make_unique<instance>();
+    made->parents = known;
+    if (latest.compare_exchange_strong(known, made.get())) return made.release()->value;
+  }
+}
+
+// Keeps an inherited object from ever being destroyed.
+template <class Owner>
+void leave_alone(Owner owner) {
+  struct kept {
+    Owner owner;
+    kept *earlier;
+  };
+  static thread_local kept *latest = nullptr;  // Reachable, so that leak checkers stay quiet.
+  latest = new kept{std::move(owner), latest};
+}
+
+}  // namespace verbena::detail

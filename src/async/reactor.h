@@ -1,0 +1,133 @@
+#pragma once
+
+#include <verbena/loop.h>
+#include <verbena/scope.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "async/descriptor_set.h"
+#include "async/spin_budget.h"
+#include "async/timer_heap.h"
+
+namespace verbena::detail {
+
+// A job that calls a function once and frees itself.
+template <class Function>
+job &make_job(Function function) {
+  struct once final : job {
+    explicit once(Function &&kept) : call(std::move(kept)) {}
+    void run() override { std::unique_ptr<once>(this)->call(); }
+    Function call;
+  };
+  return *new once(std::move(function));
+}
+
+// Something that a loop asks for news on every turn: a completion queue.
+class source {
+ public:
+  virtual ~source() = default;
+
+  // Queues jobs for what has happened, and runs none. Tells whether anything had.
+  virtual bool poll() = 0;
+  // Arranges for a watched descriptor to become readable on the next news.
+  virtual void arm() = 0;
+  // Whether the loop must go on before it may end.
+  virtual bool is_busy() const = 0;
+  // The loop is ending.
+  virtual void detach() = 0;
+};
+
+// The inside of a loop. Only post(), schedule() and on_own_thread() may be called from other threads.
+class reactor {
+ public:
+  reactor(verbena::loop &face, loop_options options);
+  reactor(reactor const &) = delete;
+
+  static reactor *current() { return current_; }
+  // Throws if this thread is running none.
+  static reactor &required();
+
+  verbena::loop &face() const { return face_; }
+  bool is_ending() const { return ending_; }
+  bool is_inherited() const { return mark_.is_inherited(); }
+
+  // Whether this is the thread that last ran the loop, though it may be outside it now.
+  bool on_own_thread() const { return thread_.load(std::memory_order_relaxed) == std::this_thread::get_id(); }
+
+  void push(job &ready) { ready_.push_back(ready); }
+  void post(job &ready);
+  void schedule(job &ready) { current_ == this ? push(ready) : post(ready); }
+  // Takes back a job that was scheduled here and has not run.
+  void withdraw(job &queued);
+
+  void add(std::shared_ptr<source> added) { sources_.push_back(std::move(added)); }
+  void remove(source const &removed);
+
+  void spawn(task<void> work) { tasks_.spawn(std::move(work)); }
+  void cancel_tasks();
+  // Cancels them as an orderly end, whose errors nobody wants.
+  void dismiss_tasks() { tasks_.cancel(); }
+  bool has_tasks() const { return !tasks_.empty() || has_mail_; }
+
+  void run(task<void> work);
+  bool step();
+  bool prepare_to_sleep();
+  void shut_down();
+
+  // Makes this the current loop while it lives.
+  class entry {
+   public:
+    explicit entry(reactor &entered);
+    entry(entry const &) = delete;
+    ~entry();
+
+   private:
+    reactor &entered_;
+    reactor *outer_;
+  };
+
+  timer_heap timers;
+  descriptor_set descriptors;
+
+ private:
+  template <class Condition>
+  void run_while(Condition condition);
+  bool turn();
+  void run_ready();
+  void do_chores();
+  void take_mail();
+  bool may_sleep();
+  bool settle_down();
+  void wake_up(bool block);
+
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local reactor *current_ = nullptr;
+
+  list<job> ready_;
+  std::vector<std::shared_ptr<source>> sources_;
+  unsigned turns_until_chores_ = 1;
+  unsigned turns_between_chores_ = 1;
+  bool asleep_ = false;
+  bool turning_ = false;
+  bool ending_ = false;
+  clock::time_point now_;             // as of the last chores
+  clock::time_point last_collected_;  // from the descriptors
+  clock::time_point idle_since_;      // zero while there is work
+
+  verbena::loop &face_;
+  waiting policy_;
+  spin_budget spin_;
+  scope tasks_;
+  process_mark mark_;
+  std::atomic<std::thread::id> thread_;
+
+  std::atomic<bool> has_mail_ = false;
+  std::mutex mail_mutex_;
+  list<job> mail_;
+  bool wants_bell_ = true;  // guarded by mail_mutex_
+};
+
+}  // namespace verbena::detail
