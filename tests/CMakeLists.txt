@@ -28,3 +28,9 @@ verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)
 verbena_test(verbs COMMAND $<TARGET_FILE:verbs_tests>)
 add_subdirectory(soft)
 add_subdirectory(cm)
+
+# The library. These need no setting of the soft device, so they also run on the kernel's.
+verbena_suite(library FOLDERS async connect memory queue LIBRARIES verbena::verbena)
+verbena_unite_by_folder(library_tests)
+target_include_directories(library_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
+verbena_test(library COMMAND $<TARGET_FILE:library_tests>)

@@ -1,0 +1,7 @@
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_dependency(fmt)
+find_dependency(PkgConfig)
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
+
+include("${CMAKE_CURRENT_LIST_DIR}/verbena-targets.cmake")

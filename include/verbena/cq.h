@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include <verbena/device.h>
+
+namespace verbena {
+namespace detail {
+
+class completion_queue;
+
+}  // namespace detail
+
+struct cq_options {
+  enum class wake : std::uint8_t {
+    always,
+    /// A sleeping loop wakes only for messages sent `.solicited()`, for errors, and while it has sends in
+    /// flight. Other messages are seen when it next runs.
+    when_solicited,
+  };
+
+  /// A minimum: the CQ grows to hold all that could complete.
+  std::size_t entries = 128;
+  cq_options::wake wake = wake::always;
+};
+
+/// A completion queue. The first loop to await one of its operations drives it, for as long as that loop
+/// lives; so does a `cq_poller`. Until then its operations are posted at once, under a lock, and `poll`
+/// completes them.
+class cq : public std::enable_shared_from_this<cq> {
+ public:
+  explicit cq(std::shared_ptr<device> opened, std::size_t entries = 128)
+      : cq(std::move(opened), cq_options{.entries = entries}) {}
+  cq(std::shared_ptr<device> opened, cq_options const &options);
+  cq(cq const &) = delete;
+  ~cq();
+
+  std::shared_ptr<device> const &device_ptr() const;
+
+  /// Has the current loop drive this CQ, unless something does already. Raw posts alone do not do that.
+  void attach();
+
+  /// Takes the completions of raw posts, with their `wr_id`s, and gives how many there were. It writes no
+  /// further element. From any thread. If nothing drives the CQ, awaited operations resume inside this call.
+  std::size_t poll(std::span<ibv_wc> into);
+  std::size_t poll(ibv_wc *into, std::size_t count) { return poll(std::span(into, count)); }
+  bool poll(ibv_wc &into) { return poll(&into, 1) == 1; }
+
+  /// Sends the completions of raw posts to `callback`, wherever the CQ is driven, and no longer to `poll`.
+  /// An empty function undoes that.
+  void on_completion(std::function<void(ibv_wc const &)> callback);
+
+  /// Polling or arming it is unsupported.
+  ibv_cq *native_handle() const;
+
+ private:
+  friend detail::inside;
+  std::shared_ptr<detail::completion_queue> inside_;
+};
+
+}  // namespace verbena

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace verbena {
+namespace detail {
+
+struct inside;
+class open_port;
+
+}  // namespace detail
+
+/// The RDMA devices that this process can see. May be empty.
+class device_list {
+ public:
+  device_list();
+  device_list(device_list const &) = delete;
+  ~device_list();
+
+  std::size_t size() const { return devices_.size(); }
+  /// Throws `errc::no_device`, with the likely cause, if there are not that many.
+  ibv_device *at(std::size_t index) const;
+  auto begin() const { return devices_.begin(); }
+  auto end() const { return devices_.end(); }
+
+ private:
+  std::span<ibv_device *> devices_;
+};
+
+/// One port of an open device. Safe to use from any thread.
+class device {
+ public:
+  explicit device(std::uint16_t index = 0, std::uint16_t port = 1);
+  explicit device(std::string const &name, std::uint16_t port = 1);
+  // A template, so that device(0) means the index.
+  template <std::same_as<ibv_device> Listed>
+  explicit device(Listed *listed, std::uint16_t port = 1) : device(*listed, port) {}
+  device(device const &) = delete;
+  ~device();
+
+  std::string name() const;
+  std::uint16_t port_num() const;
+  std::uint16_t lid() const;
+
+  /// The GID that QPs connected by hand use: index 0. `connect` and `listen` choose their own.
+  ibv_gid gid() const { return gid(gid_index()); }
+  int gid_index() const { return 0; }
+  ibv_gid gid(int index) const;
+
+  bool is_fetch_and_add_supported() const { return attributes().atomic_cap != IBV_ATOMIC_NONE; }
+  bool is_compare_and_swap_supported() const { return is_fetch_and_add_supported(); }
+
+  /// As they were when the device was opened.
+  ibv_device_attr const &attributes() const;
+  /// As they are now.
+  ibv_port_attr port_attributes() const;
+
+  /// Sixteen colon-separated bytes.
+  static std::string gid_hex_string(ibv_gid const &gid);
+
+  /// Do not read its asynchronous events: use `device_events`.
+  ibv_context *native_handle() const;
+
+ private:
+  friend detail::inside;
+  device(ibv_device &listed, std::uint16_t port);
+
+  std::unique_ptr<detail::open_port> inside_;
+};
+
+}  // namespace verbena

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <vector>
+
+#include <verbena/local_slice.h>
+#include <verbena/remote_mr.h>
+
+namespace verbena {
+
+class pd;
+
+namespace detail {
+
+class registration;
+
+}  // namespace detail
+
+/// Registered memory. Once it is destroyed, no peer touches that memory.
+class local_mr {
+ public:
+  /// Takes over a registration that was made in `domain`.
+  local_mr(std::shared_ptr<pd> domain, ibv_mr *registered);
+  local_mr(local_mr &&other) noexcept;
+  local_mr &operator=(local_mr &&other) noexcept;
+  ~local_mr();
+
+  void *addr() const { return whole_.addr(); }
+  std::size_t length() const { return whole_.length(); }
+  std::uint32_t lkey() const { return whole_.lkey(); }
+  std::uint32_t rkey() const;
+
+  std::span<std::byte> bytes() const { return whole_.bytes(); }
+  template <class T>
+  std::span<T> as() const {
+    return whole_.as<T>();
+  }
+
+  local_slice slice() const { return whole_; }
+  local_slice slice(std::size_t offset) const { return whole_.slice(offset); }
+  local_slice slice(std::size_t offset, std::size_t size) const { return whole_.slice(offset, size); }
+
+  /// The region as a peer names it.
+  remote_mr remote() const { return {addr(), length(), rkey()}; }
+  /// What a peer gives to `remote_mr::deserialize`.
+  std::vector<std::uint8_t> serialize() const { return remote().serialize(); }
+
+  /// Null for an empty region.
+  ibv_mr *native_handle() const;
+
+ private:
+  friend pd;
+  local_mr(std::shared_ptr<pd> domain, detail::registration registered);
+
+  struct parts;
+  local_slice whole_;
+  std::unique_ptr<parts> parts_;
+};
+
+}  // namespace verbena

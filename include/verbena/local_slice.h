@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <verbena/detail/bounds.h>
+
+namespace verbena {
+
+/// A range of registered memory, with its key. Like a span it owns nothing: its region must outlive it.
+class local_slice {
+ public:
+  local_slice() = default;
+  local_slice(void *data, std::size_t length, std::uint32_t lkey)
+      : bytes_(static_cast<std::byte *>(data), length), lkey_(lkey) {}
+
+  void *addr() const { return bytes_.data(); }
+  std::size_t length() const { return bytes_.size(); }
+  std::uint32_t lkey() const { return lkey_; }
+  std::span<std::byte> bytes() const { return bytes_; }
+
+  /// The whole elements that fit.
+  template <class T>
+  std::span<T> as() const {
+    return {static_cast<T *>(addr()), length() / sizeof(T)};
+  }
+
+  /// Throws `errc::out_of_bounds` unless the range lies within this one.
+  local_slice slice(std::size_t offset, std::size_t size) const {
+    detail::check_bounds(offset, size, length());
+    return {bytes_.data() + offset, size, lkey_};
+  }
+  local_slice slice(std::size_t offset) const {
+    return slice(offset, offset <= length() ? length() - offset : 0);
+  }
+
+ private:
+  std::span<std::byte> bytes_;
+  std::uint32_t lkey_ = 0;
+};
+
+}  // namespace verbena

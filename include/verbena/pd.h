@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include <verbena/access.h>
+#include <verbena/device.h>
+#include <verbena/local_mr.h>
+
+namespace verbena {
+namespace detail {
+
+class domain;
+
+}  // namespace detail
+
+/// A protection domain: a region can be used only with the QPs of its own. Hold it by `std::shared_ptr`.
+/// Safe to use from any thread.
+class pd : public std::enable_shared_from_this<pd> {
+ public:
+  explicit pd(std::shared_ptr<device> opened);
+  pd(pd const &) = delete;
+  ~pd();
+
+  std::shared_ptr<device> const &device_ptr() const { return device_; }
+
+  /// New, zeroed, registered memory, aligned to 64 bytes, or to a page from 4 KiB up. This is the fastest
+  /// kind on the soft device. It is always locally writable, and a forked child shares it.
+  std::shared_ptr<local_mr> allocate(std::size_t size, access rights = access::none);
+
+  /// Registers any memory, which must outlive the region.
+  local_mr reg_mr(void *data, std::size_t size, access rights);
+  /// The same, with `IBV_ACCESS_*` flags.
+  local_mr reg_mr(void *data, std::size_t size, int flags = static_cast<int>(access::all)) {
+    return reg_mr(data, size, static_cast<access>(flags));
+  }
+
+  ibv_pd *native_handle() const;
+
+ private:
+  friend detail::inside;
+
+  std::shared_ptr<device> device_;
+  std::unique_ptr<detail::domain> inside_;
+};
+
+}  // namespace verbena

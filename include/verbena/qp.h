@@ -1,0 +1,219 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <verbena/completion_status.h>
+#include <verbena/cq.h>
+#include <verbena/detail/operation.h>
+#include <verbena/pd.h>
+#include <verbena/qp_options.h>
+#include <verbena/srq.h>
+#include <verbena/task.h>
+
+namespace verbena {
+namespace detail {
+
+class queue_pair;
+
+}  // namespace detail
+
+/// A reliable connection. Hold it by `std::shared_ptr`; dropping the last one closes it.
+///
+/// An operation takes its memory in one of four forms: a pointer and a length (any memory), a whole region,
+/// a slice of one, or a list of slices. The first two count in 32 bits. It gives the bytes that it moved.
+/// - **Buffer:** must live until the operation ends. The QP must live until it is awaited.
+/// - **Thread:** any. It is fastest on the loop that drives the QP's CQ.
+/// - **Errors:** `verbena::error`. One from the device fails the QP; one found before posting does not.
+/// - **Cancelling:** one that is not yet posted is unlinked. One that is posted fails the QP, and ends when
+///   the device has let go of the buffer. `receive()` can always be cancelled without harm.
+class qp : public std::enable_shared_from_this<qp> {
+  using verb = detail::verb;
+  using unregistered = detail::unregistered;
+
+ public:
+  using slices = std::span<local_slice const>;
+  using send_awaitable = detail::send_operation<std::uint32_t>;
+  using recv_awaitable = detail::receive_operation<std::uint32_t>;
+  using transfer = detail::send_operation<std::size_t>;
+  using reception = detail::receive_operation<std::size_t>;
+
+  /// What was settled with the peer.
+  struct path {
+    int gid_index = 0;
+    std::uint32_t mtu = 0;
+    std::uint8_t outgoing_reads = 0;
+    std::uint8_t incoming_reads = 0;
+    std::uint16_t peer_lid = 0;
+    std::uint32_t peer_qp_num = 0;
+    ibv_gid peer_gid{};
+  };
+
+  /// A QP in INIT.
+  qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> recv_cq, std::shared_ptr<cq> send_cq,
+     std::shared_ptr<srq> shared = nullptr, qp_options const &options = {});
+  qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> const &both, std::shared_ptr<srq> shared = nullptr,
+     qp_options const &options = {})
+      : qp(std::move(domain), both, both, std::move(shared), options) {}
+  // Without this, a literal null could mean either a CQ or an SRQ.
+  qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> const &both, std::nullptr_t,
+     qp_options const &options = {})
+      : qp(std::move(domain), both, both, nullptr, options) {}
+
+  /// A QP connected to that peer, in RTS. The rest is as for the constructors above.
+  template <class... Rest>
+  qp(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gid, std::shared_ptr<pd> domain,
+     Rest &&...rest)
+      : qp(std::move(domain), std::forward<Rest>(rest)...) {
+    rtr(lid, qpn, psn, gid);
+    rts();
+  }
+
+  qp(qp const &) = delete;
+  ~qp();
+
+  /// The two transitions, by hand.
+  void rtr(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gid);
+  void rts();
+
+  /// Ends when the peer's device has the message. Waits for the peer to post a receive.
+  send_awaitable send(void const *buffer, std::size_t length) {
+    return {*sends_, verb::send, unregistered{buffer, length}};
+  }
+  send_awaitable send(std::shared_ptr<local_mr> buffer) { return {*sends_, verb::send, std::move(buffer)}; }
+  transfer send(local_slice const &buffer) { return {*sends_, verb::send, buffer}; }
+  transfer send(slices buffers) { return {*sends_, verb::send, buffers}; }
+
+  /// The immediate's four bytes travel unchanged.
+  send_awaitable send_with_imm(void const *buffer, std::size_t length, std::uint32_t imm) {
+    return {*sends_, verb::send_with_imm, unregistered{buffer, length}, imm};
+  }
+  send_awaitable send_with_imm(std::shared_ptr<local_mr> buffer, std::uint32_t imm) {
+    return {*sends_, verb::send_with_imm, std::move(buffer), imm};
+  }
+  transfer send_with_imm(local_slice const &buffer, std::uint32_t imm) {
+    return {*sends_, verb::send_with_imm, buffer, imm};
+  }
+  transfer send_with_imm(slices buffers, std::uint32_t imm) {
+    return {*sends_, verb::send_with_imm, buffers, imm};
+  }
+
+  /// Fills the buffer from the start of `remote`.
+  send_awaitable read(remote_mr const &remote, void *buffer, std::size_t length) {
+    return {*sends_, verb::read, remote, unregistered{buffer, length}};
+  }
+  send_awaitable read(remote_mr const &remote, std::shared_ptr<local_mr> buffer) {
+    return {*sends_, verb::read, remote, std::move(buffer)};
+  }
+  transfer read(remote_mr const &remote, local_slice const &buffer) {
+    return {*sends_, verb::read, remote, buffer};
+  }
+  transfer read(remote_mr const &remote, slices buffers) { return {*sends_, verb::read, remote, buffers}; }
+
+  /// Copies the buffer to the start of `remote`.
+  send_awaitable write(remote_mr const &remote, void const *buffer, std::size_t length) {
+    return {*sends_, verb::write, remote, unregistered{buffer, length}};
+  }
+  send_awaitable write(remote_mr const &remote, std::shared_ptr<local_mr> buffer) {
+    return {*sends_, verb::write, remote, std::move(buffer)};
+  }
+  transfer write(remote_mr const &remote, local_slice const &buffer) {
+    return {*sends_, verb::write, remote, buffer};
+  }
+  transfer write(remote_mr const &remote, slices buffers) { return {*sends_, verb::write, remote, buffers}; }
+
+  /// A write that also completes one of the peer's receives.
+  send_awaitable write_with_imm(remote_mr const &remote, void const *buffer, std::size_t length,
+                                std::uint32_t imm) {
+    return {*sends_, verb::write_with_imm, remote, unregistered{buffer, length}, imm};
+  }
+  send_awaitable write_with_imm(remote_mr const &remote, std::shared_ptr<local_mr> buffer,
+                                std::uint32_t imm) {
+    return {*sends_, verb::write_with_imm, remote, std::move(buffer), imm};
+  }
+  transfer write_with_imm(remote_mr const &remote, local_slice const &buffer, std::uint32_t imm) {
+    return {*sends_, verb::write_with_imm, remote, buffer, imm};
+  }
+  transfer write_with_imm(remote_mr const &remote, slices buffers, std::uint32_t imm) {
+    return {*sends_, verb::write_with_imm, remote, buffers, imm};
+  }
+
+  /// On the first 8 bytes of `remote`. The old value lands in the first 8 of the buffer.
+  send_awaitable fetch_and_add(remote_mr const &remote, void *buffer, std::size_t length, std::uint64_t add) {
+    return {*sends_, verb::fetch_and_add, remote, unregistered{buffer, length}, add};
+  }
+  send_awaitable fetch_and_add(remote_mr const &remote, std::shared_ptr<local_mr> buffer, std::uint64_t add) {
+    return {*sends_, verb::fetch_and_add, remote, std::move(buffer), add};
+  }
+  transfer fetch_and_add(remote_mr const &remote, local_slice const &buffer, std::uint64_t add) {
+    return {*sends_, verb::fetch_and_add, remote, buffer, add};
+  }
+
+  /// On the first 8 bytes of `remote`. The old value lands in the first 8 of the buffer.
+  send_awaitable compare_and_swap(remote_mr const &remote, void *buffer, std::size_t length,
+                                  std::uint64_t compare, std::uint64_t swap) {
+    return {*sends_, verb::compare_and_swap, remote, unregistered{buffer, length}, compare, swap};
+  }
+  send_awaitable compare_and_swap(remote_mr const &remote, std::shared_ptr<local_mr> buffer,
+                                  std::uint64_t compare, std::uint64_t swap) {
+    return {*sends_, verb::compare_and_swap, remote, std::move(buffer), compare, swap};
+  }
+  transfer compare_and_swap(remote_mr const &remote, local_slice const &buffer, std::uint64_t compare,
+                            std::uint64_t swap) {
+    return {*sends_, verb::compare_and_swap, remote, buffer, compare, swap};
+  }
+
+  /// Gives the message's length, and its immediate if it has one.
+  recv_awaitable recv(void *buffer, std::size_t length) { return {*receives_, unregistered{buffer, length}}; }
+  recv_awaitable recv(std::shared_ptr<local_mr> buffer) { return {*receives_, std::move(buffer)}; }
+  reception recv(local_slice const &buffer) { return {*receives_, buffer}; }
+  reception recv(slices buffers) { return {*receives_, buffers}; }
+
+  /// The next message, in a buffer of the library's. From its first use on, the QP keeps such buffers posted,
+  /// every message must fit `qp_options::message_size`, and `recv` copies from them.
+  detail::message_operation receive() { return detail::message_operation(*receives_); }
+
+  /// Raw posts follow the operations before them, and complete through `cq::poll` or `cq::on_completion`. On
+  /// a failure they set `bad` and throw; a full queue is `ENOMEM`. From another thread than that of the loop
+  /// which drives the CQ, they block until that loop's next turn.
+  void post_send(ibv_send_wr const &request, ibv_send_wr *&bad);
+  void post_recv(ibv_recv_wr const &request, ibv_recv_wr *&bad) const;
+
+  /// Refuses new work, fails what is pending, and ends once the device has let go of every buffer.
+  /// Cancelling has no effect on it. The QP closes even if the task is never awaited.
+  task<void> close();
+
+  /// Ends when either side closes the connection or it fails, and gives the reason: `errc::closed`,
+  /// `errc::peer_closed`, or the first failure's code. Cancelling it leaves the connection alone.
+  task<std::error_code> closed();
+
+  /// Why the QP stopped working, if it has.
+  std::optional<error> failure() const;
+
+  /// What the peer needs (lid 2, qpn 4, psn 4, user-data length 4, gid 16, big-endian), then the user data.
+  std::vector<std::uint8_t> serialize() const;
+  /// What `serialize` appends. After `connect` or `accept`, what the peer gave.
+  std::vector<std::uint8_t> &user_data() { return user_data_; }
+
+  std::shared_ptr<pd> const &pd_ptr() const;
+  std::shared_ptr<cq> const &send_cq_ptr() const;
+  std::shared_ptr<cq> const &recv_cq_ptr() const;
+  std::uint32_t qp_num() const;
+  /// The depths, entries and inline size in force.
+  ibv_qp_cap capacities() const;
+  path peer_path() const;
+
+  /// Null once it is closed. Posting through it is unsupported.
+  ibv_qp *native_handle() const;
+
+ private:
+  friend detail::inside;
+
+  std::shared_ptr<detail::queue_pair> inside_;
+  detail::operation_queue *sends_;
+  detail::operation_queue *receives_;
+  std::vector<std::uint8_t> user_data_;
+};
+
+}  // namespace verbena

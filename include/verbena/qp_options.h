@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+namespace verbena {
+
+/// What is left unset gets a default that fits the device. A value beyond the device's limit is an error.
+struct qp_options {
+  /// Requests that can be posted at once; further ones wait. By default 256 each.
+  std::optional<std::uint32_t> send_depth;
+  std::optional<std::uint32_t> recv_depth;
+  /// Entries in one request's gather or scatter list; by default 4.
+  std::optional<std::uint32_t> entries;
+  /// Sends and writes up to this size go inline. By default 128, or as much of that as the device grants.
+  std::optional<std::uint32_t> inline_size;
+
+  /// The size of the library's receive buffers, and so the longest message that `receive()` takes.
+  std::size_t message_size = 4096;
+  /// How many of them `receive()` keeps posted.
+  std::uint32_t ahead = 16;
+
+  /// How long to wait for an acknowledgement, rounded up to 4.096 µs times a power of two; 0 for ever.
+  std::chrono::microseconds ack_timeout{67'000};
+  /// How often to try again after that, up to 7.
+  std::uint8_t retries = 7;
+  /// How long a peer should pause when it finds no receive here.
+  std::chrono::microseconds rnr_delay{640};
+  /// How often to try again when the peer has no receive, up to 6; unset for ever.
+  std::optional<std::uint8_t> rnr_retries;
+  /// How often an idle QP probes its peer with an empty write, to learn that it is gone; 0 for never. By
+  /// default 1 s after `connect` and `accept`, and never for a QP connected by hand.
+  std::optional<std::chrono::milliseconds> keep_alive;
+
+  /// `connect` and `listen` work these out. A QP connected by hand takes index 0, 4096 bytes and 16 reads.
+  std::optional<int> gid_index;
+  std::optional<std::uint32_t> mtu;
+  std::optional<std::uint8_t> read_depth;
+};
+
+}  // namespace verbena

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <ranges>
+#include <span>
+#include <vector>
+
+#include <verbena/detail/bounds.h>
+
+namespace verbena {
+
+/// A range of a peer's memory, and the key to it.
+class remote_mr {
+ public:
+  /// Address 8, length 8 and key 4, big-endian.
+  static constexpr std::size_t serialized_size = 20;
+  static constexpr std::size_t kSerializedSize = serialized_size;
+
+  remote_mr() = default;
+  remote_mr(void *addr, std::size_t length, std::uint32_t rkey)
+      : address_(reinterpret_cast<std::uintptr_t>(addr)), length_(length), rkey_(rkey) {}
+
+  /// An address in the peer: not for dereferencing.
+  void *addr() const { return reinterpret_cast<void *>(address_); }
+  std::size_t length() const { return length_; }
+  std::uint32_t rkey() const { return rkey_; }
+
+  /// Throws `errc::out_of_bounds` unless the range lies within this one.
+  remote_mr slice(std::size_t offset, std::size_t size) const {
+    detail::check_bounds(offset, size, length_);
+    return {reinterpret_cast<void *>(address_ + offset), size, rkey_};
+  }
+  remote_mr slice(std::size_t offset) const {
+    return slice(offset, offset <= length_ ? length_ - offset : 0);
+  }
+
+  std::vector<std::uint8_t> serialize() const;
+
+  /// Reads `serialized_size` bytes. Throws `errc::out_of_bounds` for a range that wraps around.
+  template <std::input_iterator Bytes>
+  static remote_mr deserialize(Bytes next) {
+    std::array<std::uint8_t, serialized_size> bytes{};
+    for (auto &byte : bytes) byte = static_cast<std::uint8_t>(*next++);
+    return parse(bytes);
+  }
+
+  /// The same, and also checks that there are that many.
+  template <std::ranges::sized_range Bytes>
+    requires(!std::is_array_v<Bytes>)
+  static remote_mr deserialize(Bytes const &bytes) {
+    detail::check_bounds(0, serialized_size, std::ranges::size(bytes));
+    return deserialize(std::ranges::begin(bytes));
+  }
+
+ private:
+  static remote_mr parse(std::span<std::uint8_t const, serialized_size> bytes);
+
+  std::uint64_t address_ = 0;
+  std::uint64_t length_ = 0;
+  std::uint32_t rkey_ = 0;
+};
+
+}  // namespace verbena

@@ -1,0 +1,24 @@
+#pragma once
+
+// The core of the library: everything but <verbena/asio.h>.
+
+#include <verbena/callback.h>
+#include <verbena/cancellation.h>
+#include <verbena/connect.h>
+#include <verbena/cq.h>
+#include <verbena/cq_poller.h>
+#include <verbena/device.h>
+#include <verbena/device_events.h>
+#include <verbena/error.h>
+#include <verbena/event.h>
+#include <verbena/loop.h>
+#include <verbena/loop_thread.h>
+#include <verbena/pd.h>
+#include <verbena/qp.h>
+#include <verbena/result.h>
+#include <verbena/scope.h>
+#include <verbena/sleep.h>
+#include <verbena/srq.h>
+#include <verbena/task.h>
+#include <verbena/when_all.h>
+#include <verbena/when_any.h>

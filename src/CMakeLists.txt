@@ -1,0 +1,11 @@
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_library(verbena ${sources})
+verbena_unite_by_folder(verbena)
+add_library(verbena::verbena ALIAS verbena)
+set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(verbena PUBLIC cxx_std_20)
+target_compile_options(verbena PRIVATE -fno-semantic-interposition)
+target_include_directories(verbena
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
+  PRIVATE .)
+target_link_libraries(verbena PUBLIC PkgConfig::VERBS Threads::Threads PRIVATE fmt::fmt)

@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+#include <verbena/cancellation.h>
+#include <verbena/sleep.h>
+
+#include "async/errors.h"
+#include "connect/open_listener.h"
+#include "connect/tcp_connection.h"
+
+namespace verbena {
+namespace detail {
+
+open_listener::open_listener(tcp_socket socket, setup options)
+    : socket_(std::move(socket)), options_(std::move(options)), kept_open_(options_.domain_for(address())) {
+  tasks_.spawn(admit_clients());
+}
+
+open_listener::~open_listener() {
+  arrived->closed = true;
+  arrived->queue.clear();
+  arrived->news.set();
+}
+
+task<void> open_listener::admit_clients() {
+  while (true) {
+    auto client = co_await as_result(socket_.accept());
+    if (!client) {
+      // Out of descriptors. The client waits in the kernel's queue, and a silent one can make room.
+      report({}, client.error());
+      evict_oldest();
+      co_await sleep_for(std::chrono::milliseconds(10));
+      continue;
+    }
+    if (handshakes_.size() >= options_.backlog) evict_oldest();
+    auto const place = handshakes_.emplace(handshakes_.end());
+    tasks_.spawn(shake_hands(std::move(*client), place, place->get_token()));
+    co_await yield();
+  }
+}
+
+void open_listener::evict_oldest() {
+  if (handshakes_.empty()) return;
+  handshakes_.front().request_stop();
+  handshakes_.pop_front();
+}
+
+task<void> open_listener::shake_hands(tcp_socket client, std::list<std::stop_source>::iterator place,
+                                      std::stop_token evicted) {
+  auto const from = client.peer_address();
+  std::optional<error> refusal;
+  try {
+    if (arrived->queue.size() >= options_.backlog) {
+      throw failure(errc::rejected, "the listener has {} connections that it has yet to accept",
+                    arrived->queue.size());
+    }
+    auto made =
+        co_await with_stop_token(evicted, with_timeout(options_.timeout, accept_over_tcp(client, options_)));
+    hand_over(result<std::shared_ptr<qp>>(std::move(made)));
+  } catch (own_failure const &ours) {
+    refusal = ours.cause;
+    hand_over(result<std::shared_ptr<qp>>(ours.cause));
+  } catch (error const &theirs) {
+    refusal = theirs;
+    if (theirs.code() == std::errc::timed_out)
+      refusal = failure(theirs.code(), "the handshake did not finish within {} ms", options_.timeout.count());
+    if (evicted.stop_requested())
+      refusal = failure(errc::rejected, "the handshake was the oldest of too many");
+  }
+  if (!evicted.stop_requested()) handshakes_.erase(place);
+  if (!refusal) co_return;
+  refuse_over_tcp(client, refusal->what());
+  report(from, *refusal);
+}
+
+void open_listener::hand_over(result<std::shared_ptr<qp>> outcome) {
+  arrived->queue.push_back(std::move(outcome));
+  arrived->news.set();
+}
+
+// As a job of its own, so that the callback may destroy the listener, or throw.
+void open_listener::report(socket_address const &client, error const &why) const {
+  if (!on_refusal) return;
+  auto told = client.port() == 0 ? why : failure(why.code(), "refused {}: {}", client.text(), why.what());
+  run_soon(make_job([callback = on_refusal, alive = arrived, told = std::move(told)] {
+    if (!alive->closed) callback(told);
+  }));
+}
+
+namespace {
+
+task<std::shared_ptr<qp>> next_arrival(std::shared_ptr<open_listener::arrivals> arrived) {
+  if (&reactor::required() != arrived->home)
+    throw failure(errno_code(EINVAL), "accept was called on another loop than listen");
+  while (arrived->queue.empty()) {
+    if (arrived->closed) throw failure(errc::closed, "the listener was destroyed");
+    arrived->news.reset();
+    co_await arrived->news.wait();
+  }
+  auto first = std::move(arrived->queue.front());
+  arrived->queue.pop_front();
+  co_return std::move(first.value());
+}
+
+task<listener> listen_with(std::string address, setup options) {
+  options.check();
+  auto const where = host_and_port::parse(address);
+  auto const candidates = co_await resolve(where, purpose::listening);
+  for (auto const &candidate : candidates) {
+    tcp_socket socket;
+    try {
+      socket = tcp_socket::listen_on(candidate);
+    } catch (error const &refusal) {
+      // Another address of the same name would only split the clients between two servers.
+      if (refusal.code() == std::errc::address_in_use || &candidate == &candidates.back()) throw;
+      continue;
+    }
+    co_return listener(std::make_unique<open_listener>(std::move(socket), std::move(options)));
+  }
+  throw failure(errc::bad_address, "{:?} has no address", address);
+}
+
+}  // namespace
+}  // namespace detail
+
+listener::listener(std::unique_ptr<detail::open_listener> opened) : inside_(std::move(opened)) {}
+listener::listener(listener &&other) noexcept = default;
+
+listener &listener::operator=(listener &&other) noexcept {
+  listener const replaced(std::exchange(inside_, std::move(other.inside_)));
+  return *this;
+}
+
+listener::~listener() {
+  if (inside_ && inside_->is_inherited()) detail::leave_alone(std::move(inside_));
+}
+
+task<std::shared_ptr<qp>> listener::accept() { return detail::next_arrival(inside_->arrived); }
+void listener::on_refusal(std::function<void(error const &)> callback) {
+  inside_->on_refusal = std::move(callback);
+}
+std::string listener::address() const { return inside_->address().text(); }
+std::uint16_t listener::port() const { return inside_->address().port(); }
+
+task<listener> listen(std::string_view address, connection_options const &options) {
+  return detail::listen_with(std::string(address), detail::setup(options));
+}
+
+}  // namespace verbena

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <verbena/event.h>
+#include <verbena/result.h>
+#include <verbena/scope.h>
+
+#include <deque>
+#include <list>
+#include <stop_token>
+
+#include "async/reactor.h"
+#include "connect/setup.h"
+#include "connect/tcp_socket.h"
+
+namespace verbena::detail {
+
+// The inside of a listener. Each client's handshake is a task of its own, so none holds up another.
+class open_listener {
+ public:
+  // Those who wait in accept() share it, and may outlive the listener.
+  struct arrivals {
+    std::deque<result<std::shared_ptr<qp>>> queue;
+    event news;
+    bool closed = false;
+    reactor const *home = reactor::current();
+  };
+
+  open_listener(tcp_socket socket, setup options);
+  ~open_listener();
+
+  socket_address address() const { return socket_.local_address(); }
+  bool is_inherited() const { return mark_.is_inherited(); }
+
+  std::shared_ptr<arrivals> const arrived = std::make_shared<arrivals>();
+  std::function<void(error const &)> on_refusal;
+
+ private:
+  task<void> admit_clients();
+  task<void> shake_hands(tcp_socket client, std::list<std::stop_source>::iterator place,
+                         std::stop_token evicted);
+  void evict_oldest();
+  void hand_over(result<std::shared_ptr<qp>> outcome);
+  void report(socket_address const &client, error const &why) const;
+
+  tcp_socket socket_;
+  setup options_;
+  std::shared_ptr<pd> kept_open_;
+  std::list<std::stop_source> handshakes_;  // the oldest first
+  process_mark mark_;
+  scope tasks_;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,125 @@
+#include "connect/setup.h"
+
+#include <map>
+#include <mutex>
+
+#include "async/errors.h"
+#include "async/inside.h"
+#include "device/gid.h"
+#include "queue/completion_queue.h"
+
+namespace verbena::detail {
+namespace {
+
+// Connections share a domain, so that one region serves them all. It lives while any of them does.
+struct default_domains {
+  std::mutex mutex;
+  std::map<std::pair<std::string, std::uint16_t>, std::weak_ptr<pd>> by_port;
+  std::map<device const *, std::weak_ptr<pd>> by_device;
+};
+
+std::shared_ptr<pd> default_domain(std::string const &name, std::uint16_t port) {
+  auto &known = per_process<default_domains>();
+  std::scoped_lock const lock(known.mutex);
+  auto &slot = known.by_port[{name, port}];
+  auto found = slot.lock();
+  if (!found) slot = found = std::make_shared<pd>(std::make_shared<device>(name, port));
+  return found;
+}
+
+// For a device that the user opened.
+std::shared_ptr<pd> default_domain(std::shared_ptr<device> const &opened) {
+  auto &known = per_process<default_domains>();
+  std::scoped_lock const lock(known.mutex);
+  std::erase_if(known.by_device, [](auto const &entry) { return entry.second.expired(); });
+  auto &slot = known.by_device[opened.get()];
+  auto found = slot.lock();
+  if (!found) slot = found = std::make_shared<pd>(opened);
+  return found;
+}
+
+std::shared_ptr<cq> default_cq(std::shared_ptr<device> const &opened) {
+  static thread_local std::vector<std::weak_ptr<cq>> known;
+  std::erase_if(known, [](auto const &each) { return each.expired(); });
+  for (auto const &each : known) {
+    auto found = each.lock();
+    if (found && found->device_ptr() == opened && inside::of(*found).is_owned_here() &&
+        !inside::of(*found).is_broken())
+      return found;
+  }
+  auto made = std::make_shared<cq>(opened);
+  known.push_back(made);
+  return made;
+}
+
+std::vector<std::string> device_names(std::string const &chosen) {
+  if (!chosen.empty()) return {chosen};
+  device_list const devices;
+  devices.at(0);  // Says why there is none.
+  std::vector<std::string> names;
+  for (auto *listed : devices) names.emplace_back(ibv_get_device_name(listed));
+  return names;
+}
+
+}  // namespace
+
+setup::setup(connection_options const &options)
+    : user_data(options.user_data.begin(), options.user_data.end()),
+      device_name(options.device),
+      device_port(options.device_port),
+      domain(options.pd.share()),
+      completions(options.cq.share()),
+      shared(options.srq.share()),
+      queues(options.qp),
+      timeout(options.timeout),
+      backlog(options.backlog) {}
+
+void setup::check() const {
+  if (user_data.size() > connection_options::max_user_data) {
+    throw failure(errc::too_long, "{} bytes of user data are too many: the limit is {}", user_data.size(),
+                  connection_options::max_user_data);
+  }
+  if (backlog == 0) throw failure(errno_code(EINVAL), "connection_options::backlog must be at least 1");
+}
+
+std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
+  if (domain) return domain;
+  if (shared) return shared->pd_ptr();
+  if (completions) return default_domain(completions->device_ptr());
+
+  std::shared_ptr<pd> first_active;
+  for (auto const &name : device_names(device_name)) {
+    for (std::uint16_t port = std::max<std::uint16_t>(device_port, 1), last = port; port <= last; ++port) {
+      auto candidate = default_domain(name, port);
+      auto const &opened = *candidate->device_ptr();
+      if (device_port == 0) last = opened.attributes().phys_port_cnt;
+      if (opened.port_attributes().state != IBV_PORT_ACTIVE) continue;
+      if (matching_gid(gid_table(opened), local.as_gid())) return candidate;
+      if (!first_active) first_active = std::move(candidate);
+    }
+  }
+  if (first_active) return first_active;
+  throw failure(errc::port_down,
+                "no port of {} is active: check the cable, the link, and on InfiniBand the subnet manager",
+                device_name.empty() ? "any RDMA device" : device_name);
+}
+
+// A loopback address matches no GID of a real device, and then means that device's own best address.
+int setup::gid_index_for(device const &port, socket_address const &local) const {
+  if (queues.gid_index) return *queues.gid_index;
+  auto const table = gid_table(port);
+  auto chosen = matching_gid(table, local.as_gid());
+  if (!chosen) chosen = best_gid(table, is_ipv4(local.as_gid()));
+  if (!chosen)
+    throw failure(errc::port_down, "port {} of {} has no GID: give its network interface an address",
+                  port.port_num(), port.name());
+  return static_cast<int>(chosen->gid_index);
+}
+
+std::shared_ptr<qp> setup::make_qp(std::shared_ptr<pd> const &in) const {
+  auto const both = completions ? completions : default_cq(in->device_ptr());
+  both->attach();
+  return std::make_shared<qp>(in, both, shared, queues);
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,93 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <verbena/device.h>
+
+#include "async/errors.h"
+#include "device/open_port.h"
+
+namespace verbena {
+namespace {
+
+using detail::failure;
+using detail::system_failure;
+
+ibv_context *open_context(ibv_device &listed) {
+  if (auto *context = ibv_open_device(&listed)) return context;
+  auto refusal = system_failure(errno, "cannot open RDMA device {}", ibv_get_device_name(&listed));
+  if (refusal.code() != std::errc::permission_denied) throw std::move(refusal);
+  throw failure(refusal.code(), "{}; this user needs to read and write /dev/infiniband/{}", refusal.what(),
+                listed.dev_name);
+}
+
+ibv_device_attr query_limits(ibv_context *context) {
+  ibv_device_attr limits{};
+  if (int const error = ibv_query_device(context, &limits); error != 0) {
+    throw system_failure(error, "cannot query device {}", ibv_get_device_name(context->device));
+  }
+  return limits;
+}
+
+std::uint8_t checked_port(std::string const &name, std::uint16_t port, ibv_device_attr const &limits) {
+  if (port == 0 || port > limits.phys_port_cnt) {
+    throw failure(errc::no_device, "{} has no port {}: its ports are 1 to {}", name, port,
+                  limits.phys_port_cnt);
+  }
+  return static_cast<std::uint8_t>(port);
+}
+
+ibv_device &named(device_list const &devices, std::string const &name) {
+  std::vector<std::string_view> names;
+  for (auto *listed : devices) {
+    if (name == names.emplace_back(ibv_get_device_name(listed))) return *listed;
+  }
+  devices.at(0);  // Says why there is none at all.
+  throw failure(errc::no_device, "no RDMA device is named {:?}; the devices are {}", name,
+                fmt::join(names, ", "));
+}
+
+}  // namespace
+
+detail::open_port::open_port(ibv_device &listed, std::uint16_t port)
+    : owned_(open_context(listed)),
+      context(owned_.get()),
+      name(ibv_get_device_name(&listed)),
+      limits(query_limits(context)),
+      number(checked_port(name, port, limits)),
+      at_opening(query_port()),
+      events(context) {}
+
+ibv_port_attr detail::open_port::query_port() const {
+  ibv_port_attr attributes{};
+  if (int const error = ibv_query_port(context, number, &attributes); error != 0) {
+    throw system_failure(error, "cannot query port {} of {}", number, name);
+  }
+  return attributes;
+}
+
+device::device(ibv_device &listed, std::uint16_t port)
+    : inside_(std::make_unique<detail::open_port>(listed, port)) {}
+device::device(std::uint16_t index, std::uint16_t port) : device(*device_list().at(index), port) {}
+device::device(std::string const &name, std::uint16_t port) : device(named(device_list(), name), port) {}
+device::~device() = default;
+
+std::string device::name() const { return inside_->name; }
+std::uint16_t device::port_num() const { return inside_->number; }
+std::uint16_t device::lid() const { return inside_->at_opening.lid; }
+ibv_device_attr const &device::attributes() const { return inside_->limits; }
+ibv_port_attr device::port_attributes() const { return inside_->query_port(); }
+ibv_context *device::native_handle() const { return inside_->context; }
+
+ibv_gid device::gid(int index) const {
+  ibv_gid found{};
+  if (ibv_query_gid(inside_->context, inside_->number, index, &found) != 0) {
+    throw system_failure(errno, "cannot read GID {} of {}, whose table has {} entries", index, inside_->name,
+                         inside_->at_opening.gid_tbl_len);
+  }
+  return found;
+}
+
+std::string device::gid_hex_string(ibv_gid const &gid) {
+  return fmt::format("{:02x}", fmt::join(gid.raw, ":"));
+}
+
+}  // namespace verbena

@@ -1,0 +1,63 @@
+#include "device/gid.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <tuple>
+
+#include "async/errors.h"
+
+namespace verbena::detail {
+namespace {
+
+in6_addr as_ipv6(ibv_gid const &gid) { return std::bit_cast<in6_addr>(gid); }
+
+bool is_link_local(ibv_gid const &gid) {
+  auto const address = as_ipv6(gid);
+  return IN6_IS_ADDR_LINKLOCAL(&address);
+}
+
+}  // namespace
+
+std::vector<ibv_gid_entry> gid_table(device const &port) {
+  auto const slots =
+      static_cast<std::size_t>(port.port_attributes().gid_tbl_len) * port.attributes().phys_port_cnt;
+  std::vector<ibv_gid_entry> table(slots);
+  auto const count = ibv_query_gid_table(port.native_handle(), table.data(), table.size(), 0);
+  if (count < 0)
+    throw system_failure(static_cast<int>(-count), "cannot read the GID table of {}", port.name());
+  table.resize(static_cast<std::size_t>(count));
+  std::erase_if(table, [&](ibv_gid_entry const &entry) { return entry.port_num != port.port_num(); });
+  return table;
+}
+
+std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, ibv_gid const &address) {
+  std::vector<ibv_gid_entry> matches;
+  for (auto const &entry : table) {
+    if (entry.gid_type != IBV_GID_TYPE_IB && std::ranges::equal(entry.gid.raw, address.raw))
+      matches.push_back(entry);
+  }
+  return best_gid(matches, true);
+}
+
+std::optional<ibv_gid_entry> best_gid(std::span<ibv_gid_entry const> table, bool prefer_ipv4) {
+  if (table.empty()) return std::nullopt;
+  return std::ranges::min(table, {}, [&](ibv_gid_entry const &entry) {
+    return std::tuple(entry.gid_type != IBV_GID_TYPE_ROCE_V2, is_link_local(entry.gid),
+                      is_ipv4(entry.gid) != prefer_ipv4, entry.gid_index);
+  });
+}
+
+bool is_ipv4(ibv_gid const &gid) {
+  auto const address = as_ipv6(gid);
+  return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+std::string gid_text(ibv_gid const &gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
+}
+
+}  // namespace verbena::detail

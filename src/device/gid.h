@@ -1,0 +1,24 @@
+#pragma once
+
+#include <verbena/device.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace verbena::detail {
+
+// The entries of the port's table that are in use.
+std::vector<ibv_gid_entry> gid_table(device const &port);
+
+// The entry that is this IP address (IPv4 as ::ffff:a.b.c.d), RoCE v2 before v1.
+std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, ibv_gid const &address);
+
+// The likeliest to reach a peer: RoCE v2 before v1, the given family first, link-local last.
+std::optional<ibv_gid_entry> best_gid(std::span<ibv_gid_entry const> table, bool prefer_ipv4);
+
+bool is_ipv4(ibv_gid const &gid);
+std::string gid_text(ibv_gid const &gid);
+
+}  // namespace verbena::detail

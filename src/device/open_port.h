@@ -1,0 +1,29 @@
+#pragma once
+
+#include <verbena/device.h>
+
+#include <string>
+
+#include "device/event_hub.h"
+#include "device/native.h"
+
+namespace verbena::detail {
+
+// The inside of a device.
+class open_port {
+  native<ibv_context, ibv_close_device> owned_;
+
+ public:
+  open_port(ibv_device &listed, std::uint16_t port);
+
+  ibv_port_attr query_port() const;
+
+  ibv_context *const context;
+  std::string const name;
+  ibv_device_attr const limits;
+  std::uint8_t const number;
+  ibv_port_attr const at_opening;
+  event_hub events;
+};
+
+}  // namespace verbena::detail

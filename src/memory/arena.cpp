@@ -1,0 +1,127 @@
+#include "memory/arena.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "async/errors.h"
+#include "async/process.h"
+
+namespace verbena::detail {
+namespace {
+
+constexpr std::size_t arena_size = std::size_t{64} << 20;
+constexpr std::size_t small_unit = 64;
+constexpr std::size_t large_from = 4096;
+
+std::size_t page_bytes() { return static_cast<std::size_t>(getpagesize()); }
+std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace
+
+// Best fit, in multiples of one unit, so that every range is aligned to it.
+class arena {
+ public:
+  arena(std::size_t size, std::size_t granule)
+      : unit(granule),
+        file_(checked(memfd_create("verbena-arena", MFD_CLOEXEC), "create a memory arena")),
+        size_(size) {
+    void *mapped = ftruncate(file_.get(), static_cast<off_t>(size)) != 0
+                       ? MAP_FAILED
+                       : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+    if (mapped == MAP_FAILED) throw system_failure(errno, "cannot allocate {} bytes", size);
+    base_ = static_cast<std::byte *>(mapped);
+    add_free(0, size);
+  }
+  arena(arena const &) = delete;
+  ~arena() { munmap(base_, size_); }
+
+  // Empty if there is no room.
+  std::span<std::byte> take(std::size_t size) {
+    std::scoped_lock const lock(mutex_);
+    auto const fit = by_size_.lower_bound({size, 0});
+    if (fit == by_size_.end()) return {};
+    auto const [room, offset] = *fit;
+    remove_free(by_offset_.find(offset));
+    if (room > size) add_free(offset + size, room - size);
+    return {base_ + offset, size};
+  }
+
+  void give_back(std::span<std::byte> bytes) {
+    if (mark_.is_inherited()) return;
+    if (unit == small_unit || madvise(bytes.data(), bytes.size(), MADV_REMOVE) != 0)
+      std::ranges::fill(bytes, std::byte{0});
+    auto start = static_cast<std::size_t>(bytes.data() - base_);
+    auto end = start + bytes.size();
+    std::scoped_lock const lock(mutex_);
+    if (auto const after = by_offset_.find(end); after != by_offset_.end()) {
+      end += after->second;
+      remove_free(after);
+    }
+    if (auto before = by_offset_.lower_bound(start);
+        before != by_offset_.begin() && (--before, before->first + before->second == start)) {
+      start = before->first;
+      remove_free(before);
+    }
+    add_free(start, end - start);
+  }
+
+  std::size_t const unit;
+
+ private:
+  void add_free(std::size_t offset, std::size_t size) {
+    by_offset_.emplace(offset, size);
+    by_size_.emplace(size, offset);
+  }
+  void remove_free(std::map<std::size_t, std::size_t>::iterator range) {
+    by_size_.erase({range->second, range->first});
+    by_offset_.erase(range);
+  }
+
+  process_mark mark_;
+  file_descriptor file_;
+  std::byte *base_ = nullptr;
+  std::size_t size_;
+  std::mutex mutex_;
+  std::map<std::size_t, std::size_t> by_offset_;
+  std::set<std::pair<std::size_t, std::size_t>> by_size_;
+};
+
+namespace {
+
+// An arena lives while any of it is in use.
+struct open_arenas {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<arena>> all;
+};
+
+}  // namespace
+
+allocation::allocation(std::size_t size) {
+  if (size == 0) return;
+  if (size > PTRDIFF_MAX) throw system_failure(ENOMEM, "cannot allocate {} bytes", size);
+  auto const unit = size < large_from ? small_unit : page_bytes();
+  size = round_up(size, unit);
+
+  auto &open = per_process<open_arenas>();
+  std::scoped_lock const lock(open.mutex);
+  std::erase_if(open.all, [](auto const &each) { return each.expired(); });
+  for (auto const &each : open.all) {
+    from_ = each.lock();
+    if (from_ && from_->unit == unit) bytes_ = from_->take(size);
+    if (!bytes_.empty()) return;
+  }
+  from_ = std::make_shared<arena>(std::max(size, arena_size), unit);
+  open.all.push_back(from_);
+  bytes_ = from_->take(size);
+}
+
+allocation::~allocation() {
+  if (from_) from_->give_back(bytes_);
+}
+
+}  // namespace verbena::detail

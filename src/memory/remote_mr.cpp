@@ -1,0 +1,36 @@
+#include <verbena/remote_mr.h>
+
+#include "async/errors.h"
+#include "memory/big_endian.h"
+
+namespace verbena {
+
+void detail::throw_out_of_bounds(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+  throw failure(errc::out_of_bounds, "{} bytes at offset {} are out of bounds: there are {}", length, offset,
+                size);
+}
+
+std::vector<std::uint8_t> remote_mr::serialize() const {
+  std::vector<std::uint8_t> bytes;
+  bytes.reserve(serialized_size);
+  detail::append(bytes, address_);
+  detail::append(bytes, length_);
+  detail::append(bytes, rkey_);
+  return bytes;
+}
+
+remote_mr remote_mr::parse(std::span<std::uint8_t const, serialized_size> bytes) {
+  std::span<std::uint8_t const> rest = bytes;
+  remote_mr parsed;
+  parsed.address_ = detail::consume<std::uint64_t>(rest);
+  parsed.length_ = detail::consume<std::uint64_t>(rest);
+  parsed.rkey_ = detail::consume<std::uint32_t>(rest);
+  if (parsed.length_ > ~parsed.address_) {
+    throw detail::failure(errc::out_of_bounds,
+                          "a remote region of {} bytes at {:#x} passes the end of memory", parsed.length_,
+                          parsed.address_);
+  }
+  return parsed;
+}
+
+}  // namespace verbena

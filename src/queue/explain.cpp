@@ -1,0 +1,130 @@
+#include "queue/explain.h"
+
+#include <verbena/completion_status.h>
+
+#include "async/errors.h"
+
+namespace verbena {
+namespace detail {
+namespace {
+
+class status_category final : public std::error_category {
+  char const *name() const noexcept override { return "ibv_wc_status"; }
+  std::string message(int value) const override {
+    return ibv_wc_status_str(static_cast<ibv_wc_status>(value));
+  }
+};
+
+char const *name_of(verb what) {
+  switch (what) {
+    case verb::write: return "a write";
+    case verb::write_with_imm: return "a write with immediate";
+    case verb::send: return "a send";
+    case verb::send_with_imm: return "a send with immediate";
+    case verb::read: return "a read";
+    case verb::compare_and_swap: return "a compare-and-swap";
+    case verb::fetch_and_add: return "a fetch-and-add";
+    case verb::receive: return "a receive";
+  }
+  return "a raw request";
+}
+
+bool is_send(verb what) { return what == verb::send || what == verb::send_with_imm; }
+
+char const *right_for(verb what) {
+  if (what == verb::read) return "remote_read";
+  return what == verb::write || what == verb::write_with_imm ? "remote_write" : "remote_atomic";
+}
+
+// Soft-RoCE reports a short receive as a QP or remote operation error, so those name that cause too.
+std::string likely_cause(operation const &failed, ibv_wc_status status) {
+  auto const what = failed.asked.what;
+  switch (status) {
+    case IBV_WC_LOC_LEN_ERR:
+    case IBV_WC_LOC_QP_OP_ERR:
+      if (what != verb::receive) return "The request is longer than the port allows, or malformed";
+      return fmt::format("The receive buffer is too short for the peer's message{}{}",
+                         failed.memory == form::message ? " (raise message_size in the options)" : "",
+                         status == IBV_WC_LOC_LEN_ERR ? "" : ", or its key is wrong");
+    case IBV_WC_LOC_PROT_ERR:
+      return "The local key is wrong or stale: the buffer's region was deregistered, belongs to another pd, "
+             "or lacks local_write";
+    case IBV_WC_REM_ACCESS_ERR:
+      return fmt::format(
+          "The remote key is wrong or stale (its region was deregistered), the range is out of that region's "
+          "bounds, or the region does not grant {}",
+          right_for(what));
+    case IBV_WC_REM_INV_REQ_ERR:
+    case IBV_WC_REM_OP_ERR:
+      return is_send(what) ? "The peer's receive buffer is too short or has a wrong key, or the two ends "
+                             "disagree on the MTU"
+                           : "The peer's QP does not allow this operation, an atomic is misaligned, or the "
+                             "two ends disagree on the MTU";
+    case IBV_WC_RETRY_EXC_ERR:
+      return "The peer did not answer: its process ended, its QP failed or is not connected yet, the link is "
+             "down, or the "
+             "two ends disagree on GID, MTU or PSN";
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+      return "The peer posted no receive in time: post it earlier, or leave rnr_retries unset";
+    default: return "The device gives no further reason";
+  }
+}
+
+}  // namespace
+
+std::string describe(operation const &described) {
+  auto const &asked = described.asked;
+  if (asked.what == verb::receive && described.length == 0) return name_of(asked.what);
+  if (asked.what == verb::receive) return fmt::format("a receive into {} bytes", described.length);
+  if (is_send(asked.what)) return fmt::format("{} of {} bytes", name_of(asked.what), described.length);
+  if (described.length == 0 && asked.rkey == 0) return "an empty write that probes the peer";
+  return fmt::format("{} of {} bytes at {:#x} with key {:#x}", name_of(asked.what), described.length,
+                     asked.remote_address, asked.rkey);
+}
+
+error explain_completion(operation const &failed, ibv_wc const &completion, std::string const &connection) {
+  auto const vendor =
+      completion.vendor_err != 0 ? fmt::format(", vendor code {:#x}", completion.vendor_err) : "";
+  return {completion_code(completion.status),
+          fmt::format("{} failed ({}{}). {}. [{}]", describe(failed), ibv_wc_status_str(completion.status),
+                      vendor, likely_cause(failed, completion.status), connection),
+          error::effect::possible};
+}
+
+error explain_flush(operation const &flushed, error const &cause, error::effect so_far) {
+  return {completion_code(IBV_WC_WR_FLUSH_ERR),
+          fmt::format(
+              "{} {}: {}", describe(flushed),
+              so_far == error::effect::possible ? "was flushed, and may have taken effect" : "was not posted",
+              cause.what()),
+          so_far, cause.code()};
+}
+
+error explain_cancellation(operation const &cancelled, std::errc reason, error::effect so_far) {
+  return {std::make_error_code(reason),
+          fmt::format("{} {} {}", describe(cancelled), cancellation_verb(reason),
+                      so_far == error::effect::possible
+                          ? "while posted, which fails the QP; it may have taken effect"
+                          : "before it took effect; the connection is unharmed"),
+          so_far};
+}
+
+// The library counts the slots itself, so ENOMEM from the device has one of its other two meanings.
+error explain_refused_post(std::string const &what, int number, ibv_qp_cap const &granted) {
+  if (number != ENOMEM && number != EINVAL) return system_failure(number, "the device refused {}", what);
+  return failure(errno_code(number),
+                 "the device refused {}: {}; it may have more than {} send or {} receive entries, more than "
+                 "{} inline bytes, or "
+                 "an opcode that this QP lacks",
+                 what, errno_code(number).message(), granted.max_send_sge, granted.max_recv_sge,
+                 granted.max_inline_data);
+}
+
+}  // namespace detail
+
+std::error_code completion_code(ibv_wc_status status) noexcept {
+  static detail::status_category const category;
+  return {status, category};
+}
+
+}  // namespace verbena

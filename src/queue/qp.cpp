@@ -1,0 +1,99 @@
+#include <verbena/cancellation.h>
+#include <verbena/qp.h>
+
+#include "async/inside.h"
+#include "queue/queue_pair.h"
+#include "queue/shared_queue.h"
+
+namespace verbena {
+namespace {
+
+using detail::queue_pair;
+
+void drive_here(queue_pair &pair) {
+  pair.sends.completions().attach_to_current_loop();
+  pair.receives.completions().attach_to_current_loop();
+}
+
+task<void> wait_until_destroyed(std::shared_ptr<queue_pair> pair) {
+  co_await uncancellable(pair->destroyed.wait());
+}
+
+task<std::error_code> wait_until_ended(std::shared_ptr<queue_pair> pair) {
+  drive_here(*pair);
+  if (!pair->has_failed()) co_await pair->ended.wait();
+  co_return pair->failure()->code();
+}
+
+}  // namespace
+
+qp::qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> recv_cq, std::shared_ptr<cq> send_cq,
+       std::shared_ptr<srq> shared, qp_options const &options)
+    : inside_(queue_pair::create(
+          {std::move(domain), std::move(recv_cq), std::move(send_cq), std::move(shared)}, options, *this)),
+      sends_(&inside_->sends),
+      receives_(&inside_->receives) {}
+
+qp::~qp() {
+  if (inside_->is_inherited()) {
+    detail::leave_alone(std::move(inside_));
+    return;
+  }
+  inside_->forget_face();
+  inside_->close();
+}
+
+void qp::rtr(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gid) {
+  auto way = inside_->widest_route();
+  way.peer = {lid, qpn, psn, gid};
+  inside_->move_to_rtr(way);
+}
+
+void qp::rts() {
+  inside_->move_to_rts();
+  inside_->start_keep_alive({});
+}
+
+void qp::post_send(ibv_send_wr const &request, ibv_send_wr *&bad) {
+  inside_->sends.completions().call([&] { inside_->sends.post_raw(&request, bad); });
+}
+
+void qp::post_recv(ibv_recv_wr const &request, ibv_recv_wr *&bad) const {
+  if (auto const &shared = inside_->family().shared)
+    return detail::inside::of(*shared).post_raw(&request, bad);
+  inside_->receives.completions().call([&] { inside_->receives.post_raw(&request, bad); });
+}
+
+task<void> qp::close() {
+  auto pair = inside_;  // With no driver, closing resumes coroutines, and they may drop this object.
+  drive_here(*pair);
+  pair->close();
+  return wait_until_destroyed(std::move(pair));
+}
+
+task<std::error_code> qp::closed() { return wait_until_ended(inside_); }
+
+std::optional<error> qp::failure() const { return inside_->failure(); }
+
+std::vector<std::uint8_t> qp::serialize() const {
+  auto const way = inside_->peer_route();
+  std::vector<std::uint8_t> bytes;
+  inside_->address(way.mtu != 0 ? way.gid_index : inside_->options().gid_index.value_or(0))
+      .append_to(bytes, user_data_);
+  return bytes;
+}
+
+std::shared_ptr<pd> const &qp::pd_ptr() const { return inside_->domain(); }
+std::shared_ptr<cq> const &qp::send_cq_ptr() const { return inside_->family().send_cq; }
+std::shared_ptr<cq> const &qp::recv_cq_ptr() const { return inside_->family().recv_cq; }
+std::uint32_t qp::qp_num() const { return inside_->number(); }
+ibv_qp_cap qp::capacities() const { return inside_->capacities(); }
+ibv_qp *qp::native_handle() const { return inside_->handle_if_open(); }
+
+qp::path qp::peer_path() const {
+  auto const way = inside_->peer_route();
+  return {way.gid_index, way.mtu,         way.outgoing_reads, way.incoming_reads,
+          way.peer.lid,  way.peer.number, way.peer.gid};
+}
+
+}  // namespace verbena

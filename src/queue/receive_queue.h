@@ -1,0 +1,46 @@
+#pragma once
+
+#include "queue/mailbox.h"
+#include "queue/work_queue.h"
+
+namespace verbena::detail {
+
+class shared_queue;
+
+// A QP's receiving side. Receives are posted on the caller's memory until the first that asks for a buffer
+// of the library's; from then on all go through the mailbox, which keeps them in order. With an SRQ, it only
+// sees the QP's share of that SRQ to its end.
+class receive_queue final : public work_queue {
+ public:
+  receive_queue(queue_pair &owner, completion_queue &completions, shared_queue *shared,
+                ibv_qp_cap const &granted, open_port const &port);
+
+  bool start(operation &started) override;
+  void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
+  void flush() override;
+
+  void post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad);
+
+ private:
+  friend work_queue;
+
+  void enqueue(operation &started) override;
+  void enqueue_buffered(operation &started);
+  void prepare(operation &started);
+  void post_chain(std::uint32_t most);
+  std::pair<int, std::uint32_t> post(std::uint32_t count, operation &last);
+
+  list<operation> *expected() override { return mailbox_ ? &mailbox_->expecting() : nullptr; }
+  void stop_expecting() override { mailbox_->note_departure(); }
+  bool wind_up() override;
+
+  shared_queue *shared_;
+  std::uint64_t longest_;
+  std::uint32_t entries_;
+  std::uint32_t depth_;
+  std::unique_ptr<mailbox> mailbox_;
+  std::atomic<bool> buffered_ = false;  // a hint for other threads, which saves them staging
+  bool left_shared_ = false;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,76 @@
+#include "queue/staging.h"
+
+#include <algorithm>
+
+#include "async/errors.h"
+#include "memory/domain.h"
+#include "queue/explain.h"
+
+namespace verbena::detail {
+namespace {
+
+// Any failure of a piece fails the QP, and so the operation behind it.
+class piece final : public operation {
+ public:
+  piece(operation_queue &on, verb what, remote_mr const &target, local_slice const &part)
+      : operation(on, what, target, part) {
+    memory = form::piece;
+  }
+  void end(ibv_wc const & /*completion*/) override {}
+};
+
+}  // namespace
+
+void check_form(operation &checked) {
+  if (auto const *kept = checked.find_extras(); kept != nullptr && kept->failure) throw error(*kept->failure);
+  if ((checked.memory == form::region || checked.memory == form::unregistered) &&
+      checked.length > UINT32_MAX) {
+    throw failure(
+        errc::too_long,
+        "{} is too long for a form that counts in 32 bits: pass a local_slice, as from local_mr::slice()",
+        describe(checked));
+  }
+}
+
+void stage(operation &staged, std::shared_ptr<pd> const &domain) {
+  if (staged.memory != form::unregistered || staged.length == 0) return;
+  bool const is_source = staged.asked.what < verb::read;
+  std::span const bytes(static_cast<std::byte *>(const_cast<void *>(staged.data)), staged.length);
+  auto &kept = staged.more();
+  if (bytes.size() > buffer_pool::copy_limit) {
+    kept.region = std::make_shared<local_mr>(
+        domain->reg_mr(bytes.data(), bytes.size(), is_source ? access::none : access::local_write));
+    staged.aim_at(kept.region->slice());
+    return;
+  }
+  kept.staging = borrow(domain, bytes.size());
+  staged.aim_at(kept.staging.slice().slice(0, bytes.size()));
+  if (is_source) {
+    std::ranges::copy(bytes, kept.staging.slice().bytes().begin());
+  } else {
+    kept.staged_for = bytes;
+  }
+}
+
+void split(operation &whole, std::uint64_t longest) {
+  local_slice const single(const_cast<void *>(whole.data), whole.length, whole.lkey);
+  auto const what = whole.asked.what == verb::read ? verb::read : verb::write;
+  auto &kept = whole.more();
+  local_slice latest;
+  for (auto const &part : whole.memory == form::list ? whole.list() : std::span(&single, 1)) {
+    for (std::size_t offset = 0; offset < part.length(); offset += latest.length()) {
+      if (latest.length() != 0) {
+        remote_mr const target(reinterpret_cast<void *>(whole.asked.remote_address + kept.bytes_in_pieces),
+                               latest.length(), whole.asked.rkey);
+        kept.pieces.push_back(std::make_unique<piece>(*whole.queue, what, target, latest));
+        kept.bytes_in_pieces += latest.length();
+      }
+      latest = part.slice(offset, std::min<std::size_t>(longest, part.length() - offset));
+    }
+  }
+  whole.asked.remote_address += kept.bytes_in_pieces;
+  whole.memory = form::slice;
+  whole.aim_at(latest);
+}
+
+}  // namespace verbena::detail

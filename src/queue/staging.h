@@ -1,0 +1,18 @@
+#pragma once
+
+#include <verbena/detail/operation.h>
+#include <verbena/pd.h>
+
+// Gets an operation's memory ready for the device, on the caller's thread.
+namespace verbena::detail {
+
+// Throws for a null region, and for a length that the form cannot report.
+void check_form(operation &checked);
+
+// Gives unregistered memory a key: a small buffer goes through the pool, a large one is registered.
+void stage(operation &staged, std::shared_ptr<pd> const &domain);
+
+// Turns a read or write that one request cannot carry into pieces. The operation becomes the last of them.
+void split(operation &whole, std::uint64_t longest);
+
+}  // namespace verbena::detail

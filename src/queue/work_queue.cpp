@@ -1,0 +1,171 @@
+#include "queue/work_queue.h"
+
+#include "async/errors.h"
+#include "queue/explain.h"
+#include "queue/queue_pair.h"
+
+namespace verbena::detail {
+
+using stage_of = operation::stage;
+
+void work_queue::submit_from_elsewhere(operation &started) {
+  cq_.attach_to_current_loop();
+  if (cq_.is_owned_here()) return enqueue(started);
+
+  // Once it is enqueued, another thread may resume its caller and drop the QP.
+  static std::atomic<std::uint64_t> tickets = 1;
+  std::shared_ptr<work_queue> const self(owner_.shared_from_this(), this);
+  started.more().queue = self;
+  started.more().ticket = tickets++;
+  if (cq_.try_locked([&] { enqueue(started); })) return;
+  started.now = stage_of::handed;
+  cq_.later([self, &started] { self->enqueue(started); });
+}
+
+std::uint32_t work_queue::make_room() {
+  if (cq_.room.grow()) return allowance();
+  cq_.mark_starved(*this);
+  return 0;
+}
+
+operation &work_queue::accept_part(std::uint32_t count) {
+  for (; count != 0; --count) mark_posted(waiting_.front(), 1);
+  auto &refused = waiting_.pop_front();
+  for (auto &behind : waiting_) {
+    if (behind.now != stage_of::posted) break;
+    behind.now = stage_of::waiting;
+  }
+  return refused;
+}
+
+std::uint32_t work_queue::raw_allowance() {
+  flush();
+  if (auto const cause = owner_.failure()) {
+    throw error(completion_code(IBV_WC_WR_FLUSH_ERR),
+                fmt::format("a raw request was not posted: {}", cause->what()), error::effect::none,
+                cause->code());
+  }
+  if (auto const most = waiting_.empty() ? allowance() : 0; most != 0) return most;
+  throw failure(
+      errno_code(ENOMEM),
+      "a raw request was not posted: the {} queue is full; wait for completions, or raise its depth",
+      side_ == side::sends ? "send" : "receive");
+}
+
+void work_queue::cancel(operation &cancelled, std::errc reason) {
+  auto const *kept = cancelled.find_extras();
+  if (kept == nullptr || !kept->queue) return cancel_now(cancelled, reason);
+  // By the time this runs the operation may be gone, so it is sought, not believed.
+  cq_.later([this, alive = kept->queue, sought = &cancelled, ticket = kept->ticket, reason] {
+    if (holds(sought, ticket)) cancel_now(*sought, reason);
+  });
+}
+
+bool work_queue::holds(operation const *sought, std::uint64_t ticket) {
+  for (auto *line : {&posted_, &waiting_, expected()}) {
+    if (line == nullptr) continue;
+    for (auto &each : *line) {
+      if (&each == sought) return each.find_extras() != nullptr && each.find_extras()->ticket == ticket;
+    }
+  }
+  return false;
+}
+
+void work_queue::cancel_now(operation &cancelled, std::errc reason) {
+  auto &kept = cancelled.more();
+  auto const first = kept.pieces.empty() ? cancelled.now : kept.pieces.front()->now;
+  if (first == stage_of::waiting || first == stage_of::expecting) {
+    if (first == stage_of::expecting) stop_expecting();
+    for (auto const &piece : kept.pieces) piece->unlink();
+    cancelled.unlink();
+    return end_unposted(cancelled, explain_cancellation(cancelled, reason, error::effect::none));
+  }
+  if (cancelled.now != stage_of::posted && cancelled.now != stage_of::waiting) return;
+  if (std::exchange(kept.cancelled, reason) != std::errc()) return;
+  auto const cause = explain_cancellation(cancelled, reason, error::effect::possible);
+  // If it has completed already, the connection is spared. Its caller may then be on its way.
+  auto const ticket = kept.ticket;
+  cq_.drain();
+  if (holds(&cancelled, ticket)) owner_.fail(cause);
+}
+
+void work_queue::reclaim(operation &dropped) {
+  for (bool ended = false;; std::this_thread::yield()) {
+    cq_.call([&] {
+      cancel_now(dropped, std::errc::operation_canceled);
+      // The jobs that would see to this cannot run while we block their loop.
+      cq_.drain();
+      if (dropped.now != stage_of::ended && owner_.has_failed()) settle(false);
+      ended = dropped.now == stage_of::ended;
+    });
+    if (ended) break;
+  }
+  cq_.withdraw(dropped);
+}
+
+void work_queue::complete_badly(operation &named, ibv_wc const &completion) {
+  bool const is_flush = completion.status == IBV_WC_WR_FLUSH_ERR;
+  std::optional<error> own;
+  if (is_flush) {
+    owner_.note_flush();
+  } else {
+    owner_.fail(own.emplace(explain_completion(named, completion, owner_.describe())));
+  }
+  failing_ = true;
+  // The requests before a failed one succeeded. Before a flushed one, nobody can tell.
+  std::uint32_t count = 0;
+  for (bool last = false; !last; ++count) {
+    auto &ended = posted_.pop_front();
+    last = &ended == &named;
+    if (is_flush) {
+      end_flushed(ended);
+    } else {
+      if (last) ended.more().failure = own;
+      finish(ended, completion, cq_.owner());
+    }
+  }
+  free_up(count);
+}
+
+void work_queue::end_flushed(operation &flushed) {
+  auto &kept = flushed.more();
+  bool const was_posted = flushed.now == stage_of::posted;
+  auto const so_far = was_posted || !kept.pieces.empty() ? error::effect::possible : error::effect::none;
+  kept.failure = kept.cancelled != std::errc() ? explain_cancellation(flushed, kept.cancelled, so_far)
+                                               : explain_flush(flushed, *owner_.failure(), so_far);
+  flushed.now = stage_of::ended;
+  flushed.end({.wr_id = was_posted ? reinterpret_cast<std::uintptr_t>(&flushed) : 0,
+               .status = IBV_WC_WR_FLUSH_ERR,
+               .qp_num = owner_.number()});
+}
+
+// Waiting operations end after the posted ones: a split transfer's pieces are posted on its memory.
+void work_queue::flush_failed() {
+  failing_ = true;
+  if (!posted_.empty()) return;
+  while (!waiting_.empty()) end_flushed(waiting_.pop_front());
+  if (!wind_up() || !closing_) return;
+  unlink();
+  drained_ = true;
+  cq_.defer(make_job([closed = std::move(closing_)] { closed->side_drained(); }));
+  --cq_.closing_queues;
+}
+
+void work_queue::settle(bool closing) {
+  if (closing && !drained_ && !closing_) {
+    closing_ = owner_.shared_from_this();
+    ++cq_.closing_queues;
+  }
+  // Soft-RoCE flushes only at the transition, and this side may have posted since.
+  if (!posted_.empty()) owner_.move_to_error();
+  if (owner_.is_silenced()) {
+    cq_.drain();
+    std::uint32_t count = 0;
+    for (; !posted_.empty(); ++count) end_flushed(posted_.pop_front());
+    free_up(count);
+  }
+  unlink();
+  flush_failed();
+}
+
+}  // namespace verbena::detail
