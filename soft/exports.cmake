@@ -7,7 +7,7 @@ function(verbena_stand_in target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "NAME;ERROR_STATUS" "HEADERS;EXTRA_SYMBOLS")
   find_library(${target}_original ${arg_NAME} REQUIRED)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${${target}_original}")
-  execute_process(COMMAND "${CMAKE_NM}" -D --defined-only --with-symbol-versions "${${target}_original}"
+  execute_process(COMMAND "${CMAKE_NM}" -D --defined-only "${${target}_original}"
                   OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
 
   set(source "#include \"abi/unsupported.h\"\n")
