@@ -43,7 +43,11 @@ class channel : public rdma_event_channel {
   identifier *next() const { return order_.empty() ? nullptr : order_.begin()->second; }
 
   // Called without the lock. It uses up a signal, which restore_signal() then makes good.
-  void wait() const { pipe_.pop(); }
+  void wait() const {
+    // Not on the stack, where AddressSanitizer leaves stale marks when a thread is cancelled.
+    static thread_local std::uint32_t taken;
+    checked(read(pipe_.program_end(), &taken, sizeof taken));
+  }
   void restore_signal() const {
     if (!order_.empty()) signal();
   }

@@ -171,19 +171,8 @@ void identifier::disconnect() {
 void identifier::receive(message const &received) {
   switch (received.what) {
     case kind::reply:
-      if (stage_ != stage::requesting) return;
-      timer_.cancel();
-      if (is_datagram()) {
-        end();
-        return post(RDMA_CM_EVENT_ESTABLISHED, 0, &received);
-      } else {
-        // Both QPs take the retry count from the request.
-        auto theirs = received.offer;
-        theirs.retry_count = agreed_.retry_count;
-        learn(theirs);
-        stage_ = stage::answered;
-        return post(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &received);
-      }
+      if (stage_ == stage::requesting) take_reply(received);
+      return;
     case kind::ready:
       if (stage_ == stage::replied) become_established();
       return;
@@ -201,6 +190,20 @@ void identifier::receive(message const &received) {
       return;
     case kind::request: return;
   }
+}
+
+void identifier::take_reply(message const &reply) {
+  if (is_datagram()) {
+    end();
+    return post(RDMA_CM_EVENT_ESTABLISHED, 0, &reply);
+  }
+  // Both QPs take the retry count from the request.
+  auto theirs = reply.offer;
+  theirs.retry_count = agreed_.retry_count;
+  learn(theirs);
+  timer_.cancel();
+  stage_ = stage::answered;
+  post(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &reply);
 }
 
 void identifier::take_rejection(message const &rejection) {

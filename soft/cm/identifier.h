@@ -98,6 +98,7 @@ class identifier final : public rdma_cm_id, private party {
   void await_answer(stage next);
   void receive(message const &received) override;
   void lose_peer() override;
+  void take_reply(message const &reply);
   void take_rejection(message const &rejection);
   void confirm();
   void become_established();

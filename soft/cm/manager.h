@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "cm/identifier.h"
+#include "os/uncancellable.h"
 
 namespace soft::cm {
 
@@ -25,13 +26,7 @@ class manager {
     void wait_for_acknowledgements(identifier const &owner);
 
    private:
-    struct uncancellable {
-      uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before); }
-      ~uncancellable() { pthread_setcancelstate(before, nullptr); }
-      int before = 0;
-    };
-
-    uncancellable cancellation_;
+    std::optional<uncancellable> cancellation_{std::in_place};
     std::unique_lock<std::mutex> lock_;
     manager *manager_;
   };

@@ -48,9 +48,9 @@ std::unique_ptr<notice> manager::access::wait_for_event(rdma_event_channel *hand
   auto const source = manager_->find(handle);
   while (source->next() == nullptr) {
     lock_.unlock();
-    pthread_setcancelstate(cancellation_.before, nullptr);
+    cancellation_.reset();
     source->wait();
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    cancellation_.emplace();
     lock_.lock();
     source->restore_signal();
   }

@@ -9,7 +9,7 @@ verbena_suite(soft_cm FOLDERS soft LIBRARIES PkgConfig::CM_TESTED PkgConfig::VER
 target_sources(soft_cm_tests PRIVATE "${PROJECT_SOURCE_DIR}/soft/fabric/names.cpp")
 verbena_test(soft_cm COMMAND $<TARGET_FILE:soft_cm_tests>)
 
-# librdmacm keeps its device open, so a test that forks has threads already.
+# ThreadSanitizer must let a forked child start threads: see forks.h.
 set_tests_properties(cm cm_roce soft_cm PROPERTIES ENVIRONMENT_MODIFICATION TSAN_OPTIONS=path_list_append:die_after_fork=0)
 
 # Debian's programs have no sanitizer runtime, so they cannot load a library that needs one.

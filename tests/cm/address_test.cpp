@@ -60,11 +60,13 @@ TEST_P(addresses, a_connecting_id_holds_its_port) {
 }
 
 TEST_P(addresses, port_spaces_are_apart_from_each_other_and_from_tcp) {
-  auto const listener = listen_on(server_events, host);
-  auto where = local_address(listener);
-  EXPECT_EQ(try_bind(server_events.make_id(RDMA_PS_UDP), where), 0);
+  address where(loopback(GetParam()));
+  socklen_t size = sizeof where;
   int const tcp = socket(GetParam(), SOCK_STREAM, 0);
-  EXPECT_EQ(bind(tcp, where.native(), sizeof where), 0);
+  ASSERT_EQ(bind(tcp, where.native(), size), 0);
+  ASSERT_EQ(getsockname(tcp, where.native(), &size), 0);
+  EXPECT_EQ(try_bind(first, where), 0);
+  EXPECT_EQ(try_bind(server_events.make_id(RDMA_PS_UDP), where), 0);
   close(tcp);
 }
 

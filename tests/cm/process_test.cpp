@@ -1,7 +1,7 @@
 #include <future>
 
 #include "cm/fixture.h"
-#include "support/process.h"
+#include "cm/forks.h"
 
 namespace cm {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "cm/fixture.h"
-#include "support/process.h"
+#include "cm/forks.h"
 
 // What the soft device promises beyond the kernel's behaviour.
 namespace cm {
@@ -132,7 +132,8 @@ TEST_F(soft_cm, another_fabric_has_ports_of_its_own) {
 }
 
 TEST_F(soft_cm, stale_handles_are_refused) {
-  auto *const stale = client_events.make_id().get();
+  auto *const stale = client_events.make_id().release();
+  ASSERT_EQ(rdma_destroy_id(stale), 0);
   rdma_cm_event never_given{};
   EXPECT_EQ(error_of(rdma_listen(stale, 0)), EINVAL);
   EXPECT_EQ(error_of(rdma_accept(stale, nullptr)), EINVAL);
