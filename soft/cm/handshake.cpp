@@ -9,7 +9,9 @@ using kind = message::kind;
 // The kernel waits for at least 16 tries of 4.3 s, and holds a closed RoCE connection for one ACK timeout.
 constexpr std::chrono::seconds answer_timeout{69};
 constexpr std::chrono::milliseconds time_wait{512};
-constexpr std::chrono::milliseconds redial_delay{50};
+// A wait at a full door lasts as long as all the earlier ones, so that a stopped listener costs little.
+constexpr reactor::clock::duration shortest_redial = std::chrono::milliseconds(50);
+constexpr reactor::clock::duration longest_redial = std::chrono::seconds(4);
 
 // RDMA_MAX_RESP_RES and RDMA_MAX_INIT_DEPTH, which are equal, ask for the usual depth.
 std::uint8_t choose_depth(std::uint8_t asked, std::uint8_t usual, int most) {
@@ -66,15 +68,17 @@ void identifier::connect(rdma_conn_param const *given) {
   require(given == nullptr || request.carry(given->private_data, given->private_data_len));
   agreed_ = request.offer;
   stage_ = stage::requesting;
-  dial(request, reactor::clock::now() + answer_timeout);
+  dial(request, reactor::clock::now());
 }
 
-void identifier::dial(message const &request, reactor::clock::time_point deadline) {
+void identifier::dial(message const &request, reactor::clock::time_point began) {
   try {
     line_ = manager_.ports.dial(ps, remote_);
   } catch (failure const &failed) {
-    if (failed.code == EAGAIN && reactor::clock::now() < deadline)
-      return timer_.start(redial_delay, [=, this] { dial(request, deadline); });
+    auto const waited = reactor::clock::now() - began;
+    if (failed.code == EAGAIN && waited < answer_timeout)
+      return timer_.start(std::clamp(waited, shortest_redial, longest_redial),
+                          [=, this] { dial(request, began); });
     end();
     return post(RDMA_CM_EVENT_UNREACHABLE, failed.code == EAGAIN ? -ETIMEDOUT : -failed.code);
   }

@@ -93,7 +93,7 @@ class identifier final : public rdma_cm_id, private party {
   terms offer(rdma_conn_param const *given, std::uint8_t responder_resources,
               std::uint8_t initiator_depth) const;
   void learn(terms const &theirs);
-  void dial(message const &request, reactor::clock::time_point deadline);
+  void dial(message const &request, reactor::clock::time_point began);
   void send(message const &sent) const;
   void await_answer(stage next);
   void receive(message const &received) override;

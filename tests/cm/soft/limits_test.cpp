@@ -63,6 +63,7 @@ TEST_F(soft_cm, five_thousand_requests_wait_for_a_stopped_server_within_the_usua
     channel const events;
     auto const listener = listen_on(events, host);
     test.put(local_address(listener).port());
+    test.wait();
     auto const accepted = accept_many(events, count);
     std::set<std::uint16_t> ports;
     for (auto const &each : accepted) ports.insert(peer_address(each).port());
@@ -75,6 +76,7 @@ TEST_F(soft_cm, five_thousand_requests_wait_for_a_stopped_server_within_the_usua
   std::ranges::generate(clients, [&] { return bare_request(client_events, where); });
   EXPECT_LT(open_descriptors() - before, 100);
   server.resume();
+  server.signal();
   for (std::size_t each = 0; each < count; ++each) establish_next(client_events);
   for (std::size_t each = 0; each < count; ++each) client_events.expect(RDMA_CM_EVENT_DISCONNECTED);
   EXPECT_TRUE(server.passed());
