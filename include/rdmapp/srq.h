@@ -1,0 +1,10 @@
+#pragma once
+
+#include <rdmapp/pd.h>
+#include <verbena/srq.h>
+
+namespace rdmapp {
+
+using verbena::srq;
+
+}  // namespace rdmapp
