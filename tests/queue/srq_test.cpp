@@ -1,0 +1,119 @@
+#include "queue/by_hand.h"
+
+namespace {
+
+using namespace std::chrono_literals;
+using support::failure_of;
+using verbena::errc;
+using verbena::task;
+using verbena::when_all;
+
+// Two connections whose far ends share an SRQ.
+struct shared_ends {
+  std::shared_ptr<verbena::srq> shared;
+  support::ends one;
+  support::ends two;
+};
+
+task<shared_ends> on_one_srq(verbena::srq_options options = verbena::srq_options()) {
+  shared_ends made;
+  made.shared = std::make_shared<verbena::srq>(
+      std::make_shared<verbena::pd>(std::make_shared<verbena::device>()), options);
+  verbena::connection_options server;
+  server.srq = made.shared;
+  made.one = co_await support::connected(verbena::connection_options(), server);
+  made.two = co_await support::connected(verbena::connection_options(), server);
+  co_return made;
+}
+
+}  // namespace
+
+TASK_TEST(Srq, GivesEachMessageWithItsQpAndRefillsItself) {
+  verbena::srq_options tiny;
+  tiny.depth = 1;
+  auto const all = co_await on_one_srq(tiny);
+  for (int round = 0; round < 20; ++round) {
+    auto const &ends = round % 3 == 0 ? all.one : all.two;
+    auto const text = std::to_string(round);
+    auto const [arrived, sent] =
+        co_await when_all(all.shared->receive(), ends.near->send(text.data(), text.size()));
+    EXPECT_EQ(arrived.text(), text);
+    EXPECT_EQ(arrived.qp_ptr(), ends.far);
+  }
+}
+
+TASK_TEST(Srq, AnyOfItsQpsFillsAReceiveThatOutlivesItsOwn) {
+  auto const all = co_await on_one_srq();
+  auto const size =
+      std::min<std::size_t>(20'000, all.shared->pd_ptr()->device_ptr()->port_attributes().max_msg_sz);
+  auto const bytes = support::noise(size, 1);
+  std::vector<std::byte> sink(size);
+  verbena::scope tasks;
+  tasks.spawn(all.one.far->recv(sink.data(), sink.size()));
+  co_await verbena::yield();
+  co_await all.one.far->close();
+  co_await all.two.near->send(bytes.data(), bytes.size());
+  co_await tasks.join();
+  EXPECT_EQ(sink, bytes);
+}
+
+TASK_TEST(Srq, AReceiveFailsOnceNoQpIsLeftToFillIt) {
+  auto const all = co_await on_one_srq();
+  char byte = 0;
+  auto const ended = co_await when_all(failure_of(all.one.far->recv(&byte, 1)), all.one.near->close(),
+                                       all.two.near->close());
+  EXPECT_EQ(std::get<0>(ended).cause(), errc::peer_closed);
+}
+
+TASK_TEST(Srq, ACancelledReceiveLosesNothingAndFailsNoQp) {
+  auto const all = co_await on_one_srq();
+  char abandoned = 0;
+  char byte = 0;
+  EXPECT_FALSE((co_await failure_of(verbena::with_timeout(2ms, all.one.far->recv(&abandoned, 1))))
+                   .may_have_taken_effect());
+  co_await all.one.near->send("x", 1);
+  co_await all.one.far->recv(&byte, 1);
+  EXPECT_EQ(byte, 'x');
+  EXPECT_EQ(abandoned, 0);
+}
+
+TASK_TEST(Srq, AReceiveThatIsTooShortIsNamedAndTouchesNothing) {
+  auto const all = co_await on_one_srq();
+  std::array<char, 8> sink{};
+  auto const [failure, sent] =
+      co_await when_all(failure_of(all.one.far->recv(sink.data(), 2)), all.one.near->send("abc", 3));
+  EXPECT_THAT(failure, support::fails_with(errc::too_long, "too short"));
+  EXPECT_THAT(sink, testing::Each(0));
+}
+
+TASK_TEST(Srq, AnOversizedMessageFailsOnlyItsOwnQp) {
+  verbena::srq_options small;
+  small.message_size = 64;
+  auto const all = co_await on_one_srq(small);
+  auto const bytes = support::noise(65, 1);
+  auto const send_both = [&]() -> task<void> {
+    co_await failure_of(all.one.near->send(bytes.data(), bytes.size()));
+    co_await all.two.near->send("fits", 4);
+  };
+  auto const [arrived, sent] = co_await when_all(all.shared->receive(), send_both());
+  EXPECT_EQ(arrived.text(), "fits");
+  co_await all.one.far->closed();
+}
+
+TASK_TEST(Srq, TakesRawReceivesAndReportsItsLimit) {
+  auto const all = co_await on_one_srq();
+  verbena::device_events events(all.shared->pd_ptr()->device_ptr());
+  auto const sink = all.shared->pd_ptr()->allocate(8);
+  auto entry = support::entry_for(sink->slice());
+  ibv_recv_wr const request{.wr_id = 11, .sg_list = &entry, .num_sge = 1};
+  ibv_recv_wr *bad = nullptr;
+  all.one.far->post_recv(request, bad);
+  all.shared->set_limit(1);
+  co_await all.two.near->send("x", 1);
+  auto const completion = support::next_completion(*all.two.far->recv_cq_ptr());
+  EXPECT_EQ(completion.wr_id, 11);
+  EXPECT_EQ(completion.qp_num, all.two.far->qp_num());
+  auto const event = co_await events.next();
+  EXPECT_EQ(event.type, IBV_EVENT_SRQ_LIMIT_REACHED);
+  EXPECT_EQ(event.subject, all.shared->native_handle());
+}
