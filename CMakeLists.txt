@@ -46,6 +46,7 @@ endfunction()
 
 add_subdirectory(src)
 add_subdirectory(soft)
+add_subdirectory(bench)
 add_subdirectory(cli)
 include(cmake/install.cmake)
 include(cmake/rdmapp.cmake)

@@ -2,11 +2,13 @@
 
 #include <CLI/CLI.hpp>
 
-// Each adds a subcommand, which leaves the process's exit status in `status`.
+// Each adds a subcommand.
 namespace cli {
 
 inline constexpr int usage_error = 2;
 
+void add_bench(CLI::App &app);
+// Sets `status` if the command cannot be run.
 void add_run(CLI::App &app, int &status);
 
 }  // namespace cli

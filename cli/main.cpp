@@ -11,6 +11,7 @@ int main(int argc, char **argv) {
   app.require_subcommand(1);
   int status = 0;
   cli::add_run(app, status);
+  cli::add_bench(app);
   try {
     app.parse(argc, argv);
     return status;
