@@ -1,0 +1,198 @@
+// Kills peers at random moments under traffic, and checks that the server neither hangs, nor sees a wrong
+// byte, nor drops another connection, nor leaks.
+//
+//   soak KILLS [SEED]
+#include <malloc.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <bit>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <random>
+
+#include "soak/traffic.h"
+
+namespace {
+
+using namespace std::chrono_literals;
+using soak::insist;
+using verbena::task;
+
+constexpr int lanes = 8;
+constexpr auto longest_life = 40ms;
+constexpr auto longest_to_fail = 2s;
+
+struct footprint {
+  static footprint now() {
+    auto const count = [](char const *folder) {
+      return std::distance(std::filesystem::directory_iterator(folder), {});
+    };
+    auto const lines_with = [](char const *path, std::string const &text) {
+      std::ifstream file(path);
+      long found = 0;
+      for (std::string line; std::getline(file, line);) found += line.find(text) != std::string::npos ? 1 : 0;
+      return found;
+    };
+    char const *fabric = std::getenv("VERBENA_FABRIC");
+    return {count("/proc/self/fd"), count("/proc/self/task"), lines_with("/proc/self/maps", "memfd:"),
+            count("/dev/shm"),
+            lines_with("/proc/net/unix", std::string("/") + (fabric != nullptr ? fabric : "default") + "/")};
+  }
+
+  void print(char const *when) const {
+    std::printf(
+        "%s: %ld descriptors, %ld threads, %ld shared mappings, %ld files in /dev/shm, %ld fabric sockets, "
+        "%zu KiB of heap\n",
+        when, descriptors, threads, mappings, files, sockets, mallinfo2().uordblks >> 10);
+  }
+
+  bool operator==(footprint const &) const = default;
+  long descriptors, threads, mappings, files, sockets;
+};
+
+class server {
+ public:
+  server(verbena::listener listening, unsigned seed) : listener_(std::move(listening)), random_(seed) {}
+
+  task<void> run(int kills) {
+    verbena::scope background;
+    background.spawn(accept_peers());
+    pid_t const steady = start_peer();
+    // The first round lets pools, rings and tables reach their sizes.
+    co_await kill_peers(std::max(kills / 10, 4 * lanes));
+    auto const before = co_await settled(std::nullopt);
+    auto const heap = mallinfo2().uordblks;
+    before.print("before");
+    auto const rounds_before = rounds_[steady];
+
+    co_await kill_peers(kills);
+    auto const after = co_await settled(before);
+    after.print("after ");
+    std::printf(
+        "%d peers killed; %d of all were under traffic, and their operations failed within %.0f ms; %llu "
+        "rounds on the steady connection\n",
+        kills, under_traffic_, std::chrono::duration<double, std::milli>(slowest_).count(),
+        static_cast<unsigned long long>(rounds_[steady] - rounds_before));
+    insist(after == before, "descriptors, threads, mappings or files were leaked");
+    insist(mallinfo2().uordblks < heap + (256 << 10), "the heap grew");
+    insist(rounds_[steady] > rounds_before && under_traffic_ > 0, "there was no traffic");
+
+    co_await kill(steady);
+    while (sessions_ != 0) co_await verbena::sleep_for(1ms);
+    background.cancel();
+    co_await background.join();
+  }
+
+ private:
+  pid_t start_peer() {
+    auto address = listener_.address();
+    std::string role = "peer";
+    std::array<char *, 4> arguments{role.data(), role.data(), address.data(), nullptr};
+    pid_t started = 0;
+    insist(posix_spawn(&started, "/proc/self/exe", nullptr, nullptr, arguments.data(), environ) == 0,
+           "cannot start a peer");
+    return started;
+  }
+
+  task<void> kill(pid_t victim) {
+    killed_[victim] = verbena::clock::now();
+    ::kill(victim, SIGKILL);
+    int status = 0;
+    while (waitpid(victim, &status, WNOHANG) == 0) co_await verbena::sleep_for(1ms);
+    insist(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "a peer ended by itself");
+  }
+
+  task<void> kill_peers(int count) {
+    auto const lane = [&]() -> task<void> {
+      while (count-- > 0) {
+        pid_t const victim = start_peer();
+        // Most live until their traffic has begun. The rest die at any point of starting or connecting.
+        if (random_() % 4 != 0) {
+          while (!rounds_.contains(victim) || rounds_[victim] == 0) co_await verbena::sleep_for(1ms);
+        }
+        co_await verbena::sleep_for(random_() % 1000 * std::chrono::microseconds(longest_life) / 1000);
+        co_await kill(victim);
+      }
+    };
+    verbena::scope killers;
+    for (int index = 0; index < lanes; ++index) killers.spawn(lane());
+    co_await killers.join();
+  }
+
+  // Waits until only the steady connection is left and the footprint is `wanted`, or else has stopped moving.
+  task<footprint> settled(std::optional<footprint> wanted) {
+    auto const give_up = verbena::clock::now() + 5 * longest_to_fail;
+    auto last = footprint::now();
+    while (verbena::clock::now() < give_up) {
+      co_await verbena::sleep_for(300ms);
+      auto const earlier = std::exchange(last, footprint::now());
+      if (sessions_ == 1 && last == wanted.value_or(earlier)) break;
+    }
+    insist(sessions_ == 1, "an operation hangs");
+    killed_.clear();
+    co_return last;
+  }
+
+  task<void> accept_peers() {
+    while (true) verbena::spawn(serve(co_await listener_.accept()));
+  }
+
+  task<void> serve(std::shared_ptr<verbena::qp> link) {
+    pid_t peer = 0;
+    std::memcpy(&peer, link->user_data().data(), sizeof peer);
+    ++sessions_;
+    auto const failure = co_await soak::exchange(*link, rounds_[peer]);
+    if (!killed_.contains(peer))
+      throw std::runtime_error(std::string("a live peer's connection failed: ") + failure.what());
+    slowest_ = std::max(slowest_, verbena::clock::now() - killed_[peer]);
+    insist(slowest_ < longest_to_fail, "an operation took too long to fail");
+    under_traffic_ += rounds_.extract(peer).mapped() != 0 ? 1 : 0;
+    --sessions_;
+  }
+
+  verbena::listener listener_;
+  std::mt19937 random_;
+  std::map<pid_t, std::uint64_t> rounds_;  // of those connected
+  std::map<pid_t, verbena::clock::time_point> killed_;
+  verbena::clock::duration slowest_{};
+  int sessions_ = 0;
+  int under_traffic_ = 0;
+};
+
+task<void> be_server(int kills, unsigned seed) {
+  server running(co_await verbena::listen("127.0.0.1:0"), seed);
+  co_await running.run(kills);
+}
+
+task<void> be_peer(std::string address) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  auto const own = std::bit_cast<std::array<std::uint8_t, sizeof(pid_t)>>(getpid());
+  verbena::connection_options options;
+  options.user_data = own;
+  auto const link = co_await verbena::connect(address, options);
+  std::uint64_t rounds = 0;
+  throw co_await soak::exchange(*link, rounds);
+}
+
+}  // namespace
+
+int main(int argc, char **argv) try {
+  std::vector<std::string> const words(argv + 1, argv + argc);
+  insist(!words.empty(), "usage: soak KILLS [SEED]");
+  if (words[0] == "peer") {
+    verbena::run(be_peer(words.at(1)));
+  } else {
+    verbena::run(
+        be_server(std::stoi(words[0]), words.size() > 1 ? static_cast<unsigned>(std::stoul(words[1])) : 1));
+  }
+} catch (std::exception const &failure) {
+  std::fprintf(stderr, "soak: %s\n", failure.what());
+  return 1;
+}
