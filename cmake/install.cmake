@@ -14,7 +14,7 @@ file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INST
 if(BUILD_SHARED_LIBS)
   set(private_requirements "")
 else()
-  set(private_requirements "fmt")
+  set(private_requirements "librdmacm fmt")
 endif()
 configure_file(cmake/verbena.pc.in verbena.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/verbena.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -1,3 +1,5 @@
+pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET GLOBAL librdmacm)
+
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_library(verbena ${sources})
 verbena_unite_by_folder(verbena)
@@ -8,4 +10,4 @@ target_compile_options(verbena PRIVATE -fno-semantic-interposition)
 target_include_directories(verbena
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
   PRIVATE .)
-target_link_libraries(verbena PUBLIC PkgConfig::VERBS Threads::Threads PRIVATE fmt::fmt)
+target_link_libraries(verbena PUBLIC PkgConfig::VERBS Threads::Threads PRIVATE PkgConfig::RDMACM fmt::fmt)

@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <verbena/qp.h>
 
@@ -24,12 +26,24 @@ class borrowed {
   T *object_ = nullptr;
 };
 
+/// How the two ends find each other. Both must choose the same.
+enum class via : std::uint8_t {
+  rdma_cm,  ///< The peer may be any program on librdmacm.
+  tcp,      ///< Verbena's own handshake, for fabrics without RDMA CM.
+};
+
 /// For `connect` and `listen`, which copy what it refers to before they return. It owns nothing, because
 /// g++ 12 destroys the members of a braced temporary twice when it is part of a `co_await` expression.
 struct connection_options {
+  /// Over TCP, from either end.
   static constexpr std::size_t max_user_data = 65536;
+  /// Over RDMA CM, from a client and from a server.
+  static constexpr std::size_t max_cm_request_data = 56;
+  static constexpr std::size_t max_cm_reply_data = 196;
 
-  /// Given to the peer, which finds it in `qp::user_data()`.
+  verbena::via via = via::rdma_cm;
+
+  /// Given to the peer, which finds it in `qp::user_data()`. RDMA CM pads it with zeros to its limit.
   std::span<std::uint8_t const> user_data;
 
   /// By default the device that has the connection's own address, or else the first whose port is active.
@@ -51,13 +65,25 @@ struct connection_options {
   std::size_t backlog = 1024;
 };
 
+/// A client that waits for a listener's answer.
+struct connection_request {
+  std::string peer_address;
+  /// Not yet live, so receives can be posted ahead of the first message. `user_data()` is the client's.
+  std::shared_ptr<verbena::qp> qp;
+  /// The user data for this client. It starts as the listener's.
+  std::vector<std::uint8_t> reply;
+  /// Setting it turns the client away, with `errc::rejected` and this reason.
+  std::optional<std::string> rejection;
+};
+
 namespace detail {
 
 class open_listener;
 
 }  // namespace detail
 
-/// Accepts connections in the background, on the loop that made it, until it is destroyed.
+/// Accepts connections in the background, on the loop that made it, until it is destroyed. That must come
+/// before the loop's end.
 class listener {
  public:
   explicit listener(std::unique_ptr<detail::open_listener> opened);
@@ -68,6 +94,11 @@ class listener {
   /// The next connection, ready for use. A client's bad handshake never comes out of here, but a failure of
   /// this end does, and the listener goes on. Cancelling it loses no connection.
   task<std::shared_ptr<qp>> accept();
+
+  /// Shows each request before it is answered. The callback runs on the listener's loop, and must not destroy
+  /// the listener. Receives that it posts or spawns are in place before the client can send. If it throws,
+  /// the client is turned away and `accept` fails.
+  void on_request(std::function<void(connection_request &)> callback);
 
   /// Tells why each client was turned away. It is called on the listener's loop, as a job of its own.
   void on_refusal(std::function<void(error const &)> callback);
@@ -86,5 +117,10 @@ task<listener> listen(std::string_view address, connection_options const &option
 /// `address` is `host:port`, `[v6]:port`, or `:port` for this host. Each address of a name is tried in turn.
 /// Cancelling it leaves nothing behind.
 task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options = {});
+
+/// The same, and calls `prepare` once the server has agreed, with a QP that is not yet live. Receives that it
+/// posts or spawns are in place before the server can send. If the connection then fails, the QP is closed.
+task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options,
+                                  std::function<void(std::shared_ptr<qp> const &)> prepare);
 
 }  // namespace verbena

@@ -3,35 +3,17 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <netdb.h>
-#include <verbena/event.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
 #include <cstring>
-#include <thread>
 
 #include "async/errors.h"
 
 namespace verbena::detail {
 namespace {
-
-struct lookup {
-  void run(host_and_port const &where, int flags) {
-    addrinfo const hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    addrinfo *list = nullptr;
-    status = getaddrinfo(where.host.empty() ? nullptr : where.host.c_str(),
-                         std::to_string(where.port).c_str(), &hints, &list);
-    if (status != 0) return;
-    for (auto const *each = list; each != nullptr; each = each->ai_next) found.emplace_back(*each->ai_addr);
-    freeaddrinfo(list);
-  }
-
-  int status = 0;
-  std::vector<socket_address> found;
-  event done;
-};
 
 bool is_host_character(char each) {
   return each > ' ' && each < 0x7f && each != '[' && each != ']' && each != '/';
@@ -68,6 +50,35 @@ socket_address::socket_address(sockaddr const &native) {
   std::memcpy(&storage_, &native, native.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
 }
 
+socket_address::socket_address(ibv_gid_entry const &entry, std::uint16_t port) {
+  auto const host = std::bit_cast<in6_addr>(entry.gid);
+  if (IN6_IS_ADDR_V4MAPPED(&host)) {
+    sockaddr_in const four{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {host.s6_addr32[3]}};
+    std::memcpy(&storage_, &four, sizeof four);
+  } else {
+    storage_ = {.sin6_family = AF_INET6,
+                .sin6_port = htons(port),
+                .sin6_addr = host,
+                .sin6_scope_id = IN6_IS_ADDR_LINKLOCAL(&host) ? entry.ndev_ifindex : 0};
+  }
+}
+
+socket_address socket_address::without_port() const {
+  auto copy = *this;
+  copy.storage_.sin6_port = 0;
+  return copy;
+}
+
+bool socket_address::is_loopback() const {
+  auto const host = std::bit_cast<in6_addr>(as_gid());
+  return IN6_IS_ADDR_V4MAPPED(&host) ? host.s6_addr[12] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&host);
+}
+
+bool socket_address::is_wildcard() const {
+  auto const host = std::bit_cast<in6_addr>(as_gid());
+  return IN6_IS_ADDR_V4MAPPED(&host) ? host.s6_addr32[3] == 0 : IN6_IS_ADDR_UNSPECIFIED(&host);
+}
+
 ibv_gid socket_address::as_gid() const {
   if (family() == AF_INET6) return std::bit_cast<ibv_gid>(storage_.sin6_addr);
   sockaddr_in four{};
@@ -83,26 +94,6 @@ std::string socket_address::text() const {
   getnameinfo(get(), size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   return family() == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port())
                               : fmt::format("{}:{}", host.data(), port());
-}
-
-task<std::vector<socket_address>> resolve(host_and_port where, purpose use) {
-  int const flags = use == purpose::listening ? AI_PASSIVE : 0;
-  auto const search = std::make_shared<lookup>();
-  search->run(where, flags | AI_NUMERICHOST);
-  if (search->status != 0) {
-    // getaddrinfo cannot be interrupted, so a cancelled caller leaves the thread to finish alone.
-    std::thread([search, where, flags] {
-      search->run(where, flags);
-      search->done.set();
-    }).detach();
-    co_await search->done.wait();
-  }
-  if (search->status != 0)
-    throw failure(errc::bad_address, "cannot find host {:?}: {}", where.host, gai_strerror(search->status));
-  // The IPv6 wildcard takes IPv4 too.
-  if (where.host.empty() && use == purpose::listening)
-    std::ranges::sort(search->found, std::greater(), &socket_address::family);
-  co_return std::move(search->found);
 }
 
 }  // namespace verbena::detail

@@ -2,11 +2,10 @@
 
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
-#include <verbena/task.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace verbena::detail {
 
@@ -24,6 +23,8 @@ class socket_address {
  public:
   socket_address() = default;
   explicit socket_address(sockaddr const &native);
+  // The address that a RoCE GID stands for.
+  socket_address(ibv_gid_entry const &entry, std::uint16_t port);
 
   sockaddr *get() { return reinterpret_cast<sockaddr *>(&storage_); }
   sockaddr const *get() const { return reinterpret_cast<sockaddr const *>(&storage_); }
@@ -31,6 +32,10 @@ class socket_address {
 
   int family() const { return storage_.sin6_family; }
   std::uint16_t port() const { return ntohs(storage_.sin6_port); }
+  socket_address without_port() const;
+  // In 127.0.0.0/8, or ::1.
+  bool is_loopback() const;
+  bool is_wildcard() const;
   // The GID that RoCE gives this address.
   ibv_gid as_gid() const;
   std::string text() const;
@@ -38,10 +43,5 @@ class socket_address {
  private:
   sockaddr_in6 storage_{.sin6_family = AF_INET6};
 };
-
-enum class purpose : std::uint8_t { connecting, listening };
-
-// At least one address. Looking up a name happens on a thread, so the loop goes on meanwhile.
-task<std::vector<socket_address>> resolve(host_and_port where, purpose use);
 
 }  // namespace verbena::detail

@@ -3,6 +3,7 @@
 #include <verbena/result.h>
 
 #include "async/errors.h"
+#include "connect/cm_connection.h"
 #include "connect/tcp_connection.h"
 
 namespace verbena {
@@ -19,19 +20,20 @@ task<std::shared_ptr<qp>> try_each_address(std::string const &address, detail::s
   // Having no device is the likelier mistake, and the one to hear of first.
   auto const kept_open = options.domain_for({});
 
+  auto const connect_to = options.via == via::tcp ? detail::connect_over_tcp : detail::connect_over_cm;
   std::string reasons;
   for (auto left = candidates.size();; --left) {
     // An address that stays silent leaves time for the others.
     auto const share =
         left == 1 ? clock::duration::max() : (deadline - clock::now()) / static_cast<clock::rep>(left);
-    auto made = co_await as_result(
-        with_timeout(share, detail::connect_over_tcp(candidates[candidates.size() - left], options)));
+    auto made =
+        co_await as_result(with_timeout(share, connect_to(candidates[candidates.size() - left], options)));
     if (made) co_return std::move(*made);
     auto const code = made.error().code();
     reasons += made.error().what();
     bool const is_absent = code == std::errc::connection_refused || code == std::errc::timed_out ||
                            code == std::errc::network_unreachable || code == std::errc::host_unreachable ||
-                           code == std::errc::address_not_available ||
+                           code == std::errc::address_not_available || code == std::errc::no_such_device ||
                            code == std::errc::address_family_not_supported;
     if (left == 1 || !is_absent) throw error(code, reasons);
     reasons += "; ";
@@ -39,7 +41,7 @@ task<std::shared_ptr<qp>> try_each_address(std::string const &address, detail::s
 }
 
 task<std::shared_ptr<qp>> connect_within_timeout(std::string address, detail::setup options) {
-  options.check();
+  options.check(detail::purpose::connecting);
   auto const deadline = detail::after(options.timeout);
   auto made = co_await as_result(with_deadline(deadline, try_each_address(address, options, deadline)));
   if (made) co_return std::move(*made);
@@ -52,7 +54,14 @@ task<std::shared_ptr<qp>> connect_within_timeout(std::string address, detail::se
 }  // namespace
 
 task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options) {
-  return connect_within_timeout(std::string(address), detail::setup(options));
+  return connect(address, options, nullptr);
+}
+
+task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options,
+                                  std::function<void(std::shared_ptr<qp> const &)> prepare) {
+  detail::setup owned(options);
+  owned.prepare = std::move(prepare);
+  return connect_within_timeout(std::string(address), std::move(owned));
 }
 
 }  // namespace verbena

@@ -3,26 +3,32 @@
 #include <verbena/sleep.h>
 
 #include "async/errors.h"
+#include "connect/cm_connection.h"
 #include "connect/open_listener.h"
 #include "connect/tcp_connection.h"
 
 namespace verbena {
 namespace detail {
 
-open_listener::open_listener(tcp_socket socket, setup options)
-    : socket_(std::move(socket)), options_(std::move(options)), kept_open_(options_.domain_for(address())) {
+open_listener::open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<pd> kept_open)
+    : entrance_(std::move(opened)), options_(std::move(options)), kept_open_(std::move(kept_open)) {
   tasks_.spawn(admit_clients());
 }
 
 open_listener::~open_listener() {
   arrived->closed = true;
+  arrived->ending = failure(errc::closed, "the listener was destroyed");
   arrived->queue.clear();
   arrived->news.set();
 }
 
 task<void> open_listener::admit_clients() {
   while (true) {
-    auto client = co_await as_result(socket_.accept());
+    auto client = co_await as_result(entrance_->next());
+    if (!client && client.error().code() == errc::device_failed) {
+      arrived->ending = client.error();
+      co_return arrived->news.set();
+    }
     if (!client) {
       // Out of descriptors. The client waits in the kernel's queue, and a silent one can make room.
       report({}, client.error());
@@ -43,17 +49,15 @@ void open_listener::evict_oldest() {
   handshakes_.pop_front();
 }
 
-task<void> open_listener::shake_hands(tcp_socket client, std::list<std::stop_source>::iterator place,
-                                      std::stop_token evicted) {
-  auto const from = client.peer_address();
+task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
+                                      std::list<std::stop_source>::iterator place, std::stop_token evicted) {
   std::optional<error> refusal;
   try {
     if (arrived->queue.size() >= options_.backlog) {
       throw failure(errc::rejected, "the listener has {} connections that it has yet to accept",
                     arrived->queue.size());
     }
-    auto made =
-        co_await with_stop_token(evicted, with_timeout(options_.timeout, accept_over_tcp(client, options_)));
+    auto made = co_await with_stop_token(evicted, with_timeout(options_.timeout, client->admit(options_)));
     hand_over(result<std::shared_ptr<qp>>(std::move(made)));
   } catch (own_failure const &ours) {
     refusal = ours.cause;
@@ -67,8 +71,8 @@ task<void> open_listener::shake_hands(tcp_socket client, std::list<std::stop_sou
   }
   if (!evicted.stop_requested()) handshakes_.erase(place);
   if (!refusal) co_return;
-  refuse_over_tcp(client, refusal->what());
-  report(from, *refusal);
+  client->refuse(refusal->what());
+  report(client->address, *refusal);
 }
 
 void open_listener::hand_over(result<std::shared_ptr<qp>> outcome) {
@@ -91,7 +95,7 @@ task<std::shared_ptr<qp>> next_arrival(std::shared_ptr<open_listener::arrivals> 
   if (&reactor::required() != arrived->home)
     throw failure(errno_code(EINVAL), "accept was called on another loop than listen");
   while (arrived->queue.empty()) {
-    if (arrived->closed) throw failure(errc::closed, "the listener was destroyed");
+    if (arrived->ending) throw error(*arrived->ending);
     arrived->news.reset();
     co_await arrived->news.wait();
   }
@@ -101,19 +105,21 @@ task<std::shared_ptr<qp>> next_arrival(std::shared_ptr<open_listener::arrivals> 
 }
 
 task<listener> listen_with(std::string address, setup options) {
-  options.check();
+  options.check(purpose::listening);
   auto const where = host_and_port::parse(address);
   auto const candidates = co_await resolve(where, purpose::listening);
   for (auto const &candidate : candidates) {
-    tcp_socket socket;
+    auto domain = options.domain_for(candidate);
+    std::unique_ptr<entrance> opened;
     try {
-      socket = tcp_socket::listen_on(candidate);
+      opened = options.via == via::tcp ? listen_over_tcp(candidate) : listen_over_cm(candidate, options);
     } catch (error const &refusal) {
       // Another address of the same name would only split the clients between two servers.
       if (refusal.code() == std::errc::address_in_use || &candidate == &candidates.back()) throw;
       continue;
     }
-    co_return listener(std::make_unique<open_listener>(std::move(socket), std::move(options)));
+    co_return listener(
+        std::make_unique<open_listener>(std::move(opened), std::move(options), std::move(domain)));
   }
   throw failure(errc::bad_address, "{:?} has no address", address);
 }
@@ -134,6 +140,9 @@ listener::~listener() {
 }
 
 task<std::shared_ptr<qp>> listener::accept() { return detail::next_arrival(inside_->arrived); }
+void listener::on_request(std::function<void(connection_request &)> callback) {
+  inside_->on_request(std::move(callback));
+}
 void listener::on_refusal(std::function<void(error const &)> callback) {
   inside_->on_refusal = std::move(callback);
 }

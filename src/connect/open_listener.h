@@ -9,8 +9,7 @@
 #include <stop_token>
 
 #include "async/reactor.h"
-#include "connect/setup.h"
-#include "connect/tcp_socket.h"
+#include "connect/entrance.h"
 
 namespace verbena::detail {
 
@@ -21,14 +20,18 @@ class open_listener {
   struct arrivals {
     std::deque<result<std::shared_ptr<qp>>> queue;
     event news;
+    std::optional<error> ending;  // once no more will come
     bool closed = false;
     reactor const *home = reactor::current();
   };
 
-  open_listener(tcp_socket socket, setup options);
+  open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<pd> kept_open);
   ~open_listener();
 
-  socket_address address() const { return socket_.local_address(); }
+  socket_address address() const { return entrance_->address(); }
+  void on_request(std::function<void(connection_request &)> callback) {
+    options_.on_request = std::move(callback);
+  }
   bool is_inherited() const { return mark_.is_inherited(); }
 
   std::shared_ptr<arrivals> const arrived = std::make_shared<arrivals>();
@@ -36,13 +39,13 @@ class open_listener {
 
  private:
   task<void> admit_clients();
-  task<void> shake_hands(tcp_socket client, std::list<std::stop_source>::iterator place,
+  task<void> shake_hands(std::unique_ptr<applicant> client, std::list<std::stop_source>::iterator place,
                          std::stop_token evicted);
   void evict_oldest();
   void hand_over(result<std::shared_ptr<qp>> outcome);
   void report(socket_address const &client, error const &why) const;
 
-  tcp_socket socket_;
+  std::unique_ptr<entrance> entrance_;
   setup options_;
   std::shared_ptr<pd> kept_open_;
   std::list<std::stop_source> handshakes_;  // the oldest first

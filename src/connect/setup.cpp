@@ -5,6 +5,7 @@
 
 #include "async/errors.h"
 #include "async/inside.h"
+#include "connect/private_data.h"
 #include "device/gid.h"
 #include "queue/completion_queue.h"
 
@@ -64,7 +65,8 @@ std::vector<std::string> device_names(std::string const &chosen) {
 }  // namespace
 
 setup::setup(connection_options const &options)
-    : user_data(options.user_data.begin(), options.user_data.end()),
+    : via(options.via),
+      user_data(options.user_data.begin(), options.user_data.end()),
       device_name(options.device),
       device_port(options.device_port),
       domain(options.pd.share()),
@@ -74,18 +76,41 @@ setup::setup(connection_options const &options)
       timeout(options.timeout),
       backlog(options.backlog) {}
 
-void setup::check() const {
-  if (user_data.size() > connection_options::max_user_data) {
-    throw failure(errc::too_long, "{} bytes of user data are too many: the limit is {}", user_data.size(),
-                  connection_options::max_user_data);
-  }
+void setup::check(purpose use) const {
+  check_user_data(user_data, use);
   if (backlog == 0) throw failure(errno_code(EINVAL), "connection_options::backlog must be at least 1");
 }
 
-std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
+void setup::check_user_data(std::vector<std::uint8_t> const &given, purpose use) const {
+  using enum private_data::message;
+  static_assert(static_cast<std::size_t>(request) == connection_options::max_cm_request_data);
+  static_assert(static_cast<std::size_t>(reply) == connection_options::max_cm_reply_data);
+  if (via == via::rdma_cm) private_data{given}.encode(use == purpose::connecting ? request : reply);
+  if (given.size() > connection_options::max_user_data) {
+    throw failure(errc::too_long, "{} bytes of user data are too many: the limit is {}", given.size(),
+                  connection_options::max_user_data);
+  }
+}
+
+std::shared_ptr<pd> setup::given_domain() const {
   if (domain) return domain;
   if (shared) return shared->pd_ptr();
-  if (completions) return default_domain(completions->device_ptr());
+  return completions ? default_domain(completions->device_ptr()) : nullptr;
+}
+
+bool setup::allows(std::string const &name, std::uint16_t port) const {
+  if (auto const given = given_domain())
+    return given->device_ptr()->name() == name && given->device_ptr()->port_num() == port;
+  return (device_name.empty() || device_name == name) && (device_port == 0 || device_port == port);
+}
+
+std::shared_ptr<pd> setup::domain_on(std::string const &name, std::uint16_t port) const {
+  auto given = given_domain();
+  return given ? given : default_domain(name, port);
+}
+
+std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
+  if (auto given = given_domain()) return given;
 
   std::shared_ptr<pd> first_active;
   for (auto const &name : device_names(device_name)) {

@@ -2,7 +2,7 @@
 
 #include <verbena/connect.h>
 
-#include "connect/address.h"
+#include "connect/resolve.h"
 
 namespace verbena::detail {
 
@@ -11,15 +11,22 @@ struct setup {
   explicit setup(connection_options const &options);
 
   // Throws for options that no connection could meet.
-  void check() const;
+  void check(purpose use) const;
+  // Throws errc::too_long for more than that end can give.
+  void check_user_data(std::vector<std::uint8_t> const &given, purpose use) const;
 
   // The domain for a connection that has this address at our end.
   std::shared_ptr<pd> domain_for(socket_address const &local) const;
-  // The GID for it, on that domain's port.
+  // Whether the options let a connection use that port.
+  bool allows(std::string const &name, std::uint16_t port) const;
+  // The domain for a connection that RDMA CM has put on that port.
+  std::shared_ptr<pd> domain_on(std::string const &name, std::uint16_t port) const;
+  // The GID for a connection that has this address at our end.
   int gid_index_for(device const &port, socket_address const &local) const;
   // In INIT, and driven by the current loop unless its CQ has a driver.
   std::shared_ptr<qp> make_qp(std::shared_ptr<pd> const &in) const;
 
+  verbena::via via;
   std::vector<std::uint8_t> user_data;
   std::string device_name;
   std::uint16_t device_port;
@@ -29,8 +36,12 @@ struct setup {
   qp_options queues;
   std::chrono::milliseconds timeout;
   std::size_t backlog;
-};
+  std::function<void(std::shared_ptr<qp> const &)> prepare;  // a client's
+  std::function<void(connection_request &)> on_request;      // a server's
 
-inline constexpr std::chrono::seconds default_keep_alive{1};
+ private:
+  // The one that the user's pd, srq or cq implies, or null.
+  std::shared_ptr<pd> given_domain() const;
+};
 
 }  // namespace verbena::detail

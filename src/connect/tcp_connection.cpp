@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "async/errors.h"
-#include "async/inside.h"
 #include "connect/handshake.h"
-#include "connect/tether.h"
+#include "connect/negotiation.h"
+#include "connect/tcp_socket.h"
 
 namespace verbena::detail {
 namespace {
@@ -80,90 +80,89 @@ task<handshake::offer> read_offer(tcp_socket const &socket, handshake::kind expe
   co_return handshake::parse_offer(body);
 }
 
-// One end's QP, and what it can offer.
-class negotiation {
+// Chooses our end of the route, and says what it is.
+handshake::offer make_offer(negotiation &ours, tcp_socket const &socket, setup const &options) {
+  auto const attributes = ours.port().port_attributes();
+  auto &way = ours.way;
+  way.gid_index = options.gid_index_for(ours.port(), socket.local_address());
+  way.routing_header =
+      attributes.link_layer == IBV_LINK_LAYER_ETHERNET || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+  return {attributes.link_layer, way.mtu, way.outgoing_reads, way.incoming_reads,
+          ours.pair().address(way.gid_index)};
+}
+
+void agree(negotiation &ours, handshake::offer const &own, handshake::offer const &theirs) {
+  if ((theirs.link_layer == IBV_LINK_LAYER_ETHERNET) != (own.link_layer == IBV_LINK_LAYER_ETHERNET)) {
+    throw failure(errc::bad_handshake,
+                  "one end's port is Ethernet and the other's InfiniBand: choose a device with "
+                  "connection_options::device");
+  }
+  ours.way.peer = theirs.address;
+  ours.way.routing_header |= theirs.address.gid.global.subnet_prefix != own.address.gid.global.subnet_prefix;
+  ours.narrow(theirs.mtu, theirs.incoming_reads, theirs.outgoing_reads);
+}
+
+class tcp_applicant final : public applicant {
  public:
-  negotiation(tcp_socket const &socket, setup const &options) {
-    auto const local = socket.local_address();
-    pair_ = options.make_qp(options.domain_for(local));
-    auto const &port = *pair_->pd_ptr()->device_ptr();
-    auto const attributes = port.port_attributes();
-    way_ = inside::of(*pair_).widest_route();
-    way_.gid_index = options.gid_index_for(port, local);
-    way_.routing_header =
-        attributes.link_layer == IBV_LINK_LAYER_ETHERNET || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
-    own_ = {attributes.link_layer,
-            way_.mtu,
-            way_.outgoing_reads,
-            way_.incoming_reads,
-            inside::of(*pair_).address(way_.gid_index),
-            options.user_data};
-  }
+  explicit tcp_applicant(tcp_socket socket) : applicant(socket.peer_address()), socket_(std::move(socket)) {}
 
-  handshake::offer const &own() const { return own_; }
-
-  void agree(handshake::offer theirs) {
-    if ((theirs.link_layer == IBV_LINK_LAYER_ETHERNET) != (own_.link_layer == IBV_LINK_LAYER_ETHERNET)) {
-      throw failure(errc::bad_handshake,
-                    "one end's port is Ethernet and the other's InfiniBand: choose a device with "
-                    "connection_options::device");
+  task<std::shared_ptr<qp>> admit(setup const &options) override {
+    auto theirs = co_await read_offer(socket_, handshake::kind::request);
+    auto ours =
+        on_our_account([&] { return negotiation(options, options.domain_for(socket_.local_address())); });
+    auto own = on_our_account([&] { return make_offer(ours, socket_, options); });
+    agree(ours, own, theirs);
+    own.user_data = co_await ours.show_request(address, std::move(theirs.user_data));
+    ours.go_live();
+    co_await socket_.write(handshake::encode(handshake::kind::reply, own));
+    // Until this comes, the client's QP may not be able to receive.
+    std::uint8_t word = 0;
+    co_await read_all(socket_, std::span(&word, 1), "confirmation");
+    if (word != static_cast<std::uint8_t>(handshake::signal::ready)) {
+      throw failure(errc::bad_handshake, "the handshake is foreign: its confirmation is the byte {:#04x}",
+                    word);
     }
-    way_.peer = theirs.address;
-    way_.mtu = std::min(way_.mtu, theirs.mtu);
-    way_.outgoing_reads = std::min(way_.outgoing_reads, theirs.incoming_reads);
-    way_.incoming_reads = std::min(way_.incoming_reads, theirs.outgoing_reads);
-    way_.routing_header |= theirs.address.gid.global.subnet_prefix != own_.address.gid.global.subnet_prefix;
-    inside::of(*pair_).move_to_rtr(way_);
-    inside::of(*pair_).move_to_rts();
-    pair_->user_data() = std::move(theirs.user_data);
+    co_return ours.finish(std::make_unique<tcp_tether>(ours.pair(), std::move(socket_)));
   }
 
-  std::shared_ptr<qp> finish(tcp_socket socket) {
-    auto &pair = inside::of(*pair_);
-    pair.host(std::make_unique<tcp_tether>(pair, std::move(socket)));
-    pair.start_keep_alive(default_keep_alive);
-    return std::move(pair_);
+  void refuse(std::string_view reason) override { socket_.try_write(handshake::encode_refusal(reason)); }
+
+ private:
+  tcp_socket socket_;
+};
+
+class tcp_entrance final : public entrance {
+ public:
+  explicit tcp_entrance(socket_address const &local) : socket_(tcp_socket::listen_on(local)) {}
+
+  socket_address address() const override { return socket_.local_address(); }
+  task<std::unique_ptr<applicant>> next() override {
+    auto client = co_await socket_.accept();
+    co_return std::make_unique<tcp_applicant>(std::move(client));
   }
 
  private:
-  std::shared_ptr<qp> pair_;
-  route way_;
-  handshake::offer own_;
+  tcp_socket socket_;
 };
 
 }  // namespace
 
 task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &options) {
   auto socket = co_await tcp_socket::connect_to(address);
-  negotiation ours(socket, options);
-  co_await socket.write(handshake::encode(handshake::kind::request, ours.own()));
-  ours.agree(co_await read_offer(socket, handshake::kind::reply));
+  negotiation ours(options, options.domain_for(socket.local_address()));
+  auto own = make_offer(ours, socket, options);
+  own.user_data = options.user_data;
+  co_await socket.write(handshake::encode(handshake::kind::request, own));
+  auto theirs = co_await read_offer(socket, handshake::kind::reply);
+  agree(ours, own, theirs);
+  co_await ours.show_reply(std::move(theirs.user_data));
+  ours.go_live();
   co_await socket.write(std::vector(1, static_cast<std::uint8_t>(handshake::signal::ready)));
-  co_return ours.finish(std::move(socket));
+  co_return ours.finish(std::make_unique<tcp_tether>(ours.pair(), std::move(socket)));
 }
 
-task<std::shared_ptr<qp>> accept_over_tcp(tcp_socket &client, setup const &options) {
-  auto theirs = co_await read_offer(client, handshake::kind::request);
-  std::optional<negotiation> ours;
-  try {
-    ours.emplace(client, options);
-  } catch (error const &cause) {
-    throw own_failure{cause};
-  }
-  ours->agree(std::move(theirs));
-  co_await client.write(handshake::encode(handshake::kind::reply, ours->own()));
-  // Until this comes, the client's QP may not be able to receive.
-  std::uint8_t word = 0;
-  co_await read_all(client, std::span(&word, 1), "confirmation");
-  if (word != static_cast<std::uint8_t>(handshake::signal::ready)) {
-    throw failure(errc::bad_handshake, "the handshake is foreign: its confirmation is the byte {:#04x}",
-                  word);
-  }
-  co_return ours->finish(std::move(client));
-}
-
-void refuse_over_tcp(tcp_socket const &client, std::string_view reason) {
-  client.try_write(handshake::encode_refusal(reason));
+std::unique_ptr<entrance> listen_over_tcp(socket_address const &address) {
+  return std::make_unique<tcp_entrance>(address);
 }
 
 }  // namespace verbena::detail

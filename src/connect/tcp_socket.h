@@ -1,6 +1,9 @@
 #pragma once
 
+#include <verbena/task.h>
+
 #include <span>
+#include <vector>
 
 #include "async/process.h"
 #include "connect/address.h"

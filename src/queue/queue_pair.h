@@ -17,6 +17,9 @@ struct route {
   std::uint8_t outgoing_reads = 0;
   std::uint8_t incoming_reads = 0;
   bool routing_header = true;
+  // Where RDMA CM has chosen them.
+  std::optional<ibv_ah_attr> vector;
+  std::optional<std::uint32_t> first_psn;
 };
 
 // The inside of a qp. Its two sides may be driven by different threads, so what they share is here, and is

@@ -171,16 +171,17 @@ void queue_pair::modify(ibv_qp_attr attributes, int mask, char const *state) {
 
 void queue_pair::move_to_rtr(route const &way) {
   constexpr std::uint8_t hops = 64;
+  ibv_ah_attr const direct{.grh = {.dgid = way.peer.gid,
+                                   .sgid_index = static_cast<std::uint8_t>(way.gid_index),
+                                   .hop_limit = hops},
+                           .dlid = way.peer.lid,
+                           .is_global = static_cast<std::uint8_t>(way.routing_header),
+                           .port_num = port_.number};
   modify({.qp_state = IBV_QPS_RTR,
           .path_mtu = static_cast<ibv_mtu>(std::countr_zero(way.mtu / 128)),
           .rq_psn = way.peer.psn & number_bits,
           .dest_qp_num = way.peer.number,
-          .ah_attr = {.grh = {.dgid = way.peer.gid,
-                              .sgid_index = static_cast<std::uint8_t>(way.gid_index),
-                              .hop_limit = hops},
-                      .dlid = way.peer.lid,
-                      .is_global = static_cast<std::uint8_t>(way.routing_header),
-                      .port_num = port_.number},
+          .ah_attr = way.vector.value_or(direct),
           .max_dest_rd_atomic = way.incoming_reads,
           .min_rnr_timer = rnr_code(options_.rnr_delay)},
          IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
@@ -191,9 +192,10 @@ void queue_pair::move_to_rtr(route const &way) {
 }
 
 void queue_pair::move_to_rts() {
+  auto const way = peer_route();
   modify({.qp_state = IBV_QPS_RTS,
-          .sq_psn = psn_,
-          .max_rd_atomic = peer_route().outgoing_reads,
+          .sq_psn = way.first_psn.value_or(psn_),
+          .max_rd_atomic = way.outgoing_reads,
           .timeout = timeout_code(options_.ack_timeout),
           .retry_cnt = options_.retries,
           .rnr_retry = options_.rnr_retries.value_or(endless_rnr_retries)},

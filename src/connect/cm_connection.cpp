@@ -1,0 +1,181 @@
+#include "connect/cm_connection.h"
+
+#include <fmt/format.h>
+#include <verbena/scope.h>
+
+#include "async/errors.h"
+#include "connect/cm_route.h"
+
+namespace verbena::detail {
+namespace {
+
+// Its end destroys the id, which disconnects.
+class cm_tether final : public tether {
+ public:
+  cm_tether(queue_pair &pair, std::unique_ptr<cm_id> id) : tether(pair), pair_(pair), id_(std::move(id)) {}
+
+ private:
+  void arrive() override { watching_.emplace().spawn(watch()); }
+  void leave() override {
+    watching_.reset();
+    tether::leave();
+  }
+
+  task<void> watch() {
+    if (!ending_) {
+      auto const last = co_await id_->next();
+      ending_ = last.as_failure(id_->peer_address());
+    }
+    // A device that is gone flushes nothing.
+    ending_->code() == errc::device_failed ? pair_.silence(*ending_) : peer_left(*ending_);
+  }
+
+  queue_pair &pair_;
+  std::unique_ptr<cm_id> id_;
+  std::optional<error> ending_;  // kept for the next loop, should this one end first
+  std::optional<scope> watching_;
+};
+
+// The retry counts are for a peer whose QP librdmacm moves. It should wait for our receives as long as it
+// takes.
+rdma_conn_param terms_of(negotiation const &ours, std::vector<std::uint8_t> const &data) {
+  constexpr std::uint8_t without_limit = 7;
+  return {.private_data = data.empty() ? nullptr : data.data(),
+          .private_data_len = static_cast<std::uint8_t>(data.size()),
+          .responder_resources = ours.way.incoming_reads,
+          .initiator_depth = ours.way.outgoing_reads,
+          .flow_control = 1,
+          .retry_count = ours.pair().options().retries,
+          .rnr_retry_count = without_limit,
+          .srq = static_cast<std::uint8_t>(ours.pair().family().shared != nullptr),
+          .qp_num = ours.pair().number()};
+}
+
+task<cm_event> send_request(cm_id &id, negotiation const &ours, setup const &options, bool notes_mtu) {
+  private_data data{options.user_data};
+  if (notes_mtu) data.mtu = ours.way.mtu;
+  auto const encoded = data.encode(private_data::message::request);
+  auto terms = terms_of(ours, encoded);
+  checked(rdma_connect(id.handle(), &terms), "send RDMA CM's request");
+  return id.next();
+}
+
+class cm_applicant final : public applicant {
+ public:
+  cm_applicant(cm_event asked, bool must_be_local)
+      : applicant(asked.request->peer_address()), asked_(std::move(asked)), must_be_local_(must_be_local) {}
+
+  task<std::shared_ptr<qp>> admit(setup const &options) override {
+    auto &id = *asked_.request;
+    check_origin();
+    check_port(id, options);
+    auto ours = on_our_account(
+        [&] { return negotiation(options, options.domain_on(id.device_name(), id.port_num())); });
+    agree(ours, adopt_route(ours, id));
+    private_data reply;
+    reply.bytes = co_await ours.show_request(address, std::move(asked_.data.bytes));
+    if (asked_.data.mtu) reply.mtu = ours.way.mtu;
+    auto const encoded = reply.encode(private_data::message::reply);
+    ours.go_live();
+    auto terms = terms_of(ours, encoded);
+    checked(rdma_accept(id.handle(), &terms), "send RDMA CM's reply (the client may have left)");
+    co_await id.expect(RDMA_CM_EVENT_ESTABLISHED, address);
+    co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(asked_.request)));
+  }
+
+  void refuse(std::string_view reason) override {
+    if (!asked_.request) return;
+    auto const encoded =
+        private_data::from_text(reason, needed_mtu_).encode(private_data::message::rejection);
+    rdma_reject(asked_.request->handle(), encoded.data(), static_cast<std::uint8_t>(encoded.size()));
+  }
+
+ private:
+  // RDMA CM takes a loopback address for a wildcard.
+  void check_origin() const {
+    if (must_be_local_ && !address.is_loopback() &&
+        !std::ranges::equal(address.as_gid().raw, asked_.request->local_address().as_gid().raw))
+      throw failure(errc::rejected, "the listener serves only its own host");
+  }
+
+  void agree(negotiation &ours, std::uint32_t of_path) {
+    if (!asked_.data.mtu && ours.way.mtu < of_path) {
+      needed_mtu_ = ours.way.mtu;
+      throw failure(errc::rejected,
+                    "the request's MTU is {}, and the listener's {}: a Verbena client will ask again",
+                    of_path, ours.way.mtu);
+    }
+    ours.narrow(std::min(of_path, asked_.data.mtu.value_or(of_path)), asked_.outgoing_reads,
+                asked_.incoming_reads);
+  }
+
+  cm_event asked_;
+  bool must_be_local_;
+  std::optional<std::uint32_t> needed_mtu_;
+};
+
+class cm_entrance final : public entrance {
+ public:
+  explicit cm_entrance(socket_address local) {
+    int only_ipv6 = 0;
+    if (local.family() == AF_INET6)
+      rdma_set_option(id_.handle(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_ipv6, sizeof only_ipv6);
+    if (rdma_bind_addr(id_.handle(), local.get()) != 0 || rdma_listen(id_.handle(), SOMAXCONN) != 0)
+      throw why_not_bound(errno, local);
+  }
+
+  socket_address address() const override { return id_.local_address(); }
+
+  task<std::unique_ptr<applicant>> next() override {
+    auto arrived = co_await id_.next();
+    if (!arrived.request) throw arrived.as_failure(address());
+    co_return std::make_unique<cm_applicant>(std::move(arrived), address().is_loopback());
+  }
+
+ private:
+  static error why_not_bound(int number, socket_address const &local) {
+    if (number == EADDRNOTAVAIL || number == ENODEV) {
+      // The kernel says the same of a port that is taken, when either address is a wildcard.
+      if (rdma_bind_addr(cm_id().handle(), local.without_port().get()) != 0)
+        return system_failure(number, "cannot listen on {}, which is no RDMA device's address", local.text());
+      number = EADDRINUSE;
+    }
+    return system_failure(number, "cannot listen on {}", local.text());
+  }
+
+  cm_id id_;
+};
+
+}  // namespace
+
+task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &options) {
+  auto const peer = without_loopback(address, options);
+  auto id = co_await find_route(peer, options);
+  negotiation ours(options, options.domain_on(id->device_name(), id->port_num()));
+  bool const lowers_mtu = ours.way.mtu < path_mtu(*id);
+  auto answer = co_await send_request(*id, ours, options, lowers_mtu);
+  if (answer.type == RDMA_CM_EVENT_REJECTED && answer.data.mtu && !lowers_mtu) {
+    id = co_await find_route(peer, options);
+    answer = co_await send_request(*id, ours, options, true);
+  }
+  if (answer.type != RDMA_CM_EVENT_CONNECT_RESPONSE) throw answer.as_failure(peer);
+
+  auto const of_path = adopt_route(ours, *id);
+  auto const theirs = answer.data.mtu.value_or(of_path);
+  if (theirs > ours.way.mtu) {
+    throw failure(errc::bad_handshake,
+                  "the peer keeps to an MTU of {}, and this end's is {}: only Verbena can be asked for less",
+                  theirs, ours.way.mtu);
+  }
+  ours.narrow(theirs, answer.outgoing_reads, answer.incoming_reads);
+  co_await ours.show_reply(std::move(answer.data.bytes));
+  ours.go_live();
+  checked(rdma_establish(id->handle()), "confirm RDMA CM's reply (the server may have left)");
+  co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(id)));
+}
+
+std::unique_ptr<entrance> listen_over_cm(socket_address const &address, setup const &options) {
+  return std::make_unique<cm_entrance>(address.is_wildcard() ? address : without_loopback(address, options));
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,89 @@
+#include "connect/cm_id.h"
+
+#include <fmt/format.h>
+
+#include "async/errors.h"
+
+namespace verbena::detail {
+namespace {
+
+// Reasons for a rejection, from the InfiniBand specification.
+constexpr int invalid_service_id = 8;
+constexpr int consumer_reject = 28;
+
+// As many as wait in a TCP socket's queue.
+constexpr std::size_t most_unread_requests = 4096;
+
+}  // namespace
+
+error cm_event::as_failure(socket_address const &peer) const {
+  auto const number = [&](int otherwise) { return status < 0 ? -status : otherwise; };
+  switch (type) {
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+      return system_failure(number(EHOSTUNREACH), "no RDMA device has a route to {}", peer.text());
+    case RDMA_CM_EVENT_UNREACHABLE:
+      return system_failure(number(EHOSTUNREACH), "RDMA CM had no answer from {}", peer.text());
+    case RDMA_CM_EVENT_REJECTED:
+      if (status == invalid_service_id)
+        return system_failure(ECONNREFUSED, "nobody listens for RDMA CM at {}", peer.text());
+      if (status != consumer_reject)
+        return failure(errc::rejected, "the peer's RDMA CM refused, with reason {}", status);
+      if (auto const reason = data.text(); !reason.empty())
+        return failure(errc::rejected, "the peer refused, saying {:?}", reason);
+      return failure(errc::rejected, "the peer refused or went away, and gave no reason");
+    case RDMA_CM_EVENT_DISCONNECTED:
+      return failure(errc::peer_closed, "the peer at {} closed the connection", peer.text());
+    case RDMA_CM_EVENT_DEVICE_REMOVAL: return failure(errc::device_failed, "the RDMA device was removed");
+    default:
+      return system_failure(number(EPROTO), "RDMA CM reported {} for {}", rdma_event_str(type), peer.text());
+  }
+}
+
+cm_id::cm_id() : channel_(cm_channel::of_current_loop()) {
+  checked(rdma_create_id(channel_->handle(), &handle_, this, RDMA_PS_TCP), "create an RDMA CM id");
+}
+
+cm_id::cm_id(std::shared_ptr<cm_channel> channel, rdma_cm_id &requested)
+    : channel_(std::move(channel)), handle_(&requested) {
+  handle_->context = this;
+}
+
+cm_id::~cm_id() {
+  if (channel_->is_inherited()) return;
+  std::scoped_lock const lock(channel_->mutex);
+  rdma_destroy_id(handle_);
+}
+
+void cm_id::offer(cm_event &arrived) {
+  if (arrived.type == RDMA_CM_EVENT_ADDR_CHANGE || arrived.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) return;
+  if (arrived.request && unread_.size() >= most_unread_requests) return;
+  unread_.push_back(std::move(arrived));
+  news_.set();
+}
+
+std::optional<cm_event> cm_id::take() {
+  std::scoped_lock const lock(channel_->mutex);
+  news_.reset();
+  if (unread_.empty()) return std::nullopt;
+  auto first = std::move(unread_.front());
+  unread_.pop_front();
+  return first;
+}
+
+task<cm_event> cm_id::next() {
+  // The answer is often there already, and a busy loop looks at its descriptors only now and then.
+  channel_->read();
+  while (true) {
+    if (auto first = take()) co_return std::move(*first);
+    auto const reading = channel_->read_here();
+    co_await news_.wait();
+  }
+}
+
+task<void> cm_id::expect(rdma_cm_event_type wanted, socket_address peer) {
+  auto const arrived = co_await next();
+  if (arrived.type != wanted) throw arrived.as_failure(peer);
+}
+
+}  // namespace verbena::detail

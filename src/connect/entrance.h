@@ -1,0 +1,45 @@
+#pragma once
+
+#include "connect/setup.h"
+
+// What a listener needs of a way of connecting.
+namespace verbena::detail {
+
+// Thrown by applicant::admit() for a failure that is ours, not the client's.
+struct own_failure {
+  error cause;
+};
+
+template <class Function>
+auto on_our_account(Function function) {
+  try {
+    return function();
+  } catch (error const &cause) {
+    throw own_failure{cause};
+  }
+}
+
+// A client that has begun its handshake.
+class applicant {
+ public:
+  explicit applicant(socket_address const &from) : address(from) {}
+  virtual ~applicant() = default;
+
+  virtual task<std::shared_ptr<qp>> admit(setup const &options) = 0;
+  // In place of admit(), or after it has failed.
+  virtual void refuse(std::string_view reason) = 0;
+
+  socket_address const address;
+};
+
+// A bound address.
+class entrance {
+ public:
+  virtual ~entrance() = default;
+
+  virtual socket_address address() const = 0;
+  // Only errc::device_failed is final.
+  virtual task<std::unique_ptr<applicant>> next() = 0;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "async/inside.h"
+#include "connect/setup.h"
+#include "connect/tether.h"
+
+namespace verbena::detail {
+
+// One end's QP on its way to being connected: the steps that RDMA CM and the TCP handshake share, in order.
+class negotiation {
+ public:
+  negotiation(setup const &options, std::shared_ptr<pd> const &in);
+  negotiation(negotiation const &) = delete;
+  // Closes a QP that was not finished, since a callback may have kept it, with receives posted.
+  ~negotiation();
+
+  queue_pair &pair() const { return inside::of(*face_); }
+  device const &port() const { return *face_->pd_ptr()->device_ptr(); }
+
+  // Lowers our terms to what the peer can take.
+  void narrow(std::uint32_t mtu, std::uint8_t outgoing_reads, std::uint8_t incoming_reads);
+
+  // At a server. Gives the user data to reply with, or throws errc::rejected with the program's reason.
+  task<std::vector<std::uint8_t>> show_request(socket_address client, std::vector<std::uint8_t> user_data);
+  // At a client.
+  task<void> show_reply(std::vector<std::uint8_t> user_data);
+
+  void go_live() const;
+  // Once the peer is live too.
+  std::shared_ptr<qp> finish(std::unique_ptr<tether> line);
+
+ private:
+  setup const &options_;
+  std::shared_ptr<qp> face_;
+
+ public:
+  route way;
+};
+
+}  // namespace verbena::detail
