@@ -87,10 +87,9 @@ descriptor address_space::find_open_file(file_id wanted) {
   std::error_code ignored;
   for (auto const &entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     struct stat about{};
-    int const fd = std::stoi(entry.path().filename());
-    if (fstat(fd, &about) != 0 || !is_wanted(about)) continue;
+    if (stat(entry.path().c_str(), &about) != 0 || !is_wanted(about)) continue;
     // Closing an ordinary duplicate would drop the program's record locks on the file.
-    auto kept = reopen(fd, O_PATH);
+    descriptor kept(open(entry.path().c_str(), O_PATH | O_CLOEXEC));
     if (fstat(kept.get(), &about) == 0 && is_wanted(about)) return kept;
   }
   return descriptor();
