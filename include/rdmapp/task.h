@@ -59,7 +59,7 @@ class task {
   /// Blocks until the coroutine ends, unless it was detached.
   ~task() {
     if (!frame_) return;
-    state_->wait();
+    state_->join();
     frame_.destroy();
   }
 

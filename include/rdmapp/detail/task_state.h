@@ -4,7 +4,6 @@
 #include <coroutine>
 #include <future>
 #include <mutex>
-#include <utility>
 
 namespace rdmapp::detail {
 
@@ -29,9 +28,11 @@ class task_state {
     return !ended_;
   }
 
-  void wait() {
+  // Also lets go of the outcome, so that the coroutine's thread is never the one to destroy it.
+  void join() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return ended_; });
+    publish_ = {};
   }
 
   void end(std::coroutine_handle<> frame) {
@@ -42,7 +43,7 @@ class task_state {
       lock.lock();
     }
     outcome_ = {};
-    std::exchange(publish_, {})();
+    publish_();
     ended_ = true;
     auto const next = awaiting_;
     lock.unlock();
