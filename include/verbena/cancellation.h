@@ -18,12 +18,16 @@ class nested : public awaiter<nested<Derived, Inner>>, cancellable {
     static_cast<Derived *>(this)->begin();
     outer_ = outer;
     if (outer != nullptr) outer->waiting = this;
-    return inner_.suspend(caller, &own_);
+    try {
+      return inner_.suspend(caller, &own_);
+    } catch (...) {
+      finish();
+      throw;
+    }
   }
 
   awaited_t<Inner> await_resume() {
-    static_cast<Derived *>(this)->end();
-    leave();
+    finish();
     return inner_.await_resume();
   }
 
@@ -35,6 +39,11 @@ class nested : public awaiter<nested<Derived, Inner>>, cancellable {
   void cancel(std::errc reason) override { own_.cancel(reason); }
 
  private:
+  void finish() {
+    static_cast<Derived *>(this)->end();
+    leave();
+  }
+
   void leave() {
     if (outer_ != nullptr) std::exchange(outer_, nullptr)->waiting = nullptr;
   }

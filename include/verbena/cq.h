@@ -27,8 +27,8 @@ struct cq_options {
 };
 
 /// A completion queue. The first loop to await one of its operations drives it, for as long as that loop
-/// lives; so does a `cq_poller`. Until then its operations are posted at once, under a lock, and `poll`
-/// completes them.
+/// lives; so does a `cq_poller`. After either, another loop that has used the CQ takes over. With no driver,
+/// its operations are posted at once, under a lock, and `poll` completes them.
 class cq : public std::enable_shared_from_this<cq> {
  public:
   explicit cq(std::shared_ptr<device> opened, std::size_t entries = 128)

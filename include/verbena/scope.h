@@ -61,9 +61,10 @@ class scope {
     first_turn start;
   };
 
+  // A parameter outlives the promise, and so the fiber. The temporary does not.
   template <class Work>
   static launched launch(Work work) {
-    static_cast<void>(co_await std::move(work));
+    static_cast<void>(co_await Work(std::move(work)));
   }
 
   void adopt(child &added);

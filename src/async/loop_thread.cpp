@@ -24,6 +24,8 @@ void loop_thread::serve() {
 
 void loop_thread::end() {
   if (!thread_.joinable()) return;
+  // A forked child has no such thread to wait for.
+  if (detail::inside::of(*loop_).is_inherited()) return detail::leave_alone(std::move(thread_));
   loop_->post([this] {
     stopping_.set();
     detail::reactor::current()->dismiss_tasks();

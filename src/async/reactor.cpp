@@ -193,6 +193,7 @@ void reactor::shut_down() {
   do {
     run_while(
         [&] { return has_tasks() || !ready_.empty() || std::ranges::any_of(sources_, &source::is_busy); });
+    address_->close();
     for (auto const &each : std::exchange(sources_, {})) each->detach();
   } while (has_mail_ || !ready_.empty());
   // A thread that has just posted may still be inside post().

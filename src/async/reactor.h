@@ -78,6 +78,27 @@ class reactor {
   bool prepare_to_sleep();
   void shut_down();
 
+  // Lets another thread post to a loop that may have ended.
+  class address {
+   public:
+    explicit address(reactor &loop) : loop_(&loop) {}
+
+    template <class Function>
+    void post(Function function) {
+      std::scoped_lock const lock(mutex_);
+      if (loop_ != nullptr) loop_->post(make_job(std::move(function)));
+    }
+    void close() {
+      std::scoped_lock const lock(mutex_);
+      loop_ = nullptr;
+    }
+
+   private:
+    std::mutex mutex_;
+    reactor *loop_;
+  };
+  std::shared_ptr<address> const &own_address() const { return address_; }
+
   // Makes this the current loop while it lives.
   class entry {
    public:
@@ -122,6 +143,7 @@ class reactor {
   spin_budget spin_;
   scope tasks_;
   process_mark mark_;
+  std::shared_ptr<address> const address_ = std::make_shared<address>(*this);
   std::atomic<std::thread::id> thread_;
 
   std::atomic<bool> has_mail_ = false;

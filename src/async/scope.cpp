@@ -53,6 +53,9 @@ void scope::cancel() {
 void scope::cancel_children(std::errc reason) {
   if (reason_ != std::errc()) return;
   reason_ = reason;
+  if (empty()) return;
+  // Inside another event loop, the caller may be between two steps.
+  detail::reactor::entry const entered(*static_cast<child &>(children_.front()).chain.home);
   for (auto &each : children_) static_cast<child &>(each).chain.cancel(reason);
 }
 

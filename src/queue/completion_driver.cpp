@@ -3,19 +3,24 @@
 namespace verbena::detail {
 
 void completion_queue::attach_to_current_loop() {
-  if (reactor::current() != nullptr && driver_ == nullptr) attach(*reactor::current(), true);
+  auto *const loop = reactor::current();
+  if (loop == nullptr) return;
+  while (driver_ != loop && !stand_by(*loop) && !retired_) attach(*loop, true, {});
 }
 
-bool completion_queue::attach_to_poller(std::function<void(std::coroutine_handle<>)> resume) {
-  if (!attach(reactor::required(), false)) return false;
+// Tells whether there is a driver to succeed. Without a successor, its end would strand our operations.
+bool completion_queue::stand_by(reactor &loop) {
   std::scoped_lock const lock(mail_mutex_);
-  resume_elsewhere_ = std::move(resume);
+  if (driver_ == nullptr) return false;
+  std::erase_if(successors_,
+                [&](auto const &each) { return each.expired() || each.lock() == loop.own_address(); });
+  successors_.push_back(loop.own_address());
   return true;
 }
 
-bool completion_queue::attach(reactor &loop, bool owning) {
+bool completion_queue::attach(reactor &loop, bool owning, resumer resume) {
   std::scoped_lock const lock(mutex_);
-  if (driver_ != nullptr) return false;
+  if (driver_ != nullptr || retired_) return false;
   channel_watcher_.start(channel_->fd, watcher::interest::readable);
   event_watcher_.start(events_.fd(), watcher::interest::readable);
   loop.add(shared_from_this());
@@ -23,7 +28,8 @@ bool completion_queue::attach(reactor &loop, bool owning) {
     std::scoped_lock const mail(mail_mutex_);
     driver_ = &loop;
     if (owning) owner_ = &loop;
-    while (!deferred_.empty()) loop.push(deferred_.pop_front());
+    resume_elsewhere_ = std::move(resume);
+    while (!deferred_.empty()) hand_to_driver(deferred_.pop_front());
   }
   for (auto &each : residents_) each.arrive();
   return true;
@@ -34,15 +40,21 @@ void completion_queue::detach() {
   for (auto &each : residents_) each.leave();
   channel_watcher_.stop();
   event_watcher_.stop();
-  {
-    std::scoped_lock const mail(mail_mutex_);
-    driver_ = owner_ = nullptr;
-    resume_elsewhere_ = nullptr;
-  }
   flush_locked();
+  std::scoped_lock const mail(mail_mutex_);
+  driver_ = owner_ = nullptr;
+  resume_elsewhere_ = nullptr;
+  for (auto const &each : std::exchange(successors_, {})) {
+    if (auto const loop = each.lock())
+      loop->post([self = shared_from_this()] { self->attach_to_current_loop(); });
+  }
 }
 
 void completion_queue::retire() {
+  {
+    std::scoped_lock const lock(mutex_);
+    retired_ = true;
+  }
   defer(make_job([self = shared_from_this()] {
     auto *const loop = reactor::current();
     if (loop == nullptr || self->driver_ != loop) return;
@@ -80,21 +92,25 @@ void completion_queue::call(std::function<void()> const &function) {
 
 void completion_queue::defer(job &deferred) {
   std::scoped_lock const lock(mail_mutex_);
-  if (auto *const loop = driver_.load()) {
-    loop->schedule(deferred);
+  if (driver_ != nullptr) {
+    hand_to_driver(deferred);
   } else {
     deferred_.push_back(deferred);
   }
 }
 
+// Under mail_mutex_. An operation may have ended before its poller began, so this is where it is redirected.
+void completion_queue::hand_to_driver(job &deferred) {
+  auto const *const ended = resume_elsewhere_ ? dynamic_cast<waiter *>(&deferred) : nullptr;
+  if (ended == nullptr) return driver_.load()->schedule(deferred);
+  driver_.load()->schedule(
+      make_job([hand_on = resume_elsewhere_, caller = ended->caller()] { hand_on(caller); }));
+}
+
 void completion_queue::resume(operation &ended) {
   if (auto *const home = ended.home()) return home->schedule(ended);
   if (is_owned_here()) return owner()->push(ended);
-  std::unique_lock lock(mail_mutex_);
-  auto hand_on = resume_elsewhere_;
-  lock.unlock();
-  defer(hand_on ? make_job([hand_on = std::move(hand_on), caller = ended.caller()] { hand_on(caller); })
-                : ended);
+  defer(ended);
 }
 
 void completion_queue::withdraw(operation &ended) {
@@ -118,10 +134,6 @@ void completion_queue::run_deferred() {
 void completion_queue::finish_undriven() {
   if (driver_ != nullptr) return;
   run_deferred();
-  wait_for_closing();
-}
-
-void completion_queue::wait_for_closing() {
   while (closing_queues != 0 && poll_undriven()) std::this_thread::yield();
 }
 

@@ -40,20 +40,27 @@ completion_queue::completion_queue(std::shared_ptr<device> opened, cq_options co
       wakes_when_solicited_(options.wake == cq_options::wake::when_solicited) {}
 
 void completion_queue::mark_starved(work_queue &queue) {
-  if (!queue.is_linked()) starved_.push_back(queue);
+  if (!queue.is_linked()) starved_[static_cast<std::size_t>(queue.which())].push_back(queue);
 }
 
 // Receives go first, so that the reply to a send finds one.
 [[gnu::always_inline]] inline bool completion_queue::flush() {
   bool flushed = false;
-  for (auto &queues : dirty_) {
-    for (; !queues.empty(); flushed = true) queues.pop_front().flush();
+  for (auto const which : {side::receives, side::sends}) {
+    // One that takes the last of the room goes to the back of the line, so a busy QP cannot keep it all.
+    auto &starved = starved_[static_cast<std::size_t>(which)];
+    for (; !starved.empty() && room.left_for(which) != 0; flushed = true) [[unlikely]]
+      starved.pop_front().flush();
+    auto &dirty = dirty_[static_cast<std::size_t>(which)];
+    for (; !dirty.empty(); flushed = true) dirty.pop_front().flush();
   }
   return flushed;
 }
 
 void completion_queue::flush_locked() {
-  flush();
+  // Winding one queue up can make room for another.
+  while (flush()) {
+  }
   // The poller may be asleep, and armed for solicited messages alone.
   if (wakes_when_solicited_ && is_driven_elsewhere() && room.used_by(side::sends) != 0)
     driver_.load()->descriptors.ring();
@@ -74,8 +81,6 @@ void completion_queue::flush_locked() {
     auto &named = *reinterpret_cast<operation *>(completion.wr_id);
     named.queue->complete(named, completion, *this);
   }
-  while (!starved_.empty()) [[unlikely]]
-    mark_dirty(starved_.pop_front());
 }
 
 bool completion_queue::poll() {
@@ -106,7 +111,7 @@ bool completion_queue::poll_undriven() {
     std::scoped_lock const lock(mutex_);
     if (driver_ != nullptr) return false;
     drain();
-    flush();
+    flush_locked();
     if (closing_queues != 0 || ++empty_polls_ % polls_between_events == 0) events_.drain();
   }
   run_deferred();
@@ -155,10 +160,12 @@ void completion_queue::reserve_for(void const *shared, std::uint32_t depth) {
   if (!shared_users_.contains(shared)) {
     while (room.left_for(side::receives) < depth) {
       if (room.grow()) continue;
-      throw failure(errno_code(ENOSPC),
-                    "a CQ on {} cannot grow to hold an SRQ of {} receives: make the SRQ smaller, or give its "
-                    "QPs a CQ of their own",
-                    device_->name(), depth);
+      auto const code = errno_code(room.obstacle());
+      throw failure(
+          code,
+          "a CQ on {} cannot grow to hold an SRQ of {} receives ({}): make the SRQ smaller, or give "
+          "its QPs a CQ of their own",
+          device_->name(), depth, code.message());
     }
     room.take(side::receives, depth);
   }
@@ -169,7 +176,6 @@ void completion_queue::release_for(void const *shared, std::uint32_t depth) {
   if (--shared_users_[shared] != 0) return;
   shared_users_.erase(shared);
   room.give_back(side::receives, depth);
-  dispatch({});
 }
 
 void completion_queue::deliver_raw(ibv_wc const &completion) {

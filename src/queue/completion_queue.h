@@ -40,6 +40,8 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   static constexpr std::uint32_t longest_chain = 128;
   static constexpr std::uint32_t most_entries = 64;  // in one request
 
+  using resumer = std::function<void(std::coroutine_handle<>)>;
+
   // Where a chain is built. It is only read during the post.
   struct scratch_space {
     union {
@@ -62,10 +64,12 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   // Only the owning thread can see itself here, so no ordering is needed.
   bool is_owned_here() const { return owner() == reactor::current() && owner() != nullptr; }
 
-  // The current loop, if there is one and nothing drives the CQ yet.
+  bool is_driven_elsewhere() const { return driver_ != nullptr && driver_ != reactor::current(); }
+
+  // The current loop, if there is one: now if nothing drives the CQ, or else when its driver ends.
   void attach_to_current_loop();
   // Tells whether nothing was driving it.
-  bool attach_to_poller(std::function<void(std::coroutine_handle<>)> resume);
+  bool attach_to_poller(resumer resume) { return attach(reactor::required(), false, std::move(resume)); }
   // Lets the driver forget the CQ.
   void retire();
 
@@ -85,7 +89,7 @@ class completion_queue final : public source, public std::enable_shared_from_thi
     defer(make_job([self = shared_from_this(), function = std::move(function)]() mutable {
       if (!self->try_as_driver(function)) self->later(std::move(function));
       // A loop that is ending runs its last jobs after it has let go of the CQ.
-      if (reactor::current() != nullptr && reactor::current()->is_ending()) self->wait_for_closing();
+      if (reactor::current() != nullptr && reactor::current()->is_ending()) self->finish_undriven();
     }));
   }
 
@@ -150,14 +154,14 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   bool is_busy() const override { return closing_queues != 0; }
   void detach() override;
 
-  bool attach(reactor &loop, bool owning);
-  bool is_driven_elsewhere() const { return driver_ != nullptr && driver_ != reactor::current(); }
+  bool attach(reactor &loop, bool owning, resumer resume);
+  bool stand_by(reactor &loop);
+  void hand_to_driver(job &deferred);
   bool flush();
   void flush_locked();
   std::span<ibv_wc const> take(batch &into);
   void dispatch(std::span<ibv_wc const> completions);
   bool poll_undriven();
-  void wait_for_closing();
   reactor *owner_on_this_thread() const;
   void run_deferred();
   void read_channel();
@@ -170,8 +174,8 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   native<ibv_cq, ibv_destroy_cq> handle_;
   std::atomic<reactor *> owner_ = nullptr;
   std::atomic<bool> broken_ = false;
-  std::array<list<work_queue>, 2> dirty_;  // by side
-  list<work_queue> starved_;
+  std::array<list<work_queue>, 2> dirty_;    // by side
+  std::array<list<work_queue>, 2> starved_;  // by side, in line for room
 
  public:
   completion_room room;
@@ -186,10 +190,12 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   std::unordered_map<void const *, std::uint32_t> shared_users_;
   process_mark mark_;
   std::mutex mutex_;
+  std::atomic<bool> retired_ = false;  // changed under mutex_
 
   mutable std::mutex mail_mutex_;
   std::atomic<reactor *> driver_ = nullptr;  // changed under both mutexes
-  std::function<void(std::coroutine_handle<>)> resume_elsewhere_;
+  resumer resume_elsewhere_;
+  std::vector<std::weak_ptr<reactor::address>> successors_;
   list<job> deferred_;
   std::deque<ibv_wc> raw_;
   std::shared_ptr<std::function<void(ibv_wc const &)> const> callback_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdint>
 
 namespace verbena::detail {
@@ -29,19 +30,23 @@ class completion_room {
   bool grow() {
     if (capacity_ == most_) return false;
     auto const wanted = std::min(2 * capacity_, most_);
-    if (ibv_resize_cq(&queue_, static_cast<int>(wanted)) != 0) {
+    if (int const error = ibv_resize_cq(&queue_, static_cast<int>(wanted)); error != 0) {
       most_ = capacity_;
+      obstacle_ = error;
       return false;
     }
     capacity_ = wanted;
     return true;
   }
+  // The errno that says why it cannot grow.
+  int obstacle() const { return obstacle_; }
 
  private:
   ibv_cq &queue_;
   std::uint32_t most_;
   std::uint32_t capacity_;
   std::array<std::uint32_t, 2> used_{};
+  int obstacle_ = ENOSPC;
 };
 
 }  // namespace verbena::detail

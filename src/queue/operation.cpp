@@ -30,9 +30,8 @@ void unstage_message(operation &receive, operation::extras const &kept) {
 
 }  // namespace
 
-// Only an idle operation is moved.
-operation::operation(operation &&other) noexcept
-    : waiter(other),
+operation::operation(operation const &other) noexcept
+    : waiter(),
       queue(other.queue),
       asked(other.asked),
       data(other.data),
@@ -40,7 +39,14 @@ operation::operation(operation &&other) noexcept
       lkey(other.lkey),
       memory(other.memory),
       now(other.now) {
-  if (other.has_extras_) more() = std::move(other.extras_);
+  if (!other.has_extras_) return;
+  more().region = other.extras_.region;
+  more().failure = other.extras_.failure;
+}
+
+// What was moved from must not keep the region registered.
+operation::operation(operation &&other) noexcept : operation(std::as_const(other)) {
+  if (other.has_extras_) other.extras_.region.reset();
 }
 
 operation::extras &operation::more() {

@@ -126,6 +126,8 @@ void receive_queue::complete(operation &named, ibv_wc const &completion, complet
 bool receive_queue::wind_up() {
   if (shared_ != nullptr && !left_shared_) {
     if (!owner_.has_reached_last_wqe() && !owner_.is_silenced()) return false;
+    // Only a poller's own thread can drain its CQ, and it has a job that will come here.
+    if (cq_.is_driven_elsewhere()) return false;
     left_shared_ = true;
     // Destroying the QP would erase its completions, and their messages with them.
     cq_.drain();

@@ -22,6 +22,7 @@ class shared_queue final : public operation_queue, public std::enable_shared_fro
   std::shared_ptr<pd> const &domain() const { return domain_; }
   ibv_srq *handle() const { return handle_.get(); }
   std::uint32_t depth() const { return granted_.max_wr; }
+  bool is_inherited() const { return handle_.get_deleter().mark.is_inherited(); }
 
   // A QP counts from its creation until it can take no more receives.
   void join(queue_pair &member);

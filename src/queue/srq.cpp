@@ -19,7 +19,13 @@ srq::srq(std::shared_ptr<pd> domain, std::size_t max_wr) : srq(domain, with_dept
 srq::srq(std::shared_ptr<pd> domain, srq_options const &options)
     : inside_(std::make_shared<detail::shared_queue>(std::move(domain), options)) {}
 
-srq::~srq() { inside_->close(); }
+srq::~srq() {
+  if (inside_->is_inherited()) {
+    detail::leave_alone(std::move(inside_));
+  } else {
+    inside_->close();
+  }
+}
 
 std::shared_ptr<pd> const &srq::pd_ptr() const { return inside_->domain(); }
 ibv_srq *srq::native_handle() const { return inside_->handle(); }

@@ -93,9 +93,12 @@ void work_queue::reclaim(operation &dropped) {
   for (bool ended = false;; std::this_thread::yield()) {
     cq_.call([&] {
       cancel_now(dropped, std::errc::operation_canceled);
-      // The jobs that would see to this cannot run while we block their loop.
-      cq_.drain();
-      if (dropped.now != stage_of::ended && owner_.has_failed()) settle(false);
+      // The jobs that would see to this cannot run while we block their loop. A poller's can, and it may
+      // hold completions that it has not yet dispatched.
+      if (!cq_.is_driven_elsewhere()) {
+        cq_.drain();
+        if (dropped.now != stage_of::ended && owner_.has_failed()) settle(false);
+      }
       ended = dropped.now == stage_of::ended;
     });
     if (ended) break;

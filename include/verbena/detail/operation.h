@@ -88,6 +88,8 @@ class operation : public waiter {
     asked.remote_length = remote.length();
   }
 
+  // Until it is awaited, an operation is only a description. g++ 12 copies one that is awaited by reference.
+  operation(operation const &other) noexcept;
   operation(operation &&other) noexcept;
   virtual ~operation() {
     if (is_waiting() || has_extras_) [[unlikely]]
