@@ -142,7 +142,7 @@ TEST_F(queues, objects_name_their_parents) {
 }
 
 TEST_F(queues, a_region_takes_over_a_registration_and_moves) {
-  auto *const native = ibv_reg_mr(domain->native_handle(), &ours, sizeof(ours), IBV_ACCESS_LOCAL_WRITE);
+  auto *const native = ibv_reg_mr(domain->native_handle(), &ours, sizeof(ours), 0);
   local_mr first(domain, native);
   local_mr const second = std::move(first);
   EXPECT_EQ(second.addr(), &ours);
@@ -191,10 +191,10 @@ TEST_F(queues, awaitables_can_be_stored_and_awaited_later) {
     uint64_t old = 0;
     std::vector<qp::send_awaitable> stored;
     while (stored.size() < 3) stored.push_back(on.fetch_and_add(counter, &old, sizeof(old), 1));
-    co_await std::move(stored[2]);
+    co_await stored[2];
     co_await std::move(stored[1]);
-    qp::send_awaitable last = std::move(stored[0]);
-    co_await last;
+    qp::send_awaitable copy = stored[0];
+    co_await copy;
     co_return old;
   }(*near, target());
   EXPECT_EQ(adding.get_future().get(), 24);

@@ -72,7 +72,7 @@ TEST(task, can_be_awaited_while_it_ends_on_another_thread) {
     std::vector<task<int>> parts;
     int total = 0;
     while (parts.size() < 50) parts.push_back(give_from_a_thread(1));
-    for (size_t index = 0; index < parts.size(); ++index) total += co_await parts[index];
+    for (; !parts.empty(); parts.pop_back()) total += co_await parts.back();
     for (int round = 0; round < 50; ++round) total += co_await give_from_a_thread(2);
     co_return total;
   }();
