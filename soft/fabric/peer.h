@@ -36,7 +36,7 @@ class peer {
   std::optional<std::uint32_t> index_of(std::uint32_t number) const;
 
   // Where the key's first byte is in our address space, or null if it has to be reached by copy().
-  std::byte *map(shared::key const &key) {
+  [[gnu::always_inline]] std::byte *map(shared::key const &key) {
     if (is_self_) return reinterpret_cast<std::byte *>(key.address);
     if (key.file == 0) return nullptr;
     auto const &seen = views_[key.file];

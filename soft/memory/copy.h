@@ -12,9 +12,27 @@
 
 namespace soft {
 
+// The commonest request has one entry, which is not empty. This stands in for `gathered` there, so that
+// the loops over its parts compile to nothing.
+class contiguous {
+ public:
+  static bool suits(std::span<ibv_sge const> list) { return list.size() == 1 && list.front().length != 0; }
+
+  void add(void *data, std::size_t size) { part_ = {data, size}; }
+
+  std::span<iovec const, 1> parts() const { return std::span<iovec const, 1>(&part_, 1); }
+  std::size_t length() const { return part_.iov_len; }
+
+ private:
+  iovec part_{};
+};
+
 // A request's own bytes, in our address space. No part is empty.
 class gathered {
  public:
+  gathered() = default;
+  gathered(contiguous const &single) { add(single.parts().front().iov_base, single.length()); }
+
   void add(void *data, std::size_t size) {
     parts_[count_++] = {data, size};
     length_ += size;
@@ -50,7 +68,7 @@ inline void copy_bytes(void *to, void const *from, std::size_t size) {
 }
 
 template <class Word>
-bool copy_ending_in(std::byte *to, std::byte const *from, std::size_t size) {
+[[gnu::always_inline]] inline bool copy_ending_in(std::byte *to, std::byte const *from, std::size_t size) {
   if (size < sizeof(Word) || reinterpret_cast<std::uintptr_t>(to + size) % sizeof(Word) != 0) return false;
   auto const body = size - sizeof(Word);
   Word last;
@@ -62,7 +80,7 @@ bool copy_ending_in(std::byte *to, std::byte const *from, std::size_t size) {
 }
 
 // Programs poll on a write's last byte or word, so that lands last, and whole.
-inline void copy_to(std::byte *to, gathered const &from) {
+[[gnu::always_inline]] inline void copy_to(std::byte *to, auto const &from) {
   for (auto const &part : from.parts()) {
     auto const *bytes = static_cast<std::byte const *>(part.iov_base);
     if (!copy_ending_in<std::uint64_t>(to, bytes, part.iov_len) &&
@@ -73,7 +91,7 @@ inline void copy_to(std::byte *to, gathered const &from) {
   }
 }
 
-inline void copy_from(std::byte const *from, gathered const &to) {
+inline void copy_from(std::byte const *from, auto const &to) {
   for (auto const &part : to.parts()) {
     copy_bytes(part.iov_base, from, part.iov_len);
     from += part.iov_len;
@@ -81,8 +99,9 @@ inline void copy_from(std::byte const *from, gathered const &to) {
 }
 
 // Checks a scatter or gather list against our own keys, and finds its first `most` bytes.
-inline bool gather(shared::segment const &own, std::uint32_t domain, std::uint32_t rights,
-                   std::span<ibv_sge const> list, gathered &into, std::size_t most = SIZE_MAX) {
+[[gnu::always_inline]] inline bool gather(shared::segment const &own, std::uint32_t domain,
+                                          std::uint32_t rights, auto list, auto &into,
+                                          std::size_t most = SIZE_MAX) {
   for (auto const &entry : list) {
     auto const size = std::min<std::size_t>(entry.length, most - into.length());
     if (size == 0) continue;

@@ -83,10 +83,11 @@ int completion_queue::poll(std::span<ibv_wc> into) {
   if (looks_empty()) return 0;
   std::scoped_lock const lock(guard);
   auto const sends = take_sends(into);
+  if (!is_published(ring_.head.load(std::memory_order_relaxed))) return static_cast<int>(sends);
   return static_cast<int>(sends + take_receives(into.subspan(sends)));
 }
 
-std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
+[[gnu::always_inline]] inline std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
   if (concealed_ != 0 && hostility::instance().roll(8) == 0) [[unlikely]]
     reveal_locked();
   std::size_t count = 0;

@@ -32,7 +32,7 @@ class completion_queue : public child, public ibv_cq {
   void resize(int entries);
 
   // The caller holds `guard`. Tells whether the entry found room.
-  bool add(send_completion const &entry) {
+  [[gnu::always_inline]] bool add(send_completion const &entry) {
     auto const tail = sends_tail_.load(std::memory_order_relaxed);
     if (!has_room(tail - sends_head_.load(std::memory_order_relaxed))) [[unlikely]] {
       ring_.overrun = true;

@@ -93,14 +93,19 @@ inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &
   into.imm_data = about.immediate;
   if (about.carries != shared::cargo::none) {
     // The program may have deregistered the buffer since the initiator checked it.
-    gathered buffer;
-    if (gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE,
-               slot.scatter_list(slot.state.load(std::memory_order_relaxed)), buffer, about.length))
-        [[likely]] {
+    auto const unload = [&](auto list, auto &&buffer) {
+      if (!gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE, list, buffer,
+                  about.length))
+        return false;
       copy_from(
           about.carries == shared::cargo::message ? entry.message.data() : receives_.datagram(about.slot),
           buffer);
-    } else {
+      return true;
+    };
+    auto const list = slot.scatter_list(slot.state.load(std::memory_order_relaxed));
+    gathered pieces;
+    if (!(contiguous::suits(list) && about.length != 0 ? unload(list.first<1>(), contiguous())
+                                                       : unload(list, pieces))) [[unlikely]] {
       into = {.wr_id = slot.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
       shared_.fail();
       call_service();

@@ -79,15 +79,23 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
 template <class Far>
 [[gnu::always_inline]] inline send_queue::outcome send_queue::run(Far &far, ibv_send_wr const &request,
                                                                   std::uint32_t sequence) {
-  gathered local;
+  auto const list = list_of(request);
+  if (contiguous::suits(list)) [[likely]]
+    return run<contiguous>(far, request, list.first<1>(), sequence);
+  return run<gathered>(far, request, list, sequence);
+}
+
+template <class Local, class Far, class List>
+[[gnu::always_inline]] inline send_queue::outcome send_queue::run(Far &far, ibv_send_wr const &request,
+                                                                  List list, std::uint32_t sequence) {
+  Local local;
   auto status = IBV_WC_SUCCESS;
   if (is_inline(request)) {
-    for (auto const &entry : list_of(request)) {
+    for (auto const &entry : list) {
       if (entry.length != 0) local.add(reinterpret_cast<void *>(entry.addr), entry.length);
     }
   } else if (!gather(node_.segment, state_.domain,
-                     opcodes[request.opcode].fills_local_memory ? IBV_ACCESS_LOCAL_WRITE : 0,
-                     list_of(request), local)) {
+                     opcodes[request.opcode].fills_local_memory ? IBV_ACCESS_LOCAL_WRITE : 0, list, local)) {
     status = IBV_WC_LOC_PROT_ERR;
   } else if (local.length() > max_message_ ||
              (is_atomic(request) && local.length() != sizeof(std::uint64_t))) {

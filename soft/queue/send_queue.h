@@ -44,6 +44,8 @@ class send_queue {
   int post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck);
   template <class Far>
   outcome run(Far &far, ibv_send_wr const &request, std::uint32_t sequence);
+  template <class Local, class Far, class List>
+  outcome run(Far &far, ibv_send_wr const &request, List list, std::uint32_t sequence);
   outcome end_badly(ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status,
                     std::uint32_t rnr_timer);
   bool may_wait(ibv_wc_status reason, std::uint32_t rnr_timer);

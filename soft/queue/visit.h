@@ -29,7 +29,7 @@ class visit {
         target_(segment_.queue_pairs[link.target.index]) {}
   visit(visit const &) = delete;
 
-  ~visit() {
+  [[gnu::always_inline]] ~visit() {
     if (completions_) {
       completions_->finish();
       needs_attention_ |= completions_->needs_attention();
@@ -40,7 +40,7 @@ class visit {
     if (seat_ != nullptr) seat_->word.store(0, std::memory_order_release);
   }
 
-  [[gnu::always_inline]] ibv_wc_status perform(ibv_send_wr const &request, gathered const &local) {
+  [[gnu::always_inline]] ibv_wc_status perform(ibv_send_wr const &request, auto const &local) {
     auto const status = dispatch(request, local);
     if (status == IBV_WC_SUCCESS) [[likely]] {
       auto const length = static_cast<std::uint32_t>(local.length());
@@ -59,7 +59,7 @@ class visit {
   std::uint32_t rnr_timer() const { return target_.rnr_timer; }
 
  private:
-  [[gnu::always_inline]] ibv_wc_status dispatch(ibv_send_wr const &request, gathered const &local) {
+  [[gnu::always_inline]] ibv_wc_status dispatch(ibv_send_wr const &request, auto const &local) {
     switch (request.opcode) {
       case IBV_WR_RDMA_WRITE: return transfer<direction::to_peer>(request, local);
       case IBV_WR_RDMA_READ: return transfer<direction::from_peer>(request, local);
@@ -107,7 +107,7 @@ class visit {
   }
 
   template <direction Way>
-  [[gnu::always_inline]] bool copy(shared::key const &key, std::uint64_t address, gathered const &local) {
+  [[gnu::always_inline]] bool copy(shared::key const &key, std::uint64_t address, auto const &local) {
     // Other initiators may need the CQ while we copy.
     if (completions_ && local.length() > long_copy) completions_->finish();
     auto const offset = address - key.start;
@@ -122,7 +122,7 @@ class visit {
   }
 
   template <direction Way>
-  [[gnu::always_inline]] ibv_wc_status transfer(ibv_send_wr const &request, gathered const &local) {
+  [[gnu::always_inline]] ibv_wc_status transfer(ibv_send_wr const &request, auto const &local) {
     auto const &remote = request.wr.rdma;
     shared::key const *key = nullptr;
     auto const right = Way == direction::to_peer ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
@@ -132,7 +132,7 @@ class visit {
                                                       : refuse_unmapped(IBV_WC_REM_ACCESS_ERR);
   }
 
-  [[gnu::always_inline]] ibv_wc_status send(ibv_send_wr const &request, gathered const &local) {
+  [[gnu::always_inline]] ibv_wc_status send(ibv_send_wr const &request, auto const &local) {
     if (!announce(0)) [[unlikely]]
       return IBV_WC_RETRY_EXC_ERR;
     if (!suits_mtu(local.length())) [[unlikely]]
@@ -150,7 +150,8 @@ class visit {
   }
 
   // Checks all that the message would touch before a byte moves.
-  ibv_wc_status check_scatter_list(std::span<ibv_sge const> list, std::size_t length) const {
+  [[gnu::always_inline]] ibv_wc_status check_scatter_list(std::span<ibv_sge const> list,
+                                                          std::size_t length) const {
     bool permitted = true;
     for (auto const &entry : list) {
       auto const size = std::min<std::size_t>(entry.length, length);
@@ -167,7 +168,7 @@ class visit {
 
   shared::receive_ring &receives() const { return receives_of(segment_, target_); }
 
-  std::optional<taken_receive> take_receive() {
+  [[gnu::always_inline]] std::optional<taken_receive> take_receive() {
     return receives().order == 0 ? peek_own_receive(segment_, receives()) : take_shared_receive();
   }
 
@@ -176,7 +177,7 @@ class visit {
   }
 
   [[gnu::always_inline]] void complete(taken_receive const &taken, ibv_send_wr const &request,
-                                       ibv_wc_opcode opcode, gathered const &local, shared::cargo carries,
+                                       ibv_wc_opcode opcode, auto const &local, shared::cargo carries,
                                        unsigned flags = 0) {
     bool const immediate = request.opcode != IBV_WR_SEND;
     bool const solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0;

@@ -194,7 +194,7 @@ struct alignas(cache_line) visitor {
     return std::uint64_t{node} << 32 | queue_pair << 16;
   }
   static constexpr std::uint64_t digest(std::uint32_t key_value) {
-    return key::index_of(key_value) % 0xffff + 1;
+    return (key::index_of(key_value) & 0x7fff) | 0x8000;
   }
   static constexpr node_id node_of(std::uint64_t word) { return static_cast<node_id>(word >> 32); }
   static constexpr std::uint32_t queue_pair_of(std::uint64_t word) { return word >> 16 & 0xffff; }
@@ -225,8 +225,8 @@ struct segment {
   bool is_reachable() const { return is_alive() && !link_down.load(std::memory_order_relaxed); }
 
   // The key, if it lets a QP of `domain` use that range with those rights.
-  key const *find_key(std::uint32_t value, std::uint32_t domain, std::uint32_t rights, std::uint64_t address,
-                      std::uint64_t length) const {
+  [[gnu::always_inline]] key const *find_key(std::uint32_t value, std::uint32_t domain, std::uint32_t rights,
+                                             std::uint64_t address, std::uint64_t length) const {
     auto const &found = keys[key::index_of(value)];
     bool const fits = found.value.load() == value && value != 0 && found.domain == domain &&
                       (found.access & rights) == rights && length <= found.length &&
