@@ -1,0 +1,112 @@
+#include "hostile/isolated.h"
+
+namespace hostile {
+namespace {
+
+// A probe would wake a loop that had missed its message, and so hide the loss.
+connection_options const unprobed{.qp = {.keep_alive = 0ms}};
+
+task<std::shared_ptr<qp>> join_parent(line &parent) {
+  auto const address = "127.0.0.1:" + std::to_string(parent.get<std::uint16_t>());
+  co_return co_await verbena::connect(address, unprobed);
+}
+
+task<std::shared_ptr<qp>> admit(listener &door, child &peer) {
+  peer.put(door.port());
+  co_return co_await door.accept();
+}
+
+// Echoes until the parent closes.
+task<void> echo(line &parent) {
+  auto const connection = co_await join_parent(parent);
+  while (true) {
+    auto next = co_await as_result(connection->receive());
+    if (!next) co_return;
+    static_cast<void>(co_await as_result(connection->send(next->slice())));
+  }
+}
+
+task<void> ping(std::shared_ptr<qp> connection, std::uint32_t count) {
+  for (std::uint32_t number = 0; number < count; ++number) {
+    co_await connection->send(&number, sizeof number);
+    auto const reply = co_await connection->receive();
+    if (reply.slice().as<std::uint32_t>().front() != number) throw std::logic_error("a wrong echo");
+  }
+}
+
+task<void> outlive(child &victim, child &survivor) {
+  auto door = co_await verbena::listen("127.0.0.1:0");
+  auto const doomed = co_await admit(door, victim);
+  auto const lasting = co_await admit(door, survivor);
+  co_await ping(doomed, 1);
+  std::optional<error> outcome;
+  scope tasks;
+  tasks.spawn(keep_error(doomed->receive(), outcome));
+  co_await ping(lasting, 1);
+
+  victim.kill();
+  co_await tasks.join();
+  EXPECT_EQ(outcome->code(), flushed());
+  EXPECT_EQ(outcome->cause(), doomed->failure()->code());
+  co_await ping(lasting, 100);
+}
+
+TEST(KilledPeer, FailsThatConnectionAlone) {
+  isolated([] {
+    child victim([](line &parent) { run(echo(parent)); });
+    child survivor([](line &parent) { run(echo(parent)); });
+    run(outlive(victim, survivor));
+    EXPECT_TRUE(survivor.passed());
+  });
+}
+
+task<void> ping_child(child &peer, std::uint32_t count) {
+  auto door = co_await verbena::listen("127.0.0.1:0", unprobed);
+  auto const connection = co_await admit(door, peer);
+  co_await ping(connection, count);
+}
+
+TEST(Long, AMillionPingPongsThatSleepLoseNoWakeUp) {
+  isolated([] {
+    child peer([](line &parent) { verbena::run(echo(parent), {.waiting = waiting::sleep}); });
+    verbena::run(ping_child(peer, 1'000'000), {.waiting = waiting::sleep});
+    EXPECT_TRUE(peer.passed());
+  });
+}
+
+// One of everything that a child could tear down.
+struct household {
+  rig bench;
+  std::shared_ptr<srq> shared = std::make_shared<srq>(bench.domain, srq_options{.depth = 4, .ahead = 4});
+  cq_poller poller{std::make_shared<cq>(bench.nic)};
+  ends both;
+  std::shared_ptr<local_mr> kept;
+};
+
+task<void> survive_child(std::function<void(std::unique_ptr<household> &)> ending, bool is_clean) {
+  auto home = std::make_unique<household>();
+  home->both = co_await connected();
+  home->kept = home->both.target(8192);
+  fill(home->kept->bytes(), 1);
+  co_await exchange_messages(home->both);
+
+  child forked([&](line & /*parent*/) { ending(home); });
+  EXPECT_EQ(forked.passed(), is_clean);
+  co_await sleep_for(a_moment);
+
+  co_await exchange_messages(home->both);
+  auto const copy = home->both.buffer(8192);
+  co_await home->both.near->read(home->kept->remote(), copy);
+  EXPECT_TRUE(holds(copy->bytes(), 1));
+}
+
+HOSTILE_TEST(ForkedChild, ThatDestroysWhatItInheritedLeavesTheParentAlone) {
+  return survive_child([](auto &home) { home.reset(); }, true);
+}
+
+HOSTILE_TEST(ForkedChild, ThatCrashesLeavesTheParentAlone) {
+  return survive_child([](auto & /*home*/) { raise(SIGKILL); }, false);
+}
+
+}  // namespace
+}  // namespace hostile
