@@ -27,7 +27,8 @@ class queue_pair;
 /// - **Thread:** any. It is fastest on the loop that drives the QP's CQ.
 /// - **Errors:** `verbena::error`. One from the device fails the QP; one found before posting does not.
 /// - **Cancelling:** one that is not yet posted is unlinked. One that is posted fails the QP, and ends when
-///   the device has let go of the buffer. `receive()` can always be cancelled without harm.
+///   the device has let go of the buffer: with its value, if it completed meanwhile. `receive()` can always
+///   be cancelled without harm.
 class qp : public std::enable_shared_from_this<qp> {
   using verb = detail::verb;
   using unregistered = detail::unregistered;
