@@ -79,8 +79,11 @@ class cm_applicant final : public applicant {
     ours.go_live();
     auto terms = terms_of(ours, encoded);
     checked(rdma_accept(id.handle(), &terms), "send RDMA CM's reply (the client may have left)");
-    co_await id.expect(RDMA_CM_EVENT_ESTABLISHED, address);
-    co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(asked_.request)));
+    // From here on, only destroying the id refuses. After rdma_reject, Linux would keep the reply pending,
+    // and rdma_destroy_id would block until that timed out.
+    auto accepted = std::move(asked_.request);
+    co_await accepted->expect(RDMA_CM_EVENT_ESTABLISHED, address);
+    co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(accepted)));
   }
 
   void refuse(std::string_view reason) override {

@@ -31,7 +31,11 @@ error cm_event::as_failure(socket_address const &peer) const {
         return failure(errc::rejected, "the peer's RDMA CM refused, with reason {}", status);
       if (auto const reason = data.text(); !reason.empty())
         return failure(errc::rejected, "the peer refused, saying {:?}", reason);
-      return failure(errc::rejected, "the peer refused or went away, and gave no reason");
+      // The kernel also answers so when the port's listener is bound to another address.
+      return {errc::rejected,
+              fmt::format("{} gave no reason for refusing: it may have left, or listen on another address",
+                          peer.text()),
+              error::effect::none, errno_code(ECONNREFUSED)};
     case RDMA_CM_EVENT_DISCONNECTED:
       return failure(errc::peer_closed, "the peer at {} closed the connection", peer.text());
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return failure(errc::device_failed, "the RDMA device was removed");

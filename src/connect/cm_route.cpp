@@ -14,15 +14,6 @@ std::uint32_t bytes_in(int mtu_code) { return 128U << std::clamp<int>(mtu_code, 
 
 bool is_roce(device const &port) { return port.port_attributes().link_layer == IBV_LINK_LAYER_ETHERNET; }
 
-ibv_gid_entry gid_at(device const &port, int index) {
-  for (auto const &entry : gid_table(port)) {
-    if (std::cmp_equal(entry.gid_index, index)) return entry;
-  }
-  throw failure(errno_code(EINVAL),
-                "GID index {} is empty on port {} of {}: choose another with qp_options::gid_index", index,
-                port.port_num(), port.name());
-}
-
 // The address of the chosen port that is most like `wanted`. An InfiniBand port's GIDs tell of none.
 std::optional<socket_address> own_address(socket_address const &wanted, setup const &options) {
   auto const domain = options.domain_for(wanted);

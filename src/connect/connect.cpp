@@ -11,6 +11,14 @@ namespace {
 
 using detail::failure;
 
+// Then another address is worth trying.
+bool finds_nobody(std::error_code const &code) {
+  using enum std::errc;
+  return code == connection_refused || code == timed_out || code == network_unreachable ||
+         code == host_unreachable || code == address_not_available || code == address_family_not_supported ||
+         code == no_such_device;
+}
+
 task<std::shared_ptr<qp>> try_each_address(std::string const &address, detail::setup const &options,
                                            clock::time_point deadline) {
   auto const where = detail::host_and_port::parse(address);
@@ -29,13 +37,8 @@ task<std::shared_ptr<qp>> try_each_address(std::string const &address, detail::s
     auto made =
         co_await as_result(with_timeout(share, connect_to(candidates[candidates.size() - left], options)));
     if (made) co_return std::move(*made);
-    auto const code = made.error().code();
     reasons += made.error().what();
-    bool const is_absent = code == std::errc::connection_refused || code == std::errc::timed_out ||
-                           code == std::errc::network_unreachable || code == std::errc::host_unreachable ||
-                           code == std::errc::address_not_available || code == std::errc::no_such_device ||
-                           code == std::errc::address_family_not_supported;
-    if (left == 1 || !is_absent) throw error(code, reasons);
+    if (left == 1 || !finds_nobody(made.error().cause())) throw error(made.error().code(), reasons);
     reasons += "; ";
   }
 }

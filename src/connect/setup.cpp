@@ -131,7 +131,7 @@ std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
 
 // A loopback address matches no GID of a real device, and then means that device's own best address.
 int setup::gid_index_for(device const &port, socket_address const &local) const {
-  if (queues.gid_index) return *queues.gid_index;
+  if (queues.gid_index) return static_cast<int>(gid_at(port, *queues.gid_index).gid_index);
   auto const table = gid_table(port);
   auto chosen = matching_gid(table, local.as_gid());
   if (!chosen) chosen = best_gid(table, is_ipv4(local.as_gid()));

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <tuple>
+#include <utility>
 
 #include "async/errors.h"
 
@@ -31,6 +32,15 @@ std::vector<ibv_gid_entry> gid_table(device const &port) {
   table.resize(static_cast<std::size_t>(count));
   std::erase_if(table, [&](ibv_gid_entry const &entry) { return entry.port_num != port.port_num(); });
   return table;
+}
+
+ibv_gid_entry gid_at(device const &port, int index) {
+  for (auto const &entry : gid_table(port)) {
+    if (std::cmp_equal(entry.gid_index, index)) return entry;
+  }
+  throw failure(errno_code(EINVAL),
+                "GID index {} is empty on port {} of {}: choose another with qp_options::gid_index", index,
+                port.port_num(), port.name());
 }
 
 std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, ibv_gid const &address) {

@@ -12,6 +12,9 @@ namespace verbena::detail {
 // The entries of the port's table that are in use.
 std::vector<ibv_gid_entry> gid_table(device const &port);
 
+// Throws if that slot is empty.
+ibv_gid_entry gid_at(device const &port, int index);
+
 // The entry that is this IP address (IPv4 as ::ffff:a.b.c.d), RoCE v2 before v1.
 std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, ibv_gid const &address);
 
