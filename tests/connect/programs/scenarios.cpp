@@ -1,0 +1,111 @@
+// What needs a machine arranged for it. docs/connections.md gives the commands.
+#include <verbena/verbena.h>
+
+#include <algorithm>
+#include <iostream>
+
+namespace {
+
+using namespace std::chrono_literals;
+using verbena::task;
+using verbena::via;
+
+constexpr std::size_t table_size = 1 << 20;
+
+void insist(bool holds, std::string const &claim) {
+  if (!holds) throw std::runtime_error("not so: " + claim);
+}
+
+// Tells each client the MTU that it settled on, and lends it a table.
+task<void> serve(via way, int clients) {
+  auto listener = co_await verbena::listen(":7471", {.via = way});
+  for (int served = 0; served < clients; ++served) {
+    auto const peer = co_await listener.accept();
+    auto const table = peer->pd_ptr()->allocate(table_size, verbena::access::all);
+    std::ranges::fill(table->bytes(), std::byte{1});
+    auto const handle = table->serialize();
+    auto const mtu = peer->peer_path().mtu;
+    co_await peer->send(&mtu, sizeof mtu);
+    co_await peer->send(handle.data(), handle.size());
+    auto const ending = co_await peer->closed();
+    insist(ending == verbena::errc::peer_closed, "the client closed");
+    insist(std::ranges::count(table->bytes(), std::byte{2}) == table_size, "the client wrote the table");
+  }
+}
+
+task<void> visit(via way, std::string address) {
+  auto made = co_await verbena::as_result(verbena::connect(address, {.via = way}));
+  // The server starts at about the same time.
+  for (int tries = 0; !made && made.error().code() == std::errc::connection_refused && tries < 100; ++tries) {
+    co_await verbena::sleep_for(200ms);
+    made = co_await verbena::as_result(verbena::connect(address, {.via = way}));
+  }
+  auto const peer = *made;
+  std::uint32_t mtu = 0;
+  std::array<std::uint8_t, verbena::remote_mr::serialized_size> handle{};
+  co_await peer->recv(&mtu, sizeof mtu);
+  co_await peer->recv(handle.data(), handle.size());
+  insist(mtu == peer->peer_path().mtu, "both ends have one MTU");
+  auto const table = verbena::remote_mr::deserialize(handle);
+  auto const copy = peer->pd_ptr()->allocate(table_size);
+  co_await peer->read(table, copy);
+  insist(std::ranges::count(copy->bytes(), std::byte{1}) == table_size, "the table was read");
+  std::ranges::fill(copy->bytes(), std::byte{2});
+  co_await peer->write(table, copy);
+  co_await peer->close();
+  std::cout << address << (way == via::tcp ? " by TCP" : " by CM") << ": MTU " << mtu << '\n';
+}
+
+task<void> lack_a_device() {
+  for (auto const way : {via::rdma_cm, via::tcp}) {
+    auto const server = co_await verbena::as_result(verbena::listen("127.0.0.1:0", {.via = way}));
+    insist(!server, "listening fails");
+    auto const client = co_await verbena::as_result(verbena::connect("127.0.0.1:7471", {.via = way}));
+    insist(!client, "connecting fails");
+    for (auto const &why : {server.error(), client.error()}) {
+      insist(why.code() == verbena::errc::no_device &&
+                 std::string_view(why.what()).find("verbena run") != std::string::npos,
+             std::string("this names the cause and the remedy: ") + why.what());
+    }
+  }
+}
+
+// Prints a line when it is ready for the device to be removed.
+task<void> lose_the_device() {
+  auto listener = co_await verbena::listen("127.0.0.1:0");
+  auto const near = co_await verbena::connect(listener.address());
+  auto const far = co_await listener.accept();
+  auto const buffer = far->pd_ptr()->allocate(8);
+  std::cout << "connected\n" << std::flush;
+  auto const received = co_await verbena::as_result(far->recv(buffer));
+  insist(!received, "the receive fails");
+  auto const ending = co_await near->closed();
+  insist(ending == verbena::errc::device_failed || received.error().cause() == verbena::errc::device_failed,
+         std::string("an end names the device: ") + received.error().what());
+  auto const accepted = co_await verbena::as_result(listener.accept());
+  insist(!accepted && accepted.error().code() == verbena::errc::device_failed, "accept names the device");
+}
+
+task<void> play(std::vector<std::string> words) {
+  if (words.size() == 1 && words[0] == "no-device") co_return co_await lack_a_device();
+  if (words.size() == 1 && words[0] == "removal") co_return co_await lose_the_device();
+  if (words.size() == 2 && words[0] == "serve") {
+    co_await verbena::when_all(serve(via::rdma_cm, std::stoi(words[1])),
+                               serve(via::tcp, std::stoi(words[1])));
+    co_return;
+  }
+  if (words.size() < 2 || words[0] != "visit")
+    throw std::invalid_argument("usage: connect_scenarios serve HOSTS | visit HOST... | removal | no-device");
+  for (auto const &host : std::span(words).subspan(1)) {
+    for (auto const way : {via::rdma_cm, via::tcp}) co_await visit(way, host + ":7471");
+  }
+}
+
+}  // namespace
+
+int main(int argc, char **argv) try {
+  verbena::run(verbena::with_timeout(120s, play({argv + 1, argv + argc})));
+} catch (std::exception const &failure) {
+  std::cerr << failure.what() << '\n';
+  return 1;
+}
