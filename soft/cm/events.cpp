@@ -65,7 +65,6 @@ std::unique_ptr<notice> identifier::take_event() {
   reports_to()->remove(next);
   auto taken = std::move(unread_.front());
   unread_.pop_front();
-  ++unacknowledged;
   return taken;
 }
 

@@ -13,6 +13,9 @@ constexpr std::chrono::milliseconds time_wait{512};
 constexpr reactor::clock::duration shortest_redial = std::chrono::milliseconds(50);
 constexpr reactor::clock::duration longest_redial = std::chrono::seconds(4);
 
+// A request outlives a client that gave up, so one that keeps trying would fill a busy server's memory.
+constexpr std::size_t max_unread_requests = 1 << 14;
+
 // RDMA_MAX_RESP_RES and RDMA_MAX_INIT_DEPTH, which are equal, ask for the usual depth.
 std::uint8_t choose_depth(std::uint8_t asked, std::uint8_t usual, int most) {
   if (asked == RDMA_MAX_RESP_RES) return static_cast<std::uint8_t>(std::min<int>(usual, most));
@@ -91,6 +94,7 @@ void identifier::dial(message const &request, reactor::clock::time_point began) 
 refusal identifier::take_request(switchboard::line const &offered, message const &request) {
   auto const found = manager_.adapter.find_path(request.destination.host, request.source.host);
   if (!found || is_datagram() != (request.is_datagram != 0)) return request.nobody_listens();
+  if (unread_.size() >= max_unread_requests) return refusal::no_resources;
   // The one step that can fail, taken before there is an id to undo.
   manager_.adapter.default_domain();
   auto &born = manager_.create(nullptr, ps, qp_type);

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "cm/channel.h"
@@ -57,7 +58,8 @@ class identifier final : public rdma_cm_id, private party {
 
   bool is_synchronous = false;
   bool is_being_destroyed = false;
-  std::size_t unacknowledged = 0;
+  // The serials of the events that the program holds.
+  std::set<std::uint64_t> unacknowledged;
   // What rdma_get_request makes each request's QP from.
   std::optional<ibv_qp_init_attr> qp_for_requests;
 

@@ -62,13 +62,18 @@ void manager::discard(identifier &unwanted) {
 }
 
 rdma_cm_event *manager::lend(std::unique_ptr<notice> taken) {
+  taken->owner->unacknowledged.insert(taken->serial);
+  lent_serials_.insert(taken->serial);
   auto &place = lent_[taken.get()];
   return (place = std::move(taken)).get();
 }
 
 void manager::acknowledge(rdma_cm_event const *handle) {
-  if (--look_up(lent_, handle)->owner->unacknowledged == 0) acknowledged_.notify_all();
+  auto const &returned = *look_up(lent_, handle);
+  returned.owner->unacknowledged.erase(returned.serial);
+  lent_serials_.erase(returned.serial);
   lent_.erase(handle);
+  acknowledged_.notify_all();
 }
 
 refusal manager::route(switchboard::line const &offered, message const &request) {

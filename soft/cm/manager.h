@@ -1,10 +1,12 @@
 #pragma once
 
 #include <condition_variable>
+#include <latch>
 #include <memory>
 #include <mutex>
 #include <random>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "cm/identifier.h"
 #include "os/uncancellable.h"
@@ -23,6 +25,7 @@ class manager {
     manager *operator->() const { return manager_; }
 
     std::unique_ptr<notice> wait_for_event(rdma_event_channel *handle);
+    // For the events taken so far. Later ones belong to the channel that the id has moved to.
     void wait_for_acknowledgements(identifier const &owner);
 
    private:
@@ -66,7 +69,9 @@ class manager {
   std::unordered_map<rdma_cm_id const *, std::unique_ptr<identifier>> identifiers_;
   std::unordered_map<rdma_event_channel const *, std::shared_ptr<channel>> channels_;
   std::unordered_map<rdma_cm_event const *, std::unique_ptr<notice>> lent_;
+  std::unordered_set<std::uint64_t> lent_serials_;
   std::condition_variable acknowledged_;
+  std::latch started_{1};
   std::uint64_t serial_ = 0;
   std::minstd_rand random_{std::random_device()()};
 };

@@ -57,8 +57,12 @@ std::unique_ptr<notice> manager::access::wait_for_event(rdma_event_channel *hand
   return source->next()->take_event();
 }
 
+// The id is not touched after the wait, since whoever acknowledged may have destroyed it.
 void manager::access::wait_for_acknowledgements(identifier const &owner) {
-  manager_->acknowledged_.wait(lock_, [&] { return owner.unacknowledged == 0; });
+  auto const held = owner.unacknowledged;
+  manager_->acknowledged_.wait(lock_, [&] {
+    return std::ranges::none_of(held, [&](auto serial) { return manager_->lent_serials_.contains(serial); });
+  });
 }
 
 void manager::start_thread() {
@@ -73,10 +77,13 @@ void manager::start_thread() {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   require(status == 0, status);
   pthread_detach(thread);
+  // A thread that is starting holds a sanitizer's locks, which a forked child would wait on for ever.
+  started_.wait();
 }
 
 void manager::serve() {
   pthread_setname_np(pthread_self(), "verbena-cm");
+  started_.count_down();
   for (std::array<epoll_event, 16> room;;) {
     try {
       auto const ready = reactor.wait(room);

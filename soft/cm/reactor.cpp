@@ -53,11 +53,18 @@ std::span<epoll_event> reactor::wait(std::span<epoll_event> room) const {
 }
 
 void reactor::dispatch(std::span<epoll_event const> ready) {
+  int error = 0;
   for (auto const &each : ready) {
-    // A copy, because the callback may close its own socket.
-    if (auto const found = callbacks_.find(int{each.data.fd}); found != callbacks_.end())
+    auto const found = callbacks_.find(int{each.data.fd});
+    if (found == callbacks_.end()) continue;
+    try {
+      // A copy, because the callback may close its own socket.
       callback(found->second)();
+    } catch (failure const &failed) {
+      error = failed.code;
+    }
   }
+  require(error == 0, error);
 }
 
 void reactor::wake_at(clock::time_point time) {

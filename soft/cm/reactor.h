@@ -54,6 +54,8 @@ class reactor {
   reactor();
 
   std::span<epoll_event> wait(std::span<epoll_event> room) const;
+  // A callback's failure is passed on after the others have run. Its socket stays ready, and would
+  // otherwise starve those behind it.
   void dispatch(std::span<epoll_event const> ready);
 
   // A forked child shares the epoll set, and must not edit it.

@@ -7,7 +7,12 @@ verbena_test(cm_roce DEVICE --profile roce COMMAND $<TARGET_FILE:cm_tests>)
 
 verbena_suite(soft_cm FOLDERS soft LIBRARIES PkgConfig::CM_TESTED PkgConfig::VERBS verbena_soft_settings fmt::fmt)
 target_sources(soft_cm_tests PRIVATE "${PROJECT_SOURCE_DIR}/soft/fabric/names.cpp")
-verbena_test(soft_cm COMMAND $<TARGET_FILE:soft_cm_tests>)
+# Only root can play another user.
+execute_process(COMMAND id -u OUTPUT_VARIABLE user OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT user STREQUAL "0")
+  set(filter --gtest_filter=-AsRoot*)
+endif()
+verbena_test(soft_cm COMMAND $<TARGET_FILE:soft_cm_tests> ${filter})
 
 # ThreadSanitizer must let a forked child start threads: see forks.h.
 set_tests_properties(cm cm_roce soft_cm PROPERTIES ENVIRONMENT_MODIFICATION TSAN_OPTIONS=path_list_append:die_after_fork=0)

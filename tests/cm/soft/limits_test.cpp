@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <filesystem>
+#include <future>
 #include <set>
 
 #include "cm/fixture.h"
@@ -131,6 +132,18 @@ TEST_F(soft_cm, another_fabric_has_ports_of_its_own) {
     EXPECT_EQ(try_bind(events.make_id(), where), 0);
   });
   EXPECT_TRUE(stranger.passed());
+}
+
+TEST_F(soft_cm, migrating_does_not_wait_for_an_event_from_the_new_channel) {
+  auto const moved = client_events.make_id();
+  must(rdma_resolve_addr(moved.get(), nullptr, address(host).native(), resolve_timeout_ms),
+       "rdma_resolve_addr");
+  auto earlier = client_events.take();
+  must(rdma_resolve_route(moved.get(), resolve_timeout_ms), "rdma_resolve_route");
+  auto migrating = std::async(std::launch::async, rdma_migrate_id, moved.get(), server_events.native.get());
+  auto const later = server_events.take();
+  earlier.reset();
+  EXPECT_EQ(migrating.wait_for(verbs::patience), std::future_status::ready);
 }
 
 TEST_F(soft_cm, stale_handles_are_refused) {

@@ -1,6 +1,9 @@
+#include <sys/resource.h>
+
 #include <random>
 
 #include "cm/fixture.h"
+#include "cm/forks.h"
 #include "cm/message.h"
 #include "fabric/names.h"
 #include "settings/settings.h"
@@ -10,12 +13,13 @@ namespace {
 
 using soft::cm::message;
 
+std::string door_name(std::uint16_t port) {
+  return "cm/106/" + std::to_string(port) + "/::ffff:0.0.0.0/only";
+}
+
 // A stand-in for another process, which writes its messages to this test's own listener by hand.
 struct wire : testing::Test {
-  soft::descriptor dial() const {
-    soft::names const fabric(soft::settings::from_environment().fabric);
-    return fabric.dial("cm/106/" + std::to_string(where.port()) + "/::ffff:0.0.0.0/only", SOCK_SEQPACKET);
-  }
+  soft::descriptor dial() const { return fabric.dial(door_name(where.port()), SOCK_SEQPACKET); }
 
   message request() {
     auto const both = soft::cm::address::from(where.native());
@@ -31,6 +35,14 @@ struct wire : testing::Test {
     return poll(&state, 1, verbs::patience.count()) == 1;
   }
 
+  static std::optional<message> hear(soft::descriptor const &link) {
+    message heard;
+    if (!readable(link.get()) || recv(link.get(), &heard, sizeof heard, 0) != sizeof heard)
+      return std::nullopt;
+    return heard;
+  }
+
+  soft::names const fabric{soft::settings::from_environment().fabric};
   channel events;
   id listener = listen_on(events, loopback(AF_INET));
   address where = local_address(listener);
@@ -94,6 +106,90 @@ TEST_F(wire, messages_in_any_order_end_an_accepted_connection_exactly_once) {
     }
     ASSERT_EQ(endings, is_accepted ? 1 : 0) << "in round " << round;
   }
+}
+
+TEST_F(wire, a_listener_keeps_only_so_many_unread_requests) {
+  constexpr std::uint64_t limit = 16384;
+  auto const link = dial();
+  must(fcntl(link.get(), F_SETFL, 0), "fcntl");
+  auto sent = request();
+  for (; sent.connection <= limit; ++sent.connection) {
+    put(link, sent);
+    put(link,
+        {.what = message::kind::reject, .reason = soft::cm::refusal::timeout, .connection = sent.connection});
+  }
+  auto const answer = hear(link).value_or(message{});
+  EXPECT_EQ(answer.connection, limit);
+  EXPECT_EQ(answer.reason, soft::cm::refusal::no_resources);
+}
+
+TEST_F(wire, a_caller_that_finds_no_descriptor_holds_up_nobody_and_is_served_later) {
+  support::child server([](support::line &test) {
+    channel const own_events;
+    auto const own = listen_on(own_events, loopback(AF_INET));
+    test.put(local_address(own).port());
+    id const first(own_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+    rlimit usual{};
+    must(getrlimit(RLIMIT_NOFILE, &usual), "getrlimit");
+    // Not 0, since poll refuses more descriptors than the limit.
+    rlimit const none{1, usual.rlim_max};
+    must(setrlimit(RLIMIT_NOFILE, &none), "setrlimit");
+    test.signal();
+    test.wait();
+    bool const is_heard = readable(own_events.native->fd);
+    must(setrlimit(RLIMIT_NOFILE, &usual), "setrlimit");
+    EXPECT_TRUE(is_heard);
+    id const second(own_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+    id const third(own_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+  });
+  where = address(loopback(AF_INET), server.get<std::uint16_t>());
+  auto const known = dial();
+  auto sent = request();
+  put(known, sent);
+  server.wait();
+  auto const newcomer = dial();
+  put(newcomer, sent);
+  // The newcomer must be ahead in the server's list of ready sockets.
+  EXPECT_FALSE(readable(newcomer.get(), moment));
+  ++sent.connection;
+  put(known, sent);
+  server.signal();
+  EXPECT_TRUE(server.passed());
+}
+
+constexpr uid_t nobody = 65534;
+using AsRootAnotherUser = wire;
+
+TEST_F(AsRootAnotherUser, is_refused_when_it_calls) {
+  support::child other([&](support::line &) {
+    must(setuid(nobody), "setuid");
+    auto const link = dial();
+    ASSERT_TRUE(link);
+    auto const sent = request();
+    // It fails if the refusal came first.
+    send(link.get(), &sent, sizeof sent, MSG_NOSIGNAL);
+    EXPECT_TRUE(is_dropped(link));
+  });
+  EXPECT_TRUE(other.passed());
+  EXPECT_TRUE(events.quiet());
+}
+
+TEST_F(AsRootAnotherUser, is_told_nothing_when_it_holds_one_of_our_names) {
+  listener.reset();
+  support::child other([&](support::line &test) {
+    must(setuid(nobody), "setuid");
+    auto const door = fabric.claim(door_name(where.port()), SOCK_SEQPACKET);
+    must(listen(door.get(), 1), "listen");
+    test.signal();
+    ASSERT_TRUE(readable(door.get()));
+    soft::descriptor const link(accept(door.get(), nullptr, nullptr));
+    EXPECT_TRUE(is_dropped(link));
+    EXPECT_FALSE(hear(link));
+  });
+  other.wait();
+  auto const client = request_to(events, where);
+  EXPECT_EQ(events.expect(RDMA_CM_EVENT_REJECTED).status, nobody_listens);
+  EXPECT_TRUE(other.passed());
 }
 
 }  // namespace
