@@ -47,7 +47,7 @@ queue_pair::parents checked_parents(queue_pair::parents from) {
   return from;
 }
 
-qp_options const &checked_options(qp_options const &options) {
+qp_options checked_options(qp_options const &options) {
   if (options.retries > 7)
     throw failure(errno_code(EINVAL), "qp_options::retries is {}, and can be 0 to 7", options.retries);
   if (options.rnr_retries >= endless_rnr_retries) {

@@ -157,7 +157,7 @@ TEST_P(Connection, EndsWhenThePeerIsKilled) {
   support::child peer([&](support::line &parent) {
     verbena::loop own;
     auto const kept = own.run(how.connect(parent.get<std::uint16_t>()));
-    own.run(kept->closed());
+    ADD_FAILURE() << "it ended before the kill: " << own.run(kept->closed()).message();
   });
   verbena::loop here;
   auto server = here.run(how.listen());

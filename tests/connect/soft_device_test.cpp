@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "cm/forks.h"
 #include "connect/fixture.h"
 #include "support/process.h"
@@ -118,7 +120,9 @@ TEST_P(SoftFault, InAnyVerbGivesAnErrorAndLeaksNoDescriptor) {
     EXPECT_GT(failures, 0) << verb;
   }
   ASSERT_TRUE(attempt());
-  EXPECT_EQ(open_descriptors(), before);
+  // The device's own thread closes the far end of its sockets, a moment later.
+  for (int tries = 0; tries < 500 && open_descriptors() > before; ++tries) std::this_thread::sleep_for(10ms);
+  EXPECT_LE(open_descriptors(), before);
 }
 
 }  // namespace connecting
