@@ -62,10 +62,11 @@ class arena {
       end += after->second;
       remove_free(after);
     }
-    if (auto before = by_offset_.lower_bound(start);
-        before != by_offset_.begin() && (--before, before->first + before->second == start)) {
-      start = before->first;
-      remove_free(before);
+    if (auto const next = by_offset_.lower_bound(start); next != by_offset_.begin()) {
+      if (auto const before = std::prev(next); before->first + before->second == start) {
+        start = before->first;
+        remove_free(before);
+      }
     }
     add_free(start, end - start);
   }

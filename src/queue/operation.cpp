@@ -30,9 +30,9 @@ void unstage_message(operation &receive, operation::extras const &kept) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-copy-constructor-init): nobody awaits the copy yet.
 operation::operation(operation const &other) noexcept
-    : waiter(),
-      queue(other.queue),
+    : queue(other.queue),
       asked(other.asked),
       data(other.data),
       length(other.length),
@@ -44,7 +44,7 @@ operation::operation(operation const &other) noexcept
   more().failure = other.extras_.failure;
 }
 
-// What was moved from must not keep the region registered.
+// NOLINTNEXTLINE(performance-move-constructor-init): only the region has an owner to change.
 operation::operation(operation &&other) noexcept : operation(std::as_const(other)) {
   if (other.has_extras_) other.extras_.region.reset();
 }
@@ -94,14 +94,13 @@ void operation::cancel(std::errc reason) {
   if ((has_extras_ && extras_.queue) || now != stage::ended) queue->cancel(*this, reason);
 }
 
-void operation::clean_up() noexcept {
-  if (is_waiting()) {
-    if ((has_extras_ && extras_.queue) || now != stage::ended) queue->reclaim(*this);
-    unlink();
-    end_wait();
-  }
-  if (has_extras_) std::destroy_at(&extras_);
+void operation::reclaim() noexcept {
+  if ((has_extras_ && extras_.queue) || now != stage::ended) queue->reclaim(*this);
+  unlink();
+  end_wait();
 }
+
+void operation::drop_extras() noexcept { std::destroy_at(&extras_); }
 
 std::uint64_t operation::conclude() {
   // The caller's memory is deregistered before the caller goes on, however long this object lives.

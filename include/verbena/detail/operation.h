@@ -92,8 +92,8 @@ class operation : public waiter {
   operation(operation const &other) noexcept;
   operation(operation &&other) noexcept;
   virtual ~operation() {
-    if (is_waiting() || has_extras_) [[unlikely]]
-      clean_up();
+    if (has_extras_) [[unlikely]]
+      drop_extras();
   }
 
   bool suspend(std::coroutine_handle<> caller, fiber *chain);
@@ -130,6 +130,13 @@ class operation : public waiter {
   std::uint32_t received_immediate;
 
  protected:
+  // For the most derived destructor: another thread may call end() until this returns, and a base's
+  // destructor has changed the virtual table by the time it runs.
+  void abandon() noexcept {
+    if (is_waiting()) [[unlikely]]
+      reclaim();
+  }
+
   // These throw its failure.
   std::uint64_t take_length() {
     end_wait();
@@ -163,7 +170,8 @@ class operation : public waiter {
 
   void cancel(std::errc reason) override;
   std::uint64_t conclude();
-  void clean_up() noexcept;
+  void reclaim() noexcept;
+  void drop_extras() noexcept;
 
   bool has_extras_ = false;
   union {
@@ -189,6 +197,10 @@ class [[nodiscard]] send_operation final : public awaiter<send_operation<Length>
     asked.swap = swap;
   }
 
+  send_operation(send_operation const &) = default;
+  send_operation(send_operation &&) noexcept = default;
+  ~send_operation() override { abandon(); }
+
   /// Marks a send, or a write with immediate, to wake a peer whose CQ wakes only for solicited messages.
   send_operation solicited() && {
     asked.send_flags |= IBV_SEND_SOLICITED;
@@ -206,6 +218,10 @@ class [[nodiscard]] receive_operation final : public awaiter<receive_operation<L
   receive_operation(operation_queue &on, Memory &&buffer)
       : operation(on, verb::receive, std::forward<Memory>(buffer)) {}
 
+  receive_operation(receive_operation const &) = default;
+  receive_operation(receive_operation &&) noexcept = default;
+  ~receive_operation() override { abandon(); }
+
   using operation::suspend;
   std::pair<Length, std::optional<std::uint32_t>> await_resume() {
     take_length();
@@ -216,6 +232,10 @@ class [[nodiscard]] receive_operation final : public awaiter<receive_operation<L
 class [[nodiscard]] message_operation final : public awaiter<message_operation>, operation {
  public:
   explicit message_operation(operation_queue &on) : operation(on, verb::receive, form::message) {}
+
+  message_operation(message_operation const &) = default;
+  message_operation(message_operation &&) noexcept = default;
+  ~message_operation() override { abandon(); }
 
   using operation::suspend;
   message await_resume() { return take_message(); }
