@@ -20,7 +20,10 @@ struct footprint {
     return count;
   }
 
-  bool operator==(footprint const &) const = default;
+  // Not equality: the earlier count may include something that was on its way out.
+  bool is_within(footprint const &earlier) const {
+    return descriptors <= earlier.descriptors && threads <= earlier.threads && mappings <= earlier.mappings;
+  }
   friend std::ostream &operator<<(std::ostream &out, footprint const &held) {
     return out << held.descriptors << " descriptors, " << held.threads << " threads, " << held.mappings
                << " mappings";
@@ -34,7 +37,7 @@ struct footprint {
 // The kernel lists a thread for a moment after it has been joined.
 footprint settled_towards(footprint const &wanted) {
   for (auto const give_up = verbena::clock::now() + 2s;; std::this_thread::sleep_for(1ms)) {
-    if (footprint const now; now == wanted || verbena::clock::now() > give_up) return now;
+    if (footprint const now; now.is_within(wanted) || verbena::clock::now() > give_up) return now;
   }
 }
 
@@ -96,7 +99,8 @@ void fail_each_call(std::string const &verb) {
     soft_control("fault", fault.c_str());
     auto const said = one_round();
     bool const struck = soft_control("clear", "fail") == 0;
-    ASSERT_EQ(settled_towards(before), before);
+    auto const after = settled_towards(before);
+    ASSERT_TRUE(after.is_within(before)) << "from " << before << " to " << after;
     if (!struck) {
       EXPECT_EQ(said, "");
       EXPECT_GT(call, 1);
