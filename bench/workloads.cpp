@@ -34,7 +34,9 @@ class meter {
 
   bool next() {
     if (left_ == timed_) start_ = verbena::clock::now();
-    return left_ != 0 && (--left_, true);
+    if (left_ == 0) return false;
+    --left_;
+    return true;
   }
   std::size_t total() const { return timed_ + timed_ / 10; }
   nanoseconds mean() const {

@@ -4,6 +4,12 @@
 
 #include <utility>  // Asio 1.22 uses std::exchange without it.
 
+// Asio 1.22 does not know that clang has standard coroutines. This tells it, if it is included after us.
+#if defined(__clang__) && !defined(ASIO_HAS_CO_AWAIT)
+#define ASIO_HAS_CO_AWAIT 1
+#define ASIO_HAS_STD_COROUTINE 1
+#endif
+
 #include <asio/associated_cancellation_slot.hpp>
 #include <asio/awaitable.hpp>
 #include <asio/executor_work_guard.hpp>
@@ -49,7 +55,9 @@ class asio_service final : public asio::execution_context::service {
   void wake() {
     constexpr int most_steps = 64;  // before Asio's own handlers get a turn
     try {
-      for (int step = 0; step < most_steps && loop_->step();) ++step;
+      for (int step = 0; step < most_steps; ++step) {
+        if (!loop_->step()) break;
+      }
     } catch (...) {
       sleep();
       throw;

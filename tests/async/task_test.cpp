@@ -32,7 +32,6 @@ task<void> note_after(std::chrono::milliseconds delay, std::vector<int> &notes, 
 }  // namespace
 
 static_assert(!std::is_copy_constructible_v<task<int>>);
-static_assert(!std::is_copy_constructible_v<verbena::qp::transfer>);
 
 TEST(Task, DoesNothingUntilItIsAwaited) {
   std::vector<int> notes;

@@ -87,7 +87,7 @@ TEST(Region, UnmappedMemoryIsRefusedWithTheRemedy) {
 TEST(Region, TakesOverANativeRegistration) {
   auto const domain = new_domain();
   std::array<char, 16> bytes{};
-  auto *native = ibv_reg_mr(domain->native_handle(), bytes.data(), bytes.size(), IBV_ACCESS_LOCAL_WRITE);
+  auto *native = ibv_reg_mr(domain->native_handle(), bytes.data(), bytes.size(), 0);
   verbena::local_mr adopted(domain, native);
   auto const moved = std::move(adopted);
   EXPECT_EQ(moved.native_handle(), native);
