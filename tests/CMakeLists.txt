@@ -54,3 +54,4 @@ verbena_test(example_first COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/first-program" $
 verbena_test(example_demo COMMAND $<TARGET_FILE:example_demo>)
 verbena_test(example_epoll COMMAND $<TARGET_FILE:example_epoll>)
 set_tests_properties(example_epoll PROPERTIES PASS_REGULAR_EXPRESSION "^message 1\nmessage 2\nmessage 3\n$")
+verbena_test(example_echo COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/echo-programs" $<TARGET_FILE_DIR:example_echo_server>)

@@ -1,0 +1,46 @@
+// An echo server with one loop for each core. The loops share nothing: each has its own port, CQ and SRQ, and
+// serves any number of clients from that one SRQ. It runs until its standard input ends.
+#include <verbena/verbena.h>
+
+#include <cstdio>
+#include <list>
+#include <thread>
+
+namespace {
+
+// A client that has gone, or never receives, costs only its own reply.
+verbena::task<void> reply_to(verbena::message request) {
+  auto const patience = std::chrono::seconds(5);
+  if (!request.qp_ptr()) co_return;
+  static_cast<void>(
+      co_await verbena::as_result(verbena::with_timeout(patience, request.qp_ptr()->send(request.slice()))));
+}
+
+verbena::task<void> echo(verbena::srq &requests) {
+  while (true) verbena::spawn(reply_to(co_await requests.receive()));
+}
+
+verbena::task<void> keep_until_closed(std::shared_ptr<verbena::qp> client) { co_await client->closed(); }
+
+verbena::task<void> accept_clients(verbena::listener &listener) {
+  while (true) verbena::spawn(keep_until_closed(co_await listener.accept()));
+}
+
+verbena::task<void> serve(std::string host) {
+  auto const domain = std::make_shared<verbena::pd>(std::make_shared<verbena::device>());
+  auto const requests = std::make_shared<verbena::srq>(domain, 256);
+  auto listener = co_await verbena::listen(host + ":0", {.srq = requests});
+  std::printf("%s\n", listener.address().c_str());
+  std::fflush(stdout);
+  co_await verbena::when_all(accept_clients(listener), echo(*requests));
+}
+
+}  // namespace
+
+int main(int argc, char **argv) {
+  std::list<verbena::loop_thread> workers(std::max(std::thread::hardware_concurrency(), 1U));
+  for (auto &worker : workers) worker.loop().spawn(serve(argc > 1 ? argv[1] : "127.0.0.1"));
+  while (std::getchar() != EOF) {
+  }
+  for (auto &worker : workers) worker.stop();
+}
