@@ -7,6 +7,7 @@
 #include <verbena/connect.h>
 #include <verbena/cq.h>
 #include <verbena/cq_poller.h>
+#include <verbena/datagram_qp.h>
 #include <verbena/device.h>
 #include <verbena/device_events.h>
 #include <verbena/error.h>

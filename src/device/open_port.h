@@ -9,6 +9,8 @@
 
 namespace verbena::detail {
 
+inline std::uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
+
 // The inside of a device.
 class open_port {
   native<ibv_context, ibv_close_device> owned_;

@@ -13,6 +13,7 @@ bool mailbox::fill(operation &receive) {
   }
   kept.staging = std::move(oldest.buffer);
   if (receive.memory == form::message) kept.from = oldest.from.lock();
+  kept.sender = oldest.sender;
   receive.received_opcode = oldest.received_opcode;
   receive.received_flags = oldest.received_flags;
   receive.received_length = oldest.received_length;
@@ -57,6 +58,7 @@ void mailbox::refill() {
 
 void mailbox::arrive(letter &ended, ibv_wc const &completion) {
   if (completion.status != IBV_WC_SUCCESS) return recycle(ended);
+  ended.sender = {completion.src_qp, completion.slid, completion.sl, ended.received_flags};
   unread_.push_back(ended);
   if (expecting_.empty()) return;
   auto &first = expecting_.pop_front();

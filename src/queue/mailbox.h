@@ -20,6 +20,7 @@ class mailbox {
 
     pooled buffer;
     std::weak_ptr<qp> from;
+    detail::sender sender;
 
    private:
     mailbox &box_;

@@ -1,3 +1,5 @@
+#include <verbena/datagram_qp.h>
+
 #include <algorithm>
 
 #include "async/errors.h"
@@ -41,6 +43,7 @@ operation::operation(operation const &other) noexcept
       now(other.now) {
   if (!other.has_extras_) return;
   more().region = other.extras_.region;
+  more().path = other.extras_.path;
   more().failure = other.extras_.failure;
 }
 
@@ -71,6 +74,15 @@ void operation::use(std::span<local_slice const> slices) {
   entries = static_cast<std::uint32_t>(slices.size());
   length = 0;
   for (auto const &part : slices) length += part.length();
+}
+
+void operation::address(destination const &to) {
+  asked.remote_address = to.qp_num;
+  asked.rkey = to.qkey;
+  more().path = to.path;
+  if (to.path) return;
+  memory = form::message;
+  more().failure = failure(errno_code(EINVAL), "a datagram's address handle is null");
 }
 
 bool operation::suspend(std::coroutine_handle<> caller, fiber *chain) {

@@ -1,4 +1,3 @@
-#include <verbena/cancellation.h>
 #include <verbena/qp.h>
 
 #include "async/inside.h"
@@ -10,17 +9,8 @@ namespace {
 
 using detail::queue_pair;
 
-void drive_here(queue_pair &pair) {
-  pair.sends.completions().attach_to_current_loop();
-  pair.receives.completions().attach_to_current_loop();
-}
-
-task<void> wait_until_destroyed(std::shared_ptr<queue_pair> pair) {
-  co_await uncancellable(pair->destroyed.wait());
-}
-
 task<std::error_code> wait_until_ended(std::shared_ptr<queue_pair> pair) {
-  drive_here(*pair);
+  pair->drive_here();
   if (!pair->has_failed()) co_await pair->ended.wait();
   co_return pair->failure()->code();
 }
@@ -30,18 +20,11 @@ task<std::error_code> wait_until_ended(std::shared_ptr<queue_pair> pair) {
 qp::qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> recv_cq, std::shared_ptr<cq> send_cq,
        std::shared_ptr<srq> shared, qp_options const &options)
     : inside_(queue_pair::create(
-          {std::move(domain), std::move(recv_cq), std::move(send_cq), std::move(shared)}, options, *this)),
+          {std::move(domain), std::move(recv_cq), std::move(send_cq), std::move(shared)}, options, this)),
       sends_(&inside_->sends),
       receives_(&inside_->receives) {}
 
-qp::~qp() {
-  if (inside_->is_inherited()) {
-    detail::leave_alone(std::move(inside_));
-    return;
-  }
-  inside_->forget_face();
-  inside_->close();
-}
+qp::~qp() { queue_pair::release(std::move(inside_)); }
 
 void qp::rtr(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gid) {
   auto way = inside_->widest_route();
@@ -64,12 +47,7 @@ void qp::post_recv(ibv_recv_wr const &request, ibv_recv_wr *&bad) const {
   inside_->receives.completions().call([&] { inside_->receives.post_raw(&request, bad); });
 }
 
-task<void> qp::close() {
-  auto pair = inside_;  // With no driver, closing resumes coroutines, and they may drop this object.
-  drive_here(*pair);
-  pair->close();
-  return wait_until_destroyed(std::move(pair));
-}
+task<void> qp::close() { return queue_pair::close_and_wait(inside_); }
 
 task<std::error_code> qp::closed() { return wait_until_ended(inside_); }
 

@@ -1,9 +1,18 @@
 #include "queue/queue_pair.h"
 
+#include <verbena/cancellation.h>
+
 #include "async/errors.h"
 #include "device/gid.h"
 
 namespace verbena::detail {
+namespace {
+
+task<void> wait_until_destroyed(std::shared_ptr<queue_pair> pair) {
+  co_await uncancellable(pair->destroyed.wait());
+}
+
+}  // namespace
 
 std::optional<error> queue_pair::failure() const {
   std::scoped_lock const lock(mutex_);
@@ -146,9 +155,24 @@ void queue_pair::close() {
   receives.completions().finish_undriven();
 }
 
-void queue_pair::forget_face() {
-  std::scoped_lock const lock(mutex_);
-  face_ = nullptr;
+void queue_pair::drive_here() {
+  sends.completions().attach_to_current_loop();
+  receives.completions().attach_to_current_loop();
+}
+
+task<void> queue_pair::close_and_wait(std::shared_ptr<queue_pair> closed) {
+  closed->drive_here();
+  closed->close();
+  return wait_until_destroyed(std::move(closed));
+}
+
+void queue_pair::release(std::shared_ptr<queue_pair> dropped) {
+  if (dropped->is_inherited()) return leave_alone(std::move(dropped));
+  {
+    std::scoped_lock const lock(dropped->mutex_);
+    dropped->face_ = nullptr;
+  }
+  dropped->close();
 }
 
 void queue_pair::side_drained() {

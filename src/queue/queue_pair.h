@@ -22,8 +22,8 @@ struct route {
   std::optional<std::uint32_t> first_psn;
 };
 
-// The inside of a qp. Its two sides may be driven by different threads, so what they share is here, and is
-// safe from any thread. It outlives its qp until both sides have drained:
+// The inside of a qp or a datagram_qp. Its two sides may be driven by different threads, so what they share
+// is here, and is safe from any thread. It outlives its qp until both sides have drained:
 //
 //   created ──> connected ──> failed ──> (closing) each side drains ──> ibv_destroy_qp
 //                             the first cause is kept, and flushed operations point at it
@@ -34,16 +34,20 @@ class queue_pair final : public event_listener, public std::enable_shared_from_t
     std::shared_ptr<cq> recv_cq;
     std::shared_ptr<cq> send_cq;
     std::shared_ptr<srq> shared;
+    ibv_qp_type type = IBV_QPT_RC;
   };
 
   // Set-up, in queue_pair_setup.cpp.
 
-  static std::shared_ptr<queue_pair> create(parents from, qp_options const &options, qp &face);
-  queue_pair(parents from, qp_options const &options, qp &face);
+  static std::shared_ptr<queue_pair> create(parents from, qp_options const &options, qp *face);
+  queue_pair(parents from, qp_options const &options, qp *face);
 
   qp_address address(int gid_index) const;
   // The most that the options and the device allow, with no peer yet.
   route widest_route() const;
+  ibv_ah_attr vector_to(route const &way) const;
+  // Takes a datagram QP all the way to RTS, with its receives posted.
+  void open_for_datagrams(std::uint32_t qkey);
   void move_to_rtr(route const &way);
   void move_to_rts();
   // Once the peer is known to be ready. `otherwise` is the interval if the options give none.
@@ -85,8 +89,12 @@ class queue_pair final : public event_listener, public std::enable_shared_from_t
   void note_flush();
   void move_to_error();
 
+  void drive_here();
   void close();
-  void forget_face();
+  // Closing begins at once, whether or not the task is awaited.
+  static task<void> close_and_wait(std::shared_ptr<queue_pair> closed);
+  // For the destructor of the public object.
+  static void release(std::shared_ptr<queue_pair> dropped);
   void side_drained();
 
   event ended;

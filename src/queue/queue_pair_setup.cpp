@@ -4,6 +4,7 @@
 #include "async/errors.h"
 #include "async/inside.h"
 #include "device/gid.h"
+#include "memory/domain.h"
 #include "queue/keep_alive.h"
 #include "queue/queue_pair.h"
 #include "queue/shared_queue.h"
@@ -15,8 +16,6 @@ namespace {
 constexpr std::uint32_t number_bits = 0xffffff;  // of a QP number or a PSN
 constexpr std::uint8_t default_read_depth = 16;
 constexpr std::uint8_t endless_rnr_retries = 7;
-
-std::uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 
 // The smallest code whose time, 4.096 µs times two to its power, is long enough. 0 means for ever.
 std::uint8_t timeout_code(std::chrono::microseconds timeout) {
@@ -55,6 +54,9 @@ qp_options checked_options(qp_options const &options) {
                   "qp_options::rnr_retries is {}, and can be 0 to 6, or unset for no limit",
                   *options.rnr_retries);
   }
+  if (options.gid_index && (*options.gid_index < 0 || *options.gid_index > UINT8_MAX)) {
+    throw failure(errno_code(EINVAL), "qp_options::gid_index is {}, and can be 0 to 255", *options.gid_index);
+  }
   if (options.mtu && (!std::has_single_bit(*options.mtu) || *options.mtu < 256 || *options.mtu > 4096)) {
     throw failure(errno_code(EINVAL), "qp_options::mtu is {}, and can be 256, 512, 1024, 2048 or 4096",
                   *options.mtu);
@@ -69,7 +71,7 @@ ibv_qp *create_qp(queue_pair::parents const &from, ibv_qp_cap &sizes, bool inlin
                            .recv_cq = from.recv_cq->native_handle(),
                            .srq = from.shared ? from.shared->native_handle() : nullptr,
                            .cap = sizes,
-                           .qp_type = IBV_QPT_RC};
+                           .qp_type = from.type};
     asked.cap.max_send_wr += marker_slots;
     if (auto *made = ibv_create_qp(from.domain->native_handle(), &asked)) {
       if (!inline_is_fixed) sizes.max_inline_data = asked.cap.max_inline_data;
@@ -102,7 +104,7 @@ std::string diagnose(device const &port, ibv_qp_attr const &asked, int mask, ibv
 
 }  // namespace
 
-queue_pair::queue_pair(parents from, qp_options const &options, qp &face)
+queue_pair::queue_pair(parents from, qp_options const &options, qp *face)
     : parents_(checked_parents(std::move(from))),
       options_(checked_options(options)),
       port_(inside::of(*domain()->device_ptr())),
@@ -113,7 +115,8 @@ queue_pair::queue_pair(parents from, qp_options const &options, qp &face)
       sends(*this, inside::of(*parents_.send_cq), granted_, port_),
       receives(*this, inside::of(*parents_.recv_cq),
                parents_.shared ? &inside::of(*parents_.shared) : nullptr, granted_, port_),
-      face_(&face) {
+      face_(face) {
+  if (parents_.type == IBV_QPT_UD) return;
   // What a peer may do is decided by each region.
   unsigned const atomics =
       port_.limits.atomic_cap != IBV_ATOMIC_NONE ? unsigned{IBV_ACCESS_REMOTE_ATOMIC} : 0U;
@@ -123,7 +126,7 @@ queue_pair::queue_pair(parents from, qp_options const &options, qp &face)
          IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "INIT");
 }
 
-std::shared_ptr<queue_pair> queue_pair::create(parents from, qp_options const &options, qp &face) {
+std::shared_ptr<queue_pair> queue_pair::create(parents from, qp_options const &options, qp *face) {
   auto made = std::make_shared<queue_pair>(std::move(from), options, face);
   if (made->parents_.shared) {
     auto &shared = inside::of(*made->parents_.shared);
@@ -169,7 +172,22 @@ void queue_pair::modify(ibv_qp_attr attributes, int mask, char const *state) {
                 : refusal;
 }
 
-void queue_pair::move_to_rtr(route const &way) {
+void queue_pair::open_for_datagrams(std::uint32_t qkey) {
+  // The mailbox would have nobody to tell that it cannot register a buffer.
+  borrow(domain(), options_.message_size);
+  modify({.qp_state = IBV_QPS_INIT, .qkey = qkey, .port_num = port_.number},
+         IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, "INIT");
+  receives.completions().call([this] {
+    receives.open_mailbox();
+    receives.flush();
+  });
+  modify({.qp_state = IBV_QPS_RTR}, 0, "RTR");
+  modify({.qp_state = IBV_QPS_RTS, .sq_psn = psn_}, IBV_QP_SQ_PSN, "RTS");
+  auto before = phase::created;
+  phase_.compare_exchange_strong(before, phase::connected);
+}
+
+ibv_ah_attr queue_pair::vector_to(route const &way) const {
   constexpr std::uint8_t hops = 64;
   ibv_ah_attr const direct{.grh = {.dgid = way.peer.gid,
                                    .sgid_index = static_cast<std::uint8_t>(way.gid_index),
@@ -177,11 +195,15 @@ void queue_pair::move_to_rtr(route const &way) {
                            .dlid = way.peer.lid,
                            .is_global = static_cast<std::uint8_t>(way.routing_header),
                            .port_num = port_.number};
+  return way.vector.value_or(direct);
+}
+
+void queue_pair::move_to_rtr(route const &way) {
   modify({.qp_state = IBV_QPS_RTR,
           .path_mtu = static_cast<ibv_mtu>(std::countr_zero(way.mtu / 128)),
           .rq_psn = way.peer.psn & number_bits,
           .dest_qp_num = way.peer.number,
-          .ah_attr = way.vector.value_or(direct),
+          .ah_attr = vector_to(way),
           .max_dest_rd_atomic = way.incoming_reads,
           .min_rnr_timer = rnr_code(options_.rnr_delay)},
          IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |

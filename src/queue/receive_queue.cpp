@@ -42,16 +42,18 @@ void receive_queue::prepare(operation &started) {
   wait_in_line(started);
 }
 
+void receive_queue::open_mailbox() {
+  mailbox_ = std::make_unique<mailbox>(*this, owner_.domain(), owner_.options().message_size,
+                                       [this](mailbox::letter &next) {
+                                         wait_in_line(next);
+                                         return true;
+                                       });
+  mailbox_->keep_ahead(std::min(owner_.options().ahead, depth_));
+  buffered_ = true;
+}
+
 void receive_queue::enqueue_buffered(operation &started) {
-  if (!mailbox_) {
-    mailbox_ = std::make_unique<mailbox>(*this, owner_.domain(), owner_.options().message_size,
-                                         [this](mailbox::letter &next) {
-                                           wait_in_line(next);
-                                           return true;
-                                         });
-    mailbox_->keep_ahead(std::min(owner_.options().ahead, depth_));
-    buffered_ = true;
-  }
+  if (!mailbox_) open_mailbox();
   // What arrived before the peer left can still be read, but not after our own close.
   if (owner_.is_closing()) mailbox_->drop_unread();
   if (mailbox_->fill(started)) {

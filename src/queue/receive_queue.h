@@ -19,6 +19,9 @@ class receive_queue final : public work_queue {
   void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
   void flush() override;
 
+  // From now on, every receive goes through the library's buffers.
+  void open_mailbox();
+
   void post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad);
 
  private:

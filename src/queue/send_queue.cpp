@@ -1,5 +1,7 @@
 #include "queue/send_queue.h"
 
+#include <verbena/datagram_qp.h>
+
 #include "async/errors.h"
 #include "queue/explain.h"
 #include "queue/queue_pair.h"
@@ -36,12 +38,21 @@ bool is_atomic(verb what) { return what >= verb::compare_and_swap; }
   }
 }
 
+void address_datagrams(std::span<ibv_send_wr> chain) {
+  for (auto &request : chain) {
+    auto &source = *reinterpret_cast<operation *>(request.wr_id);
+    request.wr.ud = {source.more().path->native_handle(),
+                     static_cast<std::uint32_t>(source.asked.remote_address), source.asked.rkey};
+  }
+}
+
 }  // namespace
 
 send_queue::send_queue(queue_pair &owner, completion_queue &completions, ibv_qp_cap const &granted,
                        open_port const &port)
     : work_queue(owner, completions, side::sends, granted.max_send_wr),
-      longest_(port.at_opening.max_msg_sz),
+      sends_datagrams_(owner.family().type == IBV_QPT_UD),
+      longest_(sends_datagrams_ ? bytes_of(port.at_opening.active_mtu) : port.at_opening.max_msg_sz),
       inline_size_(granted.max_inline_data),
       entries_(granted.max_send_sge),
       read_entries_(std::min(entries_, static_cast<std::uint32_t>(std::max(port.limits.max_sge_rd, 1)))) {}
@@ -126,6 +137,8 @@ void send_queue::flush() {
     ++request;
     if (entry >= no_more_entries) break;
   }
+  if (sends_datagrams_) [[unlikely]]
+    address_datagrams({cq_.scratch.sends.data(), request});
   if (int const error = post(static_cast<std::uint32_t>(request - cq_.scratch.sends.data()), *last);
       error != 0) [[unlikely]] {
     refuse(error);
@@ -150,9 +163,11 @@ void send_queue::flush() {
 void send_queue::refuse(int number) {
   auto &refused = accept_part(accepted_);
   auto const why = explain_refused_post(describe(refused), number, owner_.capacities());
-  // A transfer must not go on with a piece missing, nor end while its pieces are posted.
+  // A transfer must not go on with a piece missing, nor end while its pieces are posted. And a datagram QP
+  // has no request that could serve as a marker.
   auto const *kept = refused.find_extras();
-  if (refused.memory == form::piece || (kept != nullptr && !kept->pieces.empty())) {
+  if ((sends_datagrams_ && accepted_ != 0) || refused.memory == form::piece ||
+      (kept != nullptr && !kept->pieces.empty())) {
     refused.now = operation::stage::waiting;
     waiting_.push_front(refused);
     return owner_.silence(why);

@@ -30,6 +30,7 @@ class send_queue final : public work_queue {
   void refuse(int number);
   void post_marker();
 
+  bool sends_datagrams_;
   std::uint64_t longest_;
   std::uint32_t inline_size_;
   std::uint32_t entries_;

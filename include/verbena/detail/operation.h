@@ -13,6 +13,14 @@
 #include <verbena/local_mr.h>
 #include <verbena/message.h>
 
+namespace verbena {
+
+class address_handle;
+class datagram_qp;
+struct destination;
+
+}  // namespace verbena
+
 namespace verbena::detail {
 
 class operation_queue;
@@ -35,6 +43,14 @@ enum class form : std::uint8_t { slice, region, unregistered, list, message, pie
 struct unregistered {
   void const *data;
   std::size_t length;
+};
+
+// What a completion says of where a datagram came from.
+struct sender {
+  std::uint32_t qp_num = 0;
+  std::uint16_t lid = 0;
+  std::uint8_t service_level = 0;
+  std::uint8_t flags = 0;
 };
 
 // What an operation does, apart from its local memory.
@@ -73,6 +89,8 @@ class operation : public waiter {
     std::uint64_t ticket = 0;                // tells it from a later operation at the same address
     bool through_qp = false;                 // for an SRQ's receive
     std::shared_ptr<qp> from;
+    std::shared_ptr<address_handle> path;  // of a datagram
+    detail::sender sender;
   };
 
   template <class Memory>
@@ -146,6 +164,9 @@ class operation : public waiter {
   }
   message take_message();
 
+  // A datagram keeps its Q_Key in `rkey`, and the QP number in `remote_address`.
+  void address(destination const &to);
+
   std::optional<std::uint32_t> immediate() const {
     return (received_flags & IBV_WC_WITH_IMM) != 0 ? std::optional(received_immediate) : std::nullopt;
   }
@@ -209,6 +230,9 @@ class [[nodiscard]] send_operation final : public awaiter<send_operation<Length>
 
   using operation::suspend;
   Length await_resume() { return static_cast<Length>(take_length()); }
+
+ private:
+  friend datagram_qp;
 };
 
 template <class Length>
