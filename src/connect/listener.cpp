@@ -68,6 +68,10 @@ task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
       refusal = failure(theirs.code(), "the handshake did not finish within {} ms", options_.timeout.count());
     if (evicted.stop_requested())
       refusal = failure(errc::rejected, "the handshake was the oldest of too many");
+  } catch (std::exception const &thrown) {
+    // Nobody joins these tasks, so one that threw would silently cancel the rest.
+    refusal = failure(errc::rejected, "the handshake failed: {}", thrown.what());
+    hand_over(result<std::shared_ptr<qp>>(*refusal));
   }
   if (!evicted.stop_requested()) handshakes_.erase(place);
   if (!refusal) co_return;
@@ -90,6 +94,14 @@ void open_listener::report(socket_address const &client, error const &why) const
 }
 
 namespace {
+
+// Each call is made on a copy, so that a callback may replace itself. The copies must share its state.
+template <class Argument>
+std::function<void(Argument)> with_shared_state(std::function<void(Argument)> callback) {
+  if (!callback) return nullptr;
+  return
+      [kept = std::make_shared<decltype(callback)>(std::move(callback))](Argument given) { (*kept)(given); };
+}
 
 task<std::shared_ptr<qp>> next_arrival(std::shared_ptr<open_listener::arrivals> arrived) {
   if (&reactor::required() != arrived->home)
@@ -141,10 +153,10 @@ listener::~listener() {
 
 task<std::shared_ptr<qp>> listener::accept() { return detail::next_arrival(inside_->arrived); }
 void listener::on_request(std::function<void(connection_request &)> callback) {
-  inside_->on_request(std::move(callback));
+  inside_->on_request(detail::with_shared_state(std::move(callback)));
 }
 void listener::on_refusal(std::function<void(error const &)> callback) {
-  inside_->on_refusal = std::move(callback);
+  inside_->on_refusal = detail::with_shared_state(std::move(callback));
 }
 std::string listener::address() const { return inside_->address().text(); }
 std::uint16_t listener::port() const { return inside_->address().port(); }

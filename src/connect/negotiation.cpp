@@ -45,6 +45,8 @@ task<std::vector<std::uint8_t>> negotiation::show_request(socket_address client,
     throw own_failure{cause};
   } catch (std::exception const &thrown) {
     throw own_failure{failure(errc::rejected, "the listener's on_request callback threw: {}", thrown.what())};
+  } catch (...) {
+    throw own_failure{failure(errc::rejected, "the listener's on_request callback threw")};
   }
   if (request.rejection) throw error(errc::rejected, *request.rejection);
   co_await let_receives_be_posted();

@@ -24,7 +24,12 @@ std::shared_ptr<pd> default_domain(std::string const &name, std::uint16_t port) 
   std::scoped_lock const lock(known.mutex);
   auto &slot = known.by_port[{name, port}];
   auto found = slot.lock();
-  if (!found) slot = found = std::make_shared<pd>(std::make_shared<device>(name, port));
+  // A device that was removed may have come back under the same name.
+  ibv_port_attr ignored{};
+  if (!found ||
+      ibv_query_port(found->device_ptr()->native_handle(), static_cast<std::uint8_t>(port), &ignored) != 0) {
+    slot = found = std::make_shared<pd>(std::make_shared<device>(name, port));
+  }
   return found;
 }
 

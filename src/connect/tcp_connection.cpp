@@ -31,19 +31,19 @@ class tcp_tether final : public tether, watcher {
   }
 
   void run() override {
-    handshake::signal word{};
-    if (recv(socket_.fd(), &word, 1, 0) < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (recv(socket_.fd(), &heard_, 1, 0) < 0 && (errno == EAGAIN || errno == EINTR)) return;
     watcher::stop();
     auto const peer = socket_.peer_address().text();
-    peer_left(word == handshake::signal::closed
+    peer_left(heard_ == handshake::signal::closed
                   ? failure(errc::peer_closed, "the peer at {} closed the connection", peer)
-              : word == handshake::signal::failed
+              : heard_ == handshake::signal::failed
                   ? failure(errc::peer_lost, "the QP of the peer at {} failed", peer)
                   : failure(errc::peer_lost,
                             "the peer at {} went away without closing: its process may have ended", peer));
   }
 
   tcp_socket socket_;
+  handshake::signal heard_{};  // Kept, since the next loop to drive the QP reads only the end of the stream.
 };
 
 task<void> read_all(tcp_socket const &socket, std::span<std::uint8_t> into, char const *part) {
@@ -134,6 +134,8 @@ class tcp_applicant final : public applicant {
 class tcp_entrance final : public entrance {
  public:
   explicit tcp_entrance(socket_address const &local) : socket_(tcp_socket::listen_on(local)) {}
+  // A forked child's copy of the descriptor would keep the port listening.
+  ~tcp_entrance() override { shutdown(socket_.fd(), SHUT_RDWR); }
 
   socket_address address() const override { return socket_.local_address(); }
   task<std::unique_ptr<applicant>> next() override {

@@ -1,6 +1,7 @@
 #include "connect/tcp_socket.h"
 
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <verbena/sleep.h>
 
@@ -53,8 +54,12 @@ task<tcp_socket> tcp_socket::accept() const {
     auto size = peer.size();
     if (int const accepted = accept4(fd(), peer.get(), &size, socket_flags); accepted >= 0)
       co_return tcp_socket(accepted, peer);
-    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-      throw system_failure(errno, "cannot accept on {}", local_address().text());
+    if (int const number = errno;
+        number == EMFILE || number == ENFILE || number == ENOBUFS || number == ENOMEM) {
+      // Linux reports these even when no client is waiting.
+      pollfd waiting{.fd = fd(), .events = POLLIN};
+      if (poll(&waiting, 1, 0) > 0)
+        throw system_failure(number, "cannot accept on {}", local_address().text());
     }
     // Any other error is one client's, which has gone.
     co_await readable(fd());

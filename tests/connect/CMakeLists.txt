@@ -14,15 +14,13 @@ add_dependencies(connect_tests plain_peer)
 
 set(anywhere $<TARGET_FILE:connect_tests> --gtest_filter=-Soft*:*Parser.*)
 verbena_test(connect COMMAND $<TARGET_FILE:connect_tests> --gtest_filter=-SoftScale.*)
-verbena_test(connect_scale COMMAND $<TARGET_FILE:connect_tests> --gtest_filter=SoftScale.*)
+# Sanitizers replace the allocator whose figures these read, and would make them slow.
+if(NOT VERBENA_SANITIZE)
+  verbena_test(connect_scale COMMAND $<TARGET_FILE:connect_tests> --gtest_filter=SoftScale.*)
+endif()
 verbena_test(connect_roce DEVICE --profile roce COMMAND ${anywhere})
 verbena_test(connect_chaos DEVICE --chaos 1 COMMAND ${anywhere})
-verbena_test(connect_small COMMAND ${anywhere}
-  DEVICE --limit queue_depth=2 --limit srq_depth=1 --limit cq_depth=4 --limit inline_size=0 --limit entries=1
-         --limit message_size=4K --limit mtu=256)
-# A forked child opens the device afresh, which starts threads.
-set_tests_properties(connect connect_scale connect_roce connect_chaos connect_small
-  PROPERTIES ENVIRONMENT_MODIFICATION TSAN_OPTIONS=path_list_append:die_after_fork=0)
+verbena_test(connect_smallest DEVICE ${smallest_limits} COMMAND ${anywhere})
 
 add_executable(connect_scenarios programs/scenarios.cpp)
 target_link_libraries(connect_scenarios PRIVATE verbena::verbena)

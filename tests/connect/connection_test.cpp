@@ -1,4 +1,3 @@
-#include "cm/forks.h"
 #include "connect/fixture.h"
 #include "support/process.h"
 

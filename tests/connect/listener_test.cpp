@@ -89,6 +89,17 @@ WAY_TEST(Listener, FailsOneAcceptWhenItsCallbackThrows) {
   EXPECT_TRUE(co_await serves(way, server));
 }
 
+WAY_TEST(Listener, KeepsItsCallbacksStateAndSurvivesAnyThrow) {
+  auto server = co_await way.listen();
+  server.on_request([calls = 0](verbena::connection_request &) mutable {
+    if (++calls == 2) throw calls;
+  });
+  EXPECT_TRUE(co_await serves(way, server));
+  EXPECT_THAT(co_await failure_of(way.connect(server.port())), fails_with(errc::rejected, "threw"));
+  EXPECT_THAT(co_await failure_of(server.accept()), fails_with(errc::rejected, "threw"));
+  EXPECT_TRUE(co_await serves(way, server));
+}
+
 WAY_TEST(Listener, IsNotHeldUpByASilentClient) {
   auto server = co_await way.listen({.timeout = 1h});
   silent_client const silent(way, server.address());

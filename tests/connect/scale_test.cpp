@@ -4,7 +4,6 @@
 #include <list>
 #include <set>
 
-#include "cm/forks.h"
 #include "connect/fixture.h"
 #include "support/process.h"
 
@@ -97,7 +96,7 @@ static std::size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hbl
 static task<void> cycles_leak_nothing(way how) {
   constexpr int cycles = 10'000;
   auto server = co_await how.listen({.qp = small_queues});
-  auto const keeps_the_cq = co_await how.join(server);
+  auto const keeps_the_cq = co_await how.join(server, {.qp = small_queues});
   // Until the device has begun to reuse QP numbers, its tables grow.
   co_await cycle(how, server, 1000);
   auto const descriptors = open_descriptors();

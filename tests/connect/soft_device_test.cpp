@@ -2,7 +2,6 @@
 
 #include <thread>
 
-#include "cm/forks.h"
 #include "connect/fixture.h"
 #include "support/process.h"
 #include "support/soft_device.h"

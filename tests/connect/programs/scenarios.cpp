@@ -1,4 +1,4 @@
-// What needs a machine arranged for it. docs/connections.md gives the commands.
+// What needs a machine arranged for it. tests/kernel does the arranging.
 #include <verbena/verbena.h>
 
 #include <algorithm>
