@@ -72,7 +72,7 @@ struct address {
     }
     require(given->sa_family == AF_INET6);
     auto const *v6 = reinterpret_cast<sockaddr_in6 const *>(given);
-    return {cm::host(v6->sin6_addr), ntohs(v6->sin6_port), v6->sin6_scope_id};
+    return {.host = cm::host(v6->sin6_addr), .port = ntohs(v6->sin6_port), .scope = v6->sin6_scope_id};
   }
 
   void store(sockaddr_storage &into) const {
@@ -88,6 +88,7 @@ struct address {
 
   cm::host host;
   std::uint16_t port = 0;
+  std::uint16_t unused = 0;  // Padding would send stray bytes.
   std::uint32_t scope = 0;
 };
 

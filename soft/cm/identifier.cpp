@@ -50,7 +50,7 @@ void identifier::bind(address const &local, ports::purpose use) {
   }
   lease_ = manager_.ports.bind({ps, local, is_family_only(local.host), reusable_}, use);
   stage_ = stage::bound;
-  local_ = {local.host, ports::port_of(*lease_), local.scope};
+  local_ = {.host = local.host, .port = ports::port_of(*lease_), .scope = local.scope};
   local_.store(route.addr.src_storage);
   if (own) {
     attach_device();
@@ -77,7 +77,7 @@ void identifier::resolve_address(sockaddr const *local, address remote) {
   if (source && local_.host != local_.host.any()) source = local_.host;
   auto const found = source ? manager_.adapter.find_path(*source, remote.host) : std::nullopt;
   if (!found) return post(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
-  local_ = {*source, local_.port, remote.scope};
+  local_ = {.host = *source, .port = local_.port, .scope = remote.scope};
   remote_ = remote;
   adopt_path(*found);
   ports::connect_from(*lease_, local_.host);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
 #include "cm/address.h"
 
@@ -84,13 +85,16 @@ struct message {
   kind what = kind::request;
   refusal reason = refusal::none;
   std::uint8_t is_datagram = 0;
+  std::uint8_t unused = 0;
   // Chosen by the active side, and never used again on the same link.
   std::uint64_t connection = 0;
   std::uint16_t port_space = 0;
+  std::uint16_t also_unused = 0;
   address source;
   address destination;
   terms offer;
   std::array<std::uint8_t, max_private_data> private_data{};
 };
+static_assert(std::has_unique_object_representations_v<message>, "padding would send stray bytes");
 
 }  // namespace soft::cm

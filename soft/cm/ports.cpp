@@ -15,7 +15,8 @@ constexpr unsigned block_count = (65536 - first_chosen_port) / block_size;
 std::uint16_t block_of(std::uint16_t port) { return static_cast<std::uint16_t>(port - port % block_size); }
 
 std::string name_of(binding const &bound) {
-  auto const &[own, port, scope] = bound.where;
+  auto const &own = bound.where.host;
+  auto const port = bound.where.port;
   return fmt::format("cm/{:x}/{}/{}/{}", static_cast<int>(bound.space), port,
                      (own.is_wildcard() ? own.any() : own).text(), bound.family_only ? "only" : "both");
 }
