@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-add_library(verbena_test_main OBJECT support/main.cpp)
+add_library(verbena_test_main OBJECT support/forks_under_tsan.cpp support/main.cpp)
 target_include_directories(verbena_test_main PUBLIC . "${PROJECT_SOURCE_DIR}/soft/include")
 target_link_libraries(verbena_test_main PUBLIC GTest::gtest GTest::gmock ${CMAKE_DL_LIBS})
 

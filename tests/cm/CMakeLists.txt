@@ -14,9 +14,6 @@ if(NOT user STREQUAL "0")
 endif()
 verbena_test(soft_cm COMMAND $<TARGET_FILE:soft_cm_tests> ${filter})
 
-# ThreadSanitizer must let a forked child start threads: see forks.h.
-set_tests_properties(cm cm_roce soft_cm PROPERTIES ENVIRONMENT_MODIFICATION TSAN_OPTIONS=path_list_append:die_after_fork=0)
-
 # Debian's programs have no sanitizer runtime, so they cannot load a library that needs one.
 if(NOT VERBENA_SANITIZE)
   set(pair "${CMAKE_CURRENT_SOURCE_DIR}/pair.sh")

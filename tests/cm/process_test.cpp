@@ -1,7 +1,7 @@
 #include <future>
 
 #include "cm/fixture.h"
-#include "cm/forks.h"
+#include "support/process.h"
 
 namespace cm {
 namespace {

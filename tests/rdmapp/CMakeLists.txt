@@ -2,10 +2,6 @@
 verbena_suite(rdmapp FOLDERS . LIBRARIES verbena::rdmapp)
 verbena_test(rdmapp COMMAND $<TARGET_FILE:rdmapp_tests>)
 verbena_test(rdmapp_chaos DEVICE --chaos 1 COMMAND $<TARGET_FILE:rdmapp_tests>)
-# ThreadSanitizer must let a forked child start threads.
-set_tests_properties(rdmapp rdmapp_chaos
-                     PROPERTIES ENVIRONMENT_MODIFICATION TSAN_OPTIONS=path_list_append:die_after_fork=0)
-
 # Each header compiles alone.
 add_library(rdmapp_headers OBJECT)
 set_target_properties(rdmapp_headers PROPERTIES UNITY_BUILD OFF)

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "cm/fixture.h"
-#include "cm/forks.h"
+#include "support/process.h"
 
 // What the soft device promises beyond the kernel's behaviour.
 namespace cm {

@@ -3,7 +3,6 @@
 #include <random>
 
 #include "cm/fixture.h"
-#include "cm/forks.h"
 #include "cm/message.h"
 #include "fabric/names.h"
 #include "settings/settings.h"
