@@ -39,6 +39,8 @@ add_subdirectory(rdmapp)
 # The library. These need no setting of the soft device, so they also run on the kernel's.
 verbena_suite(library FOLDERS asio async memory queue LIBRARIES verbena::verbena)
 verbena_unite_by_folder(library_tests)
+# Asio uses fences, which ThreadSanitizer does not model. Its tests have one thread.
+target_compile_options(library_tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 verbena_test(library COMMAND $<TARGET_FILE:library_tests>)
 foreach(seed 1 2 3)
   verbena_test(library_chaos_${seed} DEVICE --chaos ${seed} COMMAND $<TARGET_FILE:library_tests>)
