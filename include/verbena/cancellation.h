@@ -31,14 +31,14 @@ class nested : public awaiter<nested<Derived, Inner>>, cancellable {
     return inner_.await_resume();
   }
 
- protected:
+ private:
+  friend Derived;
   explicit nested(Inner inner) : inner_(std::move(inner)) {}
   nested(nested &&) noexcept = default;
   ~nested() { leave(); }
 
   void cancel(std::errc reason) override { own_.cancel(reason); }
 
- private:
   void finish() {
     static_cast<Derived *>(this)->end();
     leave();

@@ -23,12 +23,12 @@ class triggered : public awaiter<triggered<Derived, Trigger>>, protected Trigger
 
   void await_resume() const { throw_if_cancelled(reason_, Derived::activity); }
 
- protected:
+ private:
+  friend Derived;
   triggered() = default;
   triggered(triggered &&) noexcept = default;
   ~triggered() { leave(); }
 
- private:
   void run() override {
     leave();
     caller_.resume();

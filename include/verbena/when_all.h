@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <tuple>
 #include <vector>
@@ -44,7 +46,7 @@ template <std::ranges::input_range Range>
   requires awaitable<std::ranges::range_value_t<Range>>
 auto when_all(Range &&range) {
   std::vector<std::ranges::range_value_t<Range>> all;
-  for (auto &&each : range) all.push_back(std::move(each));
+  std::ranges::move(range, std::back_inserter(all));
   return detail::await_each(std::move(all));
 }
 
