@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 #include <verbena/device.h>
 
 #include "async/errors.h"
@@ -13,10 +14,15 @@ using detail::system_failure;
 
 ibv_context *open_context(ibv_device &listed) {
   if (auto *context = ibv_open_device(&listed)) return context;
-  auto refusal = system_failure(errno, "cannot open RDMA device {}", ibv_get_device_name(&listed));
-  if (refusal.code() != std::errc::permission_denied) throw std::move(refusal);
-  throw failure(refusal.code(), "{}; this user needs to read and write /dev/infiniband/{}", refusal.what(),
-                listed.dev_name);
+  int const number = errno;
+  // libibverbs goes on to other paths after a refusal, and reports the last one's ENOENT.
+  auto const node = fmt::format("/dev/infiniband/{}", listed.dev_name);
+  if (::access(node.c_str(), R_OK | W_OK) != 0 && errno == EACCES) {
+    throw failure(detail::errno_code(EACCES),
+                  "cannot open RDMA device {}: this user has no permission to read and write {}",
+                  ibv_get_device_name(&listed), node);
+  }
+  throw system_failure(number, "cannot open RDMA device {}", ibv_get_device_name(&listed));
 }
 
 ibv_device_attr query_limits(ibv_context *context) {
