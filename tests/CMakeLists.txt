@@ -29,12 +29,6 @@ list(TRANSFORM smallest_limits PREPEND --limit=)
 
 verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)
 verbena_test(verbs COMMAND $<TARGET_FILE:verbs_tests>)
-add_subdirectory(soft)
-add_subdirectory(cm)
-add_subdirectory(hostile)
-add_subdirectory(connect)
-add_subdirectory(fuzz)
-add_subdirectory(rdmapp)
 
 # The library. These need no setting of the soft device, so they also run on the kernel's.
 verbena_suite(library FOLDERS asio async memory queue LIBRARIES verbena::verbena)
@@ -52,8 +46,10 @@ add_executable(soak soak/soak.cpp)
 target_include_directories(soak PRIVATE .)
 target_link_libraries(soak PRIVATE verbena::verbena)
 
-verbena_test(example_first COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/first-program" $<TARGET_FILE:example_first>)
-verbena_test(example_demo COMMAND $<TARGET_FILE:example_demo>)
-verbena_test(example_epoll COMMAND $<TARGET_FILE:example_epoll>)
-set_tests_properties(example_epoll PROPERTIES PASS_REGULAR_EXPRESSION "^message 1\nmessage 2\nmessage 3\n$")
-verbena_test(example_echo COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/echo-programs" $<TARGET_FILE_DIR:example_echo_server>)
+# A folder with a CMakeLists.txt is a suite of its own. The one in install/ is a user's project.
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */CMakeLists.txt)
+list(TRANSFORM suites REPLACE "/.*" "")
+list(REMOVE_ITEM suites install)
+foreach(suite IN LISTS suites)
+  add_subdirectory(${suite})
+endforeach()
