@@ -1,11 +1,15 @@
 find_package(CLI11 REQUIRED)
 
+add_library(verbena_terminal STATIC terminal.cpp)
+target_include_directories(verbena_terminal PUBLIC .)
+target_link_libraries(verbena_terminal PRIVATE fmt::fmt)
+
 add_executable(verbena_cli bench.cpp main.cpp run.cpp)
 set_target_properties(verbena_cli PROPERTIES
   OUTPUT_NAME verbena RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}")
 file(RELATIVE_PATH soft_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/verbena")
 target_compile_definitions(verbena_cli PRIVATE
   VERBENA_VERSION="${PROJECT_VERSION}" VERBENA_SOFT_FROM_BIN="${soft_from_bin}")
-target_link_libraries(verbena_cli PRIVATE verbena_bench verbena_soft_settings CLI11::CLI11 fmt::fmt)
+target_link_libraries(verbena_cli PRIVATE verbena_bench verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt)
 add_dependencies(verbena_cli verbena_soft_verbs verbena_soft_cm)
 install(TARGETS verbena_cli)
