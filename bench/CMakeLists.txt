@@ -1,3 +1,20 @@
-add_library(verbena_bench STATIC comparisons.cpp process.cpp rivals.cpp workloads.cpp)
-target_include_directories(verbena_bench INTERFACE .)
-target_link_libraries(verbena_bench PUBLIC verbena::verbena PRIVATE fmt::fmt)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+add_library(verbena_bench_process STATIC process.cpp)
+target_include_directories(verbena_bench_process PUBLIC .)
+target_link_libraries(verbena_bench_process PUBLIC verbena::verbena fmt::fmt)
+
+# What `verbena bench` runs.
+file(GLOB sources CONFIGURE_DEPENDS perftest/*.cpp)
+add_library(verbena_bench STATIC ${sources})
+target_link_libraries(verbena_bench PUBLIC verbena_bench_process PRIVATE nlohmann_json::nlohmann_json)
+
+# What `./dev bench` runs. It is not installed.
+if(PROJECT_IS_TOP_LEVEL)
+  file(GLOB sources CONFIGURE_DEPENDS compare/*.cpp)
+  add_executable(compare ${sources})
+  target_link_libraries(compare PRIVATE verbena_bench_process PkgConfig::VERBS CLI11::CLI11)
+  # CLI11 takes long to compile and longer to optimise, and nothing that is timed is in this file.
+  set_source_files_properties(compare/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+endif()

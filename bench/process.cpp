@@ -1,27 +1,25 @@
 #include "process.h"
 
-#include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <sstream>
 #include <system_error>
 #include <utility>
-#include <vector>
 
 namespace bench {
-namespace {
 
 int or_throw(int result, std::string const &what) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), what);
   return result;
 }
-
-}  // namespace
 
 cores default_cores() {
   cpu_set_t allowed;
@@ -40,46 +38,74 @@ void pin_to(int core) {
   or_throw(sched_setaffinity(0, sizeof only, &only), fmt::format("cannot run on core {}", core));
 }
 
-child::child(std::function<void()> const &body) {
+void line_socket::write_line(std::string text) const {
+  text += '\n';
+  or_throw(static_cast<int>(send(descriptor_, text.data(), text.size(), MSG_NOSIGNAL)), "a peer ended early");
+}
+
+std::optional<std::string> line_socket::next_line() const {
+  std::string line;
+  for (char next = 0; read(descriptor_, &next, 1) == 1; line += next) {
+    if (next == '\n') return line;
+  }
+  return std::nullopt;
+}
+
+std::string line_socket::read_line() const {
+  if (auto line = next_line()) return *line;
+  throw std::runtime_error("a peer ended early");
+}
+
+child::child(std::function<void(line_socket const &)> const &body) : line_socket(-1) {
   int ends[2];
-  or_throw(pipe2(ends, O_CLOEXEC), "cannot create a pipe");
+  or_throw(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "cannot create a socket pair");
   std::fflush(nullptr);
   pid_ = or_throw(fork(), "cannot start a peer");
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close(ends[0]);
     dup2(ends[1], STDOUT_FILENO);
     try {
-      body();
+      body(line_socket(ends[1]));
     } catch (std::exception const &failure) {
       fmt::print(stderr, "verbena: {}\n", failure.what());
       _exit(1);
     }
-    std::fflush(nullptr);
     _exit(0);
   }
   close(ends[1]);
-  output_ = ends[0];
+  line_socket::operator=(line_socket(ends[0]));
 }
 
 child::~child() {
-  close(output_);
-  if (pid_ == 0) return;
-  kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
-}
-
-std::string child::read_line() const {
-  std::string line;
-  for (char next = 0; read(output_, &next, 1) == 1; line += next) {
-    if (next == '\n') return line;
+  if (pid_ != 0) {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
   }
-  throw std::runtime_error("a peer ended early");
+  close(descriptor());
 }
 
 void child::finish() {
   int status = 0;
   waitpid(std::exchange(pid_, 0), &status, 0);
   if (status != 0) throw std::runtime_error("a peer failed");
+}
+
+void become(std::vector<std::string> words) {
+  std::vector<char *> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string &word) { return word.data(); });
+  execvp(arguments.front(), arguments.data());
+  int const error = errno;
+  throw std::system_error(error, std::generic_category(), fmt::format("cannot run {:?}", words.front()));
+}
+
+bool is_installed(std::string const &program) {
+  char const *const path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (access(fmt::format("{}/{}", folder, program).c_str(), X_OK) == 0) return true;
+  }
+  return false;
 }
 
 }  // namespace bench

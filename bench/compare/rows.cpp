@@ -1,0 +1,149 @@
+#include "row.h"
+#include "ucx.h"
+#include "valgrind.h"
+#include "workloads.h"
+
+namespace bench {
+namespace {
+
+constexpr std::size_t mebibyte = 1 << 20;
+
+// The same workload, with a change to its load.
+workload changed(workload run, void (*change)(load &)) {
+  return [=](load work) {
+    change(work);
+    return run(work);
+  };
+}
+
+void share_a_core(load &work) { work.on[1] = work.on[0]; }
+void poll_busily(load &work) { work.waiting = verbena::waiting::busy_poll; }
+void drop_idle(load &work) { work.idle = 0; }
+void take_a_tenth(load &work) { work.count /= 10; }
+
+workload round_trip_on_one_core(workload one_way) {
+  return changed([=](load const &work) { return 2 * one_way(work); }, share_a_core);
+}
+
+// The events of one operation, summed over those rows.
+workload counting(event counted, std::vector<std::string> const &names, side which) {
+  if (!is_installed("valgrind")) return {};
+  return [=](load const &work) {
+    double sum = 0;
+    for (auto const &name : names) sum += count_under_valgrind(counted, name, which, work);
+    return sum;
+  };
+}
+
+row cost(std::string name, std::string title, event counted, std::vector<std::string> const &names,
+         double bound) {
+  // A multiple of 64 even when its warm-up is added, so that every chain is whole.
+  return {std::move(name),
+          std::move(title),
+          unit::count,
+          {.count = 12'800},
+          counting(counted, names, side::verbena),
+          {"verbs by hand", counting(counted, names, side::rival)},
+          at_most(bound),
+          true};
+}
+
+}  // namespace
+
+std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
+  auto const ucx = [&](std::string const &test) {
+    return rival{"UCX " + test,
+                 ucx_programs.empty() ? workload() : std::bind_front(fastest_ucx, ucx_programs, test), true};
+  };
+  auto const by_hand = [](workload run) { return rival{"verbs by hand", std::move(run)}; };
+  auto const itself = [](std::string name, workload run, void (*change)(load &)) {
+    return rival{.name = std::move(name), .run = changed(std::move(run), change), .is_verbena = true};
+  };
+  rival const memcpy{"memcpy", machine::copies};
+  std::vector<std::string> const local{"local-read", "local-write", "local-send", "local-write-64"};
+  // Two runs differ by a few events as they set up, so this is what "none" comes to.
+  constexpr double none = 0.001;
+  constexpr auto us = unit::microseconds;
+  constexpr auto rate = unit::million_per_second;
+  constexpr auto bandwidth = unit::gigabytes_per_second;
+  using namespace library;
+
+  // clang-format off
+  std::vector<row> rows{
+      {"send", "8 B send, receives posted ahead", us, {8, 8, 300'000},
+       ping_pong, ucx("ucp_am_lat"), at_most(0.9)},
+      {"send-verbs", "8 B send, receives posted ahead", us, {8, 8, 300'000},
+       ping_pong, by_hand(verbs::ping_pong), at_most(1.1)},
+      {"send-then-recv", "8 B send, then recv", us, {8, 1, 300'000},
+       ping_pong, ucx("ucp_am_lat"), at_most(1.25)},
+      {"send-rate", "8 B sends, 64 in flight", rate, {8, 64, 1'000'000},
+       sends, ucx("ucp_am_bw"), at_least(1.25)},
+      {"write-rate", "8 B writes, 64 in flight", rate, {8, 64, 2'000'000},
+       writes, ucx("ucp_put_bw"), at_least(1)},
+      {"read", "8 B read", us, {8, 1, 2'000'000},
+       reads, ucx("ucp_get"), at_most(1.25)},
+      {"fetch-add", "fetch-and-add", us, {8, 1, 2'000'000},
+       additions, ucx("ucp_fadd"), at_most(1.25)},
+      {"send-4k", "4 KiB send", us, {4096, 8, 50'000},
+       ping_pong, ucx("tag_lat"), at_most(1)},
+      {"read-1m", "1 MiB read", bandwidth, {mebibyte, 1, 2000},
+       reads, memcpy, at_least(0.9)},
+      {"write-1m", "1 MiB write", bandwidth, {mebibyte, 1, 2000},
+       writes, memcpy, at_least(0.9)},
+      {"send-1m", "1 MiB send", bandwidth, {mebibyte, 2, 1000},
+       sends, ucx("tag_bw"), at_least(2)},
+      {"write-malloc", "1 MiB write into malloc memory", bandwidth, {mebibyte, 1, 1000},
+       writes_to_heap, {"process_vm_writev", machine::process_writes}, at_least(0.9)},
+
+      cost("cost-read", "instructions, 8 B read", event::instruction, {"local-read"}, 120),
+      cost("cost-write", "instructions, 8 B write", event::instruction, {"local-write"}, 120),
+      cost("cost-send", "instructions, send and recv (two)", event::instruction, {"local-send"}, 2 * 120),
+      cost("cost-write-64", "instructions, write, 64 in flight", event::instruction, {"local-write-64"}, 120),
+      cost("cost-locks", "locked instructions, all four", event::locked_instruction, local, none),
+      cost("cost-syscalls", "system calls, all four", event::system_call, local, none),
+      {"cost-allocations", "allocations, all four", unit::count, {.count = 12'800},
+       counting(event::allocation, local, side::verbena), {}, at_most(none)},
+      {"posts", "post calls for 16 writes, 64 tasks", unit::count, {8, 64, 64'000},
+       post_calls, {}, at_most(1)},
+      {"completions", "completions for 16 writes, 64 tasks", unit::count, {8, 64, 64'000},
+       completions, {}, at_most(1)},
+
+      // Long enough to take in a round of keep-alive probes.
+      {"idle-latency", "8 B send beside 10,000 idle QPs", us, {8, 8, 2'500'000, 10'000},
+       ping_pong, itself("beside none", ping_pong, drop_idle), at_most(1.15)},
+      {"idle-memory", "resident for each of 10,000 QPs", unit::kibibytes, {.count = 10'000},
+       resident_kibibytes, {}, at_most(32)},
+      {"connect", "connecting each of 10,000 QPs", us, {.count = 10'000},
+       connecting, itself("at 1,000", connecting, take_a_tenth), at_most(1.5)},
+      {"register", "registering each of 10,000 regions", us, {.size = 4096, .count = 10'000},
+       registering, itself("at 1,000", registering, take_a_tenth), at_most(1.5)},
+      {"allocate", "allocating each of 10,000 regions", us, {.size = 4096, .count = 10'000},
+       allocating, itself("at 1,000", allocating, take_a_tenth), at_most(1.5)},
+
+      {"one-core", "8 B round trip, both on one core", us, {8, 8, 10'000},
+       round_trip_on_one_core(ping_pong), {"sched_yield", round_trip_on_one_core(machine::yield_ping_pong)}},
+      {"cache-line", "8 B send, receives posted ahead", us, {8, 8, 300'000},
+       ping_pong, {"a cache line", machine::cache_line_ping_pong}},
+      {"adaptive", "8 B send, adaptive waiting", us, {8, 8, 300'000},
+       ping_pong, itself("busy-polling", ping_pong, poll_busily)},
+      {"idle-cpu", "a core's share, 100 idle QPs", unit::percent, {.count = 3000, .idle = 100},
+       idle_processor},
+      {"read-verbs", "8 B read", us, {8, 1, 1'000'000},
+       reads, by_hand(verbs::reads)},
+      {"write-rate-verbs", "8 B writes, 64 in flight", rate, {8, 64, 2'000'000},
+       writes, by_hand(verbs::writes)},
+      {"local-read", "8 B read, one thread", us, {8, 1, 500'000},
+       local_reads, by_hand(verbs::local_reads)},
+      {"local-write", "8 B write, one thread", us, {8, 1, 500'000},
+       local_writes, by_hand(verbs::local_writes)},
+      {"local-send", "8 B send and recv, one thread", us, {8, 1, 500'000},
+       local_sends, by_hand(verbs::local_sends)},
+      {"local-write-64", "8 B write, 64 in flight, one thread", us, {8, 64, 1'000'000},
+       local_writes, by_hand(verbs::local_writes)},
+  };
+  // clang-format on
+  for (auto &each : rows) each.work.reads_clock = each.against.reads_clock;
+  return rows;
+}
+
+}  // namespace bench

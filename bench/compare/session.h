@@ -1,0 +1,65 @@
+#pragma once
+
+#include <verbena/verbena.h>
+
+#include "load.h"
+
+namespace bench::library {
+
+// A server in a process of its own. Making one also pins this process.
+class peer : public child {
+ public:
+  using service = std::function<verbena::task<void>(verbena::listener &)>;
+
+  peer(load const &work, service const &serve)
+      : child([&](line_socket const &parent) {
+          pin_to(work.on[1]);
+          verbena::loop own({.waiting = work.waiting});
+          auto listener = own.run(verbena::listen("127.0.0.1:0"));
+          parent.write_line(listener.address());
+          own.run(serve(listener));
+        }),
+        address_(read_line()) {
+    pin_to(work.on[0]);
+  }
+
+  std::string const &address() const { return address_; }
+
+ private:
+  std::string address_;
+};
+
+using links = std::vector<std::shared_ptr<verbena::qp>>;
+
+inline verbena::task<links> accept_many(verbena::listener &listener, std::size_t count) {
+  links made(count);
+  for (auto &link : made) link = co_await listener.accept();
+  co_return made;
+}
+
+inline verbena::task<links> connect_many(peer const &server, std::size_t count) {
+  links made(count);
+  for (auto &link : made) link = co_await verbena::connect(server.address());
+  co_return made;
+}
+
+// One end's part in a workload.
+using role = verbena::task<double> (*)(verbena::qp &, load const &);
+
+// Gives the figure of `drive`, which runs in this process.
+inline double between(role serve, role drive, load const &work) {
+  peer server(work, [&](verbena::listener &listener) -> verbena::task<void> {
+    auto const all = co_await accept_many(listener, work.idle + 1);
+    co_await serve(*all.back(), work);
+    co_await all.back()->closed();
+  });
+  auto const client = [&]() -> verbena::task<double> {
+    auto const all = co_await connect_many(server, work.idle + 1);
+    co_return co_await drive(*all.back(), work);
+  };
+  auto const figure = verbena::run(client(), {.waiting = work.waiting});
+  server.finish();
+  return figure;
+}
+
+}  // namespace bench::library

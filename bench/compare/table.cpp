@@ -1,0 +1,56 @@
+#include <fmt/core.h>
+
+#include "report.h"
+
+namespace bench {
+namespace {
+
+constexpr char const *columns = "{:<17}{:<36}{:>11}  {:<18}{:>11}  {:<23}{}\n";
+
+std::string score_text(outcome const &found) {
+  if (found.of->against.name.empty() || !found.score) return "";
+  auto const [median, least, most] = *found.score;
+  if (!found.of->is_timed()) return fmt::format("{:+.4g}", median);
+  return fmt::format("{:.2f}x ({:.2f} to {:.2f})", median, least, most);
+}
+
+std::string verdict_text(outcome const &found) {
+  auto const &what = *found.of;
+  if (!what.goal) return "";
+  auto const [bound, is_upper] = *what.goal;
+  auto const goal = fmt::format(
+      "{} {}{}{}", is_upper ? "<=" : ">=", !what.is_timed() && !what.against.name.empty() ? "+" : "", bound,
+      what.is_timed() ? "x" : "");
+  if (!found.score) return fmt::format("{:<10}not measured", goal);
+  bool const met = is_upper ? found.score->median <= bound : found.score->median >= bound;
+  return fmt::format("{:<10}{}", goal, met ? "met" : "MISSED");
+}
+
+}  // namespace
+
+std::string quantity(double value, unit in) {
+  switch (in) {
+    case unit::microseconds: return fmt::format("{:.{}f} µs", value, value < 10 ? 3 : 1);
+    case unit::million_per_second: return fmt::format("{:.1f} M/s", value);
+    case unit::gigabytes_per_second: return fmt::format("{:.1f} GB/s", value);
+    case unit::kibibytes: return fmt::format("{:.1f} KiB", value);
+    case unit::percent: return fmt::format("{:.3f} %", value);
+    default: return fmt::format("{:.{}f}", value, value < 10 ? 4 : 1);
+  }
+}
+
+std::string table_heading() {
+  return fmt::format(columns, "row", "work", "Verbena", "rival", "", "ratio (range), excess", "target");
+}
+
+std::string table_line(outcome const &found) {
+  auto const &what = *found.of;
+  auto const cell = [&](std::optional<double> value) {
+    return value ? quantity(*value, what.unit) : "no program";
+  };
+  return fmt::format(columns, what.name, what.title, cell(found.ours), what.against.name,
+                     what.against.name.empty() ? "" : cell(found.theirs), score_text(found),
+                     verdict_text(found));
+}
+
+}  // namespace bench

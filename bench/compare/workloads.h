@@ -1,0 +1,57 @@
+#pragma once
+
+#include "load.h"
+
+// Between two processes, unless the name begins with `local`: those have both QPs in one thread, so that
+// nothing spins. A ping-pong gives the time of one way. Each checks the bytes that it moved.
+
+// The public coroutine API, with default options and allocated memory.
+namespace bench::library {
+
+double ping_pong(load const &work);
+double sends(load const &work);
+double reads(load const &work);
+double writes(load const &work);
+double writes_to_heap(load const &work);
+double additions(load const &work);
+
+double local_sends(load const &work);
+double local_reads(load const &work);
+double local_writes(load const &work);
+
+// For 16 writes.
+double post_calls(load const &work);
+double completions(load const &work);
+
+// For each of `count` connections or regions.
+double connecting(load const &work);
+double resident_kibibytes(load const &work);
+double registering(load const &work);
+double allocating(load const &work);
+// The percentage of a core that a server uses over `count` milliseconds, waiting on each idle connection.
+double idle_processor(load const &work);
+
+}  // namespace bench::library
+
+// Hand-written loops of plain verbs, on the same device and the same kind of memory.
+namespace bench::verbs {
+
+double ping_pong(load const &work);
+double reads(load const &work);
+double writes(load const &work);
+
+double local_sends(load const &work);
+double local_reads(load const &work);
+double local_writes(load const &work);
+
+}  // namespace bench::verbs
+
+// What the machine can do with no RDMA at all.
+namespace bench::machine {
+
+double cache_line_ping_pong(load const &work);
+double yield_ping_pong(load const &work);
+double copies(load const &work);
+double process_writes(load const &work);
+
+}  // namespace bench::machine
