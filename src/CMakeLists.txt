@@ -7,6 +7,8 @@ add_library(verbena::verbena ALIAS verbena)
 set_target_properties(verbena PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(verbena PUBLIC cxx_std_20)
 target_compile_options(verbena PRIVATE -fno-semantic-interposition)
+# Packing two pointers into a vector register costs more than storing them.
+target_compile_options(verbena PRIVATE -fno-tree-slp-vectorize)
 target_include_directories(verbena
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
   PRIVATE .)

@@ -9,8 +9,9 @@ namespace verbena {
 namespace detail {
 
 // Awaits `Inner` in a fiber of its own, which the caller's cancellation reaches too.
-template <class Derived, awaitable Inner>
-class nested : public awaiter<nested<Derived, Inner>>, cancellable {
+// `Trigger` is the job that cancels it.
+template <class Derived, awaitable Inner, class Trigger>
+class nested : public awaiter<nested<Derived, Inner, Trigger>>, protected Trigger {
  public:
   bool suspend(std::coroutine_handle<> caller, fiber *outer) {
     own_.home = current_reactor();
@@ -33,7 +34,9 @@ class nested : public awaiter<nested<Derived, Inner>>, cancellable {
 
  private:
   friend Derived;
-  explicit nested(Inner inner) : inner_(std::move(inner)) {}
+  template <class... Settings>
+  explicit nested(Inner inner, Settings... settings)
+      : Trigger(std::move(settings)...), inner_(std::move(inner)) {}
   nested(nested &&) noexcept = default;
   ~nested() { leave(); }
 
@@ -54,11 +57,11 @@ class nested : public awaiter<nested<Derived, Inner>>, cancellable {
 };
 
 template <awaitable Inner>
-class [[nodiscard]] timed final : public nested<timed<Inner>, Inner>, timer {
+class [[nodiscard]] timed final : public nested<timed<Inner>, Inner, timer> {
  public:
-  timed(clock::time_point due, Inner inner) : nested<timed, Inner>(std::move(inner)), deadline_(due) {}
-  void begin() { start(deadline_); }
-  void end() { stop(); }
+  timed(clock::time_point due, Inner inner) : nested<timed, Inner, timer>(std::move(inner)), deadline_(due) {}
+  void begin() { this->start(deadline_); }
+  void end() { this->stop(); }
 
  private:
   void run() override { this->cancel(std::errc::timed_out); }
@@ -89,14 +92,14 @@ class stop_relay : public job {
 };
 
 template <awaitable Inner>
-class [[nodiscard]] stoppable final : public nested<stoppable<Inner>, Inner>, stop_relay {
+class [[nodiscard]] stoppable final : public nested<stoppable<Inner>, Inner, stop_relay> {
  public:
   stoppable(std::stop_token token, Inner inner)
-      : nested<stoppable, Inner>(std::move(inner)), stop_relay(std::move(token)) {}
+      : nested<stoppable, Inner, stop_relay>(std::move(inner), std::move(token)) {}
   void begin() {
-    if (connect()) run();
+    if (this->connect()) run();
   }
-  void end() { disconnect(); }
+  void end() { this->disconnect(); }
 
  private:
   void run() override { this->cancel(std::errc::operation_canceled); }

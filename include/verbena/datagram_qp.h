@@ -141,6 +141,9 @@ class [[nodiscard]] datagram_qp::receiving final : public detail::awaiter<receiv
  public:
   explicit receiving(detail::operation_queue &on)
       : operation(on, detail::verb::receive, detail::form::message) {}
+  receiving(receiving const &) = default;
+  receiving(receiving &&) noexcept = default;
+  ~receiving() { abandon(); }
 
   using operation::suspend;
   datagram await_resume() { return {take_message(), more().sender}; }

@@ -7,7 +7,7 @@ namespace detail {
 
 // Waits for a timer or a watcher of the current loop.
 template <class Derived, class Trigger>
-class triggered : public awaiter<triggered<Derived, Trigger>>, protected Trigger, cancellable {
+class triggered : public awaiter<triggered<Derived, Trigger>>, protected Trigger {
  public:
   bool suspend(std::coroutine_handle<> caller, fiber *chain) {
     if (chain != nullptr && chain->is_cancelled()) {

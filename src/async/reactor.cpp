@@ -15,6 +15,10 @@ constexpr auto longest_between_chores = 20us;
 constexpr auto collect_when_idle = 20us;
 constexpr auto collect_when_busy = 1ms;
 
+// Polling in place goes on for a NIC's round trip. It counts polls instead of reading the clock.
+constexpr std::chrono::nanoseconds longest_in_place = 5us;
+constexpr auto time_of_a_poll = 10ns;
+
 // Turns do not nest: a job that ran the loop would resume coroutines from inside another.
 class turning {
  public:
@@ -69,12 +73,32 @@ void reactor::take_mail() {
   has_mail_ = wants_bell_ = false;
 }
 
+void reactor::add(std::shared_ptr<source> added) {
+  sources_.push_back(std::move(added));
+  count_sources();
+}
+
 void reactor::remove(source const &removed) {
   std::erase_if(sources_, [&](auto const &each) { return each.get() == &removed; });
+  count_sources();
 }
+
+void reactor::count_sources() { keep_turns_ = sources_.size() == 1 ? 1 : most_turns_between_chores; }
 
 void reactor::cancel_tasks() {
   if (!tasks_.empty()) tasks_.cancel_children(std::errc::operation_canceled);
+}
+
+// Jobs that these queue wait for the next turn, so that none can starve the sources.
+[[gnu::always_inline]] inline void reactor::run_ready() {
+  running_.take(ready_, ready_.back());
+  do {
+    try {
+      running_.pop_front().run();
+    } catch (...) {
+      tasks_.fail(std::current_exception());
+    }
+  } while (!running_.empty());
 }
 
 // What the jobs of one turn start is posted by the polls that end it.
@@ -90,25 +114,14 @@ void reactor::cancel_tasks() {
   return worked;
 }
 
-// Jobs that these queue wait for the next turn, so that none can starve the sources.
-void reactor::run_ready() {
-  list<job> batch;
-  batch.take_all(ready_);
-  while (!batch.empty()) {
-    try {
-      batch.pop_front().run();
-    } catch (...) {
-      tasks_.fail(std::current_exception());
-    }
-  }
-}
-
 void reactor::do_chores() {
   auto const before = std::exchange(now_, clock::now());
   turns_between_chores_ = now_ - before > longest_between_chores
                               ? std::max(turns_between_chores_ / 4, 1U)
                               : std::min(2 * turns_between_chores_, most_turns_between_chores);
   turns_until_chores_ = turns_between_chores_;
+  if (may_spin_)
+    spins_in_place_ = static_cast<unsigned>(std::min(spin_.allowance(), longest_in_place) / time_of_a_poll);
   timers.take_due(now_, ready_);
   bool const long_idle = idle_since_ != clock::time_point() && now_ - idle_since_ > collect_when_idle;
   if (now_ - last_collected_ < (long_idle ? collect_when_idle : collect_when_busy)) return;
@@ -148,6 +161,7 @@ bool reactor::may_sleep() {
 template <class Condition>
 void reactor::run_while(Condition condition) {
   turning const inside(turning_);
+  may_spin_ = policy_ != waiting::sleep;
   while (condition()) {
     if (turn()) {
       if (idle_since_ == clock::time_point()) continue;
@@ -172,6 +186,8 @@ void reactor::run(task<void> work) {
 bool reactor::step() {
   entry const entered(*this);
   turning const inside(turning_);
+  may_spin_ = false;
+  spins_in_place_ = 0;
   if (asleep_) wake_up(false);
   bool const worked = turn();
   if (tasks_.empty()) tasks_.finish();

@@ -59,12 +59,26 @@ class reactor {
   bool on_own_thread() const { return thread_.load(std::memory_order_relaxed) == std::this_thread::get_id(); }
 
   void push(job &ready) { ready_.push_back(ready); }
+  // Takes the jobs of `from` up to and including `last`.
+  template <class Job>
+  void push(list<Job> &from, Job &last) {
+    ready_.take(from, last);
+  }
   void post(job &ready);
   void schedule(job &ready) { current_ == this ? push(ready) : post(ready); }
   // Takes back a job that was scheduled here and has not run.
   void withdraw(job &queued);
 
-  void add(std::shared_ptr<source> added) { sources_.push_back(std::move(added)); }
+  // With one source and no other job, a job that is about to suspend may poll that source itself, and go on
+  // if its own news comes first. That counts as a turn, so chores and mail wait no longer than they ever do.
+  bool has_nothing_else() const {
+    return running_.empty() && ready_.empty() && turns_until_chores_ > keep_turns_;
+  }
+  void take_turn_in_place() { --turns_until_chores_; }
+  // How often it may poll again.
+  unsigned spins_in_place() const { return spins_in_place_; }
+
+  void add(std::shared_ptr<source> added);
   void remove(source const &removed);
 
   void spawn(task<void> work) { tasks_.spawn(std::move(work)); }
@@ -117,6 +131,7 @@ class reactor {
  private:
   template <class Condition>
   void run_while(Condition condition);
+  void count_sources();
   bool turn();
   void run_ready();
   void do_chores();
@@ -127,10 +142,14 @@ class reactor {
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local reactor *current_ = nullptr;
 
+  list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
   unsigned turns_until_chores_ = 1;
   unsigned turns_between_chores_ = 1;
+  unsigned keep_turns_ = 1;  // from being taken in place: the last before the chores, or all
+  unsigned spins_in_place_ = 0;
+  bool may_spin_ = false;  // not inside another event loop
   bool asleep_ = false;
   bool turning_ = false;
   bool ending_ = false;

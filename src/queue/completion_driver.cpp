@@ -28,6 +28,7 @@ bool completion_queue::attach(reactor &loop, bool owning, resumer resume) {
     std::scoped_lock const mail(mail_mutex_);
     driver_ = &loop;
     if (owning) owner_ = &loop;
+    if (owning && !is_broken()) sound_owner_ = &loop;
     resume_elsewhere_ = std::move(resume);
     while (!deferred_.empty()) hand_to_driver(deferred_.pop_front());
   }
@@ -43,6 +44,7 @@ void completion_queue::detach() {
   flush_locked();
   std::scoped_lock const mail(mail_mutex_);
   driver_ = owner_ = nullptr;
+  sound_owner_ = this;
   resume_elsewhere_ = nullptr;
   for (auto const &each : std::exchange(successors_, {})) {
     if (auto const loop = each.lock())

@@ -40,21 +40,26 @@ completion_queue::completion_queue(std::shared_ptr<device> opened, cq_options co
       wakes_when_solicited_(options.wake == cq_options::wake::when_solicited) {}
 
 void completion_queue::mark_starved(work_queue &queue) {
-  if (!queue.is_linked()) starved_[static_cast<std::size_t>(queue.which())].push_back(queue);
+  if (!queue.is_linked()) starved_[index(queue.which())].push_back(queue);
+  has_unposted_ = true;
+}
+
+[[gnu::always_inline]] inline bool completion_queue::flush_side(side which) {
+  bool flushed = false;
+  // One that takes the last of the room goes to the back of the line, so a busy QP cannot keep it all.
+  if (auto &starved = starved_[index(which)]; !starved.empty()) [[unlikely]] {
+    for (; !starved.empty() && room.has_any_for(which); flushed = true) starved.pop_front().flush();
+    has_unposted_ = true;
+  }
+  for (auto &dirty = dirty_[index(which)]; !dirty.empty(); flushed = true) dirty.pop_front().flush();
+  return flushed;
 }
 
 // Receives go first, so that the reply to a send finds one.
 [[gnu::always_inline]] inline bool completion_queue::flush() {
-  bool flushed = false;
-  for (auto const which : {side::receives, side::sends}) {
-    // One that takes the last of the room goes to the back of the line, so a busy QP cannot keep it all.
-    auto &starved = starved_[static_cast<std::size_t>(which)];
-    for (; !starved.empty() && room.left_for(which) != 0; flushed = true) [[unlikely]]
-      starved.pop_front().flush();
-    auto &dirty = dirty_[static_cast<std::size_t>(which)];
-    for (; !dirty.empty(); flushed = true) dirty.pop_front().flush();
-  }
-  return flushed;
+  if (!std::exchange(has_unposted_, false)) return false;
+  bool const received = flush_side(side::receives);
+  return flush_side(side::sends) || received;
 }
 
 void completion_queue::flush_locked() {
@@ -81,6 +86,18 @@ void completion_queue::flush_locked() {
     auto &named = *reinterpret_cast<operation *>(completion.wr_id);
     named.queue->complete(named, completion, *this);
   }
+}
+
+[[gnu::noinline]] int completion_queue::spin_for_one(ibv_wc &into) {
+  for (auto spins = owner()->spins_in_place(); spins != 0; --spins) {
+    if (int const count = poll_one(into); count != 0) return count;
+  }
+  return 0;
+}
+
+void completion_queue::hand_on(int count, ibv_wc const &completion) {
+  if (count > 0) dispatch({&completion, 1});
+  if (count < 0) give_up("poll", -count);
 }
 
 bool completion_queue::poll() {
@@ -149,6 +166,7 @@ void completion_queue::mark_broken(error const &why) {
   std::scoped_lock const lock(mail_mutex_);
   if (!breakage_) breakage_ = why;
   broken_ = true;
+  sound_owner_ = this;
 }
 
 std::optional<error> completion_queue::breakage() const {

@@ -42,15 +42,6 @@ class completion_queue final : public source, public std::enable_shared_from_thi
 
   using resumer = std::function<void(std::coroutine_handle<>)>;
 
-  // Where a chain is built. It is only read during the post.
-  struct scratch_space {
-    union {
-      std::array<ibv_send_wr, longest_chain> sends;
-      std::array<ibv_recv_wr, longest_chain> receives;
-    };
-    std::array<ibv_sge, longest_chain + most_entries> entries;
-  };
-
   completion_queue(std::shared_ptr<device> opened, cq_options const &options);
 
   std::shared_ptr<device> const &device_ptr() const { return device_; }
@@ -63,6 +54,10 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   reactor *owner() const { return owner_.load(std::memory_order_relaxed); }
   // Only the owning thread can see itself here, so no ordering is needed.
   bool is_owned_here() const { return owner() == reactor::current() && owner() != nullptr; }
+  // The same, in one comparison, and false for a broken CQ.
+  bool is_sound_and_owned_by(reactor const *loop) const {
+    return sound_owner_.load(std::memory_order_relaxed) == loop;
+  }
 
   bool is_driven_elsewhere() const { return driver_ != nullptr && driver_ != reactor::current(); }
 
@@ -126,6 +121,11 @@ class completion_queue final : public source, public std::enable_shared_from_thi
 
   inline void mark_dirty(work_queue &queue);
   void mark_starved(work_queue &queue);
+  bool has_unposted() const { return has_unposted_; }
+  // For an operation that polls in place. These give what ibv_poll_cq did, and the last takes that.
+  int poll_one(ibv_wc &into) { return ibv_poll_cq(handle_.get(), 1, &into); }
+  int spin_for_one(ibv_wc &into);
+  void hand_on(int count, ibv_wc const &completion);
   // Takes completions until there are none, unless another thread is the one that polls.
   void drain();
   void deliver_raw(ibv_wc const &completion);
@@ -158,6 +158,7 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   bool stand_by(reactor &loop);
   void hand_to_driver(job &deferred);
   bool flush();
+  bool flush_side(side which);
   void flush_locked();
   std::span<ibv_wc const> take(batch &into);
   void dispatch(std::span<ibv_wc const> completions);
@@ -173,7 +174,9 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   native<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   native<ibv_cq, ibv_destroy_cq> handle_;
   std::atomic<reactor *> owner_ = nullptr;
+  std::atomic<void const *> sound_owner_ = this;  // changed under mail_mutex_; `this` for none
   std::atomic<bool> broken_ = false;
+  bool has_unposted_ = false;                // whenever one of these lists has anything
   std::array<list<work_queue>, 2> dirty_;    // by side
   std::array<list<work_queue>, 2> starved_;  // by side, in line for room
 
@@ -202,7 +205,8 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   std::optional<error> breakage_;
 
  public:
-  scratch_space scratch;
+  // Where the lists of a chain get their entries. It is only read during the post.
+  std::array<ibv_sge, 4 * most_entries> scratch;
 };
 
 }  // namespace verbena::detail

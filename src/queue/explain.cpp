@@ -38,7 +38,7 @@ char const *right_for(verb what) {
 
 // Soft-RoCE reports a short receive as a QP or remote operation error, so those name that cause too.
 std::string likely_cause(operation const &failed, ibv_wc_status status) {
-  auto const what = failed.asked.what;
+  auto const what = failed.what;
   switch (status) {
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_LOC_QP_OP_ERR:
@@ -73,13 +73,13 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
 }  // namespace
 
 std::string describe(operation const &described) {
-  auto const &asked = described.asked;
-  if (asked.what == verb::receive && described.length == 0) return name_of(asked.what);
-  if (asked.what == verb::receive) return fmt::format("a receive into {} bytes", described.length);
-  if (is_send(asked.what)) return fmt::format("{} of {} bytes", name_of(asked.what), described.length);
-  if (described.length == 0 && asked.rkey == 0) return "an empty write that probes the peer";
-  return fmt::format("{} of {} bytes at {:#x} with key {:#x}", name_of(asked.what), described.length,
-                     asked.remote_address, asked.rkey);
+  auto const what = described.what;
+  if (what == verb::receive && described.length == 0) return name_of(what);
+  if (what == verb::receive) return fmt::format("a receive into {} bytes", described.length);
+  if (is_send(what)) return fmt::format("{} of {} bytes", name_of(what), described.length);
+  if (described.length == 0 && described.rkey() == 0) return "an empty write that probes the peer";
+  return fmt::format("{} of {} bytes at {:#x} with key {:#x}", name_of(what), described.length,
+                     described.request.wr.rdma.remote_addr, described.rkey());
 }
 
 error explain_completion(operation const &failed, ibv_wc const &completion, std::string const &connection) {

@@ -8,9 +8,7 @@ bool mailbox::fill(operation &receive) {
   if (unread_.empty()) return false;
   auto &oldest = static_cast<letter &>(unread_.pop_front());
   auto &kept = receive.more();
-  if (!kept.staging && receive.memory != form::list) {
-    kept.staged_for = {static_cast<std::byte *>(const_cast<void *>(receive.data)), receive.length};
-  }
+  if (!kept.staging && receive.memory != form::list) kept.staged_for = receive.bytes();
   kept.staging = std::move(oldest.buffer);
   if (receive.memory == form::message) kept.from = oldest.from.lock();
   kept.sender = oldest.sender;
@@ -37,7 +35,7 @@ std::size_t mailbox::size_for_next() {
 }
 
 void mailbox::refill() {
-  while (in_use_ < std::max(expecting_count_, ahead_)) {
+  while (is_short()) {
     if (spare_.empty()) spare_.push_back(*letters_.emplace_back(std::make_unique<letter>(queue_, *this)));
     auto &next = static_cast<letter &>(spare_.pop_front());
     ++in_use_;
@@ -58,7 +56,8 @@ void mailbox::refill() {
 
 void mailbox::arrive(letter &ended, ibv_wc const &completion) {
   if (completion.status != IBV_WC_SUCCESS) return recycle(ended);
-  ended.sender = {completion.src_qp, completion.slid, completion.sl, ended.received_flags};
+  ended.sender = {completion.src_qp, completion.slid, completion.sl,
+                  static_cast<std::uint8_t>(completion.wc_flags)};
   unread_.push_back(ended);
   if (expecting_.empty()) return;
   auto &first = expecting_.pop_front();

@@ -13,9 +13,9 @@ namespace verbena::detail {
 class mailbox {
  public:
   // A buffer that is posted, or holds a message.
-  class letter final : public operation {
+  class letter final : public own_request {
    public:
-    letter(operation_queue &on, mailbox &box) : operation(on, verb::receive, form::message), box_(box) {}
+    letter(operation_queue &on, mailbox &box) : own_request(on, verb::receive, form::message), box_(box) {}
     void end(ibv_wc const &completion) override { box_.arrive(*this, completion); }
 
     pooled buffer;
@@ -38,6 +38,10 @@ class mailbox {
   // Gives the receive the oldest unread message, if there is one, without ending it.
   bool fill(operation &receive);
   void expect(operation &receive);
+  // One more is posted for the first who waits, so that its message leaves nothing to post before the reply.
+  bool is_short() const {
+    return in_use_ < std::max(expecting_count_, ahead_ + (expecting_.empty() ? 0 : 1));
+  }
   void refill();
 
   list<operation> &expecting() { return expecting_; }

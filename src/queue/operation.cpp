@@ -1,6 +1,7 @@
 #include <verbena/datagram_qp.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "async/errors.h"
 #include "async/reactor.h"
@@ -35,12 +36,15 @@ void unstage_message(operation &receive, operation::extras const &kept) {
 // NOLINTNEXTLINE(bugprone-copy-constructor-init): nobody awaits the copy yet.
 operation::operation(operation const &other) noexcept
     : queue(other.queue),
-      asked(other.asked),
-      data(other.data),
-      length(other.length),
-      lkey(other.lkey),
       memory(other.memory),
-      now(other.now) {
+      now(other.now),
+      what(other.what),
+      length(other.length),
+      entry(other.entry) {
+  if (now == stage::doubted) remote_length_ = other.remote_length_;
+  std::memcpy(&request, &other.request, sizeof request);
+  request.wr_id = reinterpret_cast<std::uintptr_t>(this);
+  request.sg_list = &entry;
   if (!other.has_extras_) return;
   more().region = other.extras_.region;
   more().path = other.extras_.path;
@@ -60,42 +64,52 @@ operation::extras &operation::more() {
   return extras_;
 }
 
-// A null region is refused when the operation is awaited, like every other mistake.
+void operation::refuse(error const &why) {
+  memory = form::refused;
+  more().failure = why;
+}
+
 void operation::use(std::shared_ptr<local_mr> region) {
-  use(region ? region->slice() : local_slice());
-  memory = region ? form::region : form::message;
-  if (!region) more().failure = failure(errno_code(EINVAL), "an operation's region is null");
+  memory = form::region;
+  aim_at(region ? region->slice() : local_slice());
+  if (!region) refuse(failure(errno_code(EINVAL), "an operation's region is null"));
   more().region = std::move(region);
 }
 
 void operation::use(std::span<local_slice const> slices) {
   memory = form::list;
-  data = slices.data();
-  entries = static_cast<std::uint32_t>(slices.size());
+  entry = {reinterpret_cast<std::uintptr_t>(slices.data()), static_cast<std::uint32_t>(slices.size())};
   length = 0;
   for (auto const &part : slices) length += part.length();
 }
 
-void operation::address(destination const &to) {
-  asked.remote_address = to.qp_num;
-  asked.rkey = to.qkey;
-  more().path = to.path;
-  if (to.path) return;
-  memory = form::message;
-  more().failure = failure(errno_code(EINVAL), "a datagram's address handle is null");
+void operation::check_range() {
+  if (is_atomic(what)) {
+    if (length < atomic_size)
+      throw failure(errc::out_of_bounds, "{} needs a buffer of 8 bytes for the old value", describe(*this));
+    length = entry.length = atomic_size;
+    if (request.wr.atomic.remote_addr % atomic_size != 0)
+      throw failure(errc::misaligned, "{} is misaligned: the address must be a multiple of 8",
+                    describe(*this));
+  }
+  if (length > remote_length_) {
+    throw failure(errc::out_of_bounds, "{} is out of bounds: the remote region has {} bytes", describe(*this),
+                  remote_length_);
+  }
 }
 
-bool operation::suspend(std::coroutine_handle<> caller, fiber *chain) {
-  if (now != stage::idle) [[unlikely]]
-    throw std::logic_error("an operation was awaited twice");
-  if (!begin_wait(caller, chain)) [[unlikely]]
+void operation::address(destination const &to) {
+  if (!to.path) return refuse(failure(errno_code(EINVAL), "a datagram's address handle is null"));
+  more().path = to.path;
+  request.wr.ud = {to.path->native_handle(), to.qp_num, to.qkey};
+}
+
+void operation::admit(fiber const *chain) {
+  if (now > stage::doubted) throw std::logic_error("an operation was awaited twice");
+  if (chain != nullptr && chain->is_cancelled())
     throw explain_cancellation(*this, chain->reason, error::effect::none);
-  try {
-    return queue->start(*this);
-  } catch (...) {
-    end_wait();
-    throw;
-  }
+  if (memory == form::refused) throw error(*extras_.failure);
+  if (now == stage::doubted) check_range();
 }
 
 void operation::end(ibv_wc const & /*completion*/) { queue->resume(*this); }
@@ -106,19 +120,20 @@ void operation::cancel(std::errc reason) {
   if ((has_extras_ && extras_.queue) || now != stage::ended) queue->cancel(*this, reason);
 }
 
-void operation::reclaim() noexcept {
-  if ((has_extras_ && extras_.queue) || now != stage::ended) queue->reclaim(*this);
-  unlink();
-  end_wait();
+void operation::tear_down() noexcept {
+  if (is_waiting()) {
+    if ((has_extras_ && extras_.queue) || now != stage::ended) queue->reclaim(*this);
+    unlink();
+    end_wait();
+  }
+  if (has_extras_) std::destroy_at(&extras_);
 }
-
-void operation::drop_extras() noexcept { std::destroy_at(&extras_); }
 
 std::uint64_t operation::conclude() {
   // The caller's memory is deregistered before the caller goes on, however long this object lives.
   auto const region = std::move(extras_.region);
   if (extras_.failure) throw error(*extras_.failure);
-  if (extras_.staging && asked.what == verb::receive) {
+  if (extras_.staging && what == verb::receive) {
     if (received_opcode == IBV_WC_RECV) unstage_message(*this, extras_);
   } else if (extras_.staging) {
     std::ranges::copy(extras_.staging.slice().bytes().first(extras_.staged_for.size()),

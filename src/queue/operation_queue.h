@@ -2,26 +2,34 @@
 
 #include <verbena/detail/operation.h>
 
+// What every kind of queue does to an operation.
 namespace verbena::detail {
 
-class completion_queue;
-
-// Where an operation goes: a send queue, a receive queue or an SRQ.
-class operation_queue {
+// A request that the library makes, and nobody awaits.
+class own_request : public operation {
  public:
-  virtual ~operation_queue() = default;
-
-  // On the caller's thread. start() throws for a request that cannot be posted, and tells whether the
-  // caller must wait.
-  virtual bool start(operation &started) = 0;
-  virtual void cancel(operation &cancelled, std::errc reason) = 0;
-  // For a frame that is being destroyed: blocks until neither the device nor a list refers to it.
-  virtual void reclaim(operation &dropped) = 0;
-
-  // On the thread that polled `from`, with the right to touch its queues. These resume nobody.
-  virtual void complete(operation &named, ibv_wc const &completion, completion_queue &from) = 0;
-  virtual void resume(operation &ended) = 0;
+  using operation::operation;
+  virtual ~own_request() { abandon(); }
 };
+
+static_assert(offsetof(ibv_recv_wr, wr_id) == offsetof(ibv_send_wr, wr_id) &&
+              offsetof(ibv_recv_wr, next) == offsetof(ibv_send_wr, next) &&
+              offsetof(ibv_recv_wr, sg_list) == offsetof(ibv_send_wr, sg_list) &&
+              offsetof(ibv_recv_wr, num_sge) == offsetof(ibv_send_wr, num_sge));
+
+inline ibv_recv_wr *as_receive(ibv_send_wr *request) { return reinterpret_cast<ibv_recv_wr *>(request); }
+
+// Has the caller wait while `hand_over` gives the operation to a queue, unless that throws.
+template <class HandOver>
+auto wait_while(operation &started, std::coroutine_handle<> caller, fiber *chain, HandOver hand_over) {
+  started.wait_in(caller, chain);
+  try {
+    return hand_over();
+  } catch (...) {
+    started.end_wait();
+    throw;
+  }
+}
 
 // Ends an operation that never reached the device.
 inline void end_unposted(operation &ended, ibv_wc_status status = IBV_WC_WR_FLUSH_ERR) {
@@ -36,7 +44,7 @@ inline void end_unposted(operation &ended, error const &failure) {
 
 inline void note_reception(operation &receive, ibv_wc const &completion) {
   receive.received_opcode = static_cast<std::uint8_t>(completion.opcode);
-  receive.received_flags = static_cast<std::uint8_t>(completion.wc_flags);
+  receive.received_flags = static_cast<std::uint16_t>(completion.wc_flags);
   receive.received_length = completion.byte_len;
   receive.received_immediate = completion.imm_data;
 }

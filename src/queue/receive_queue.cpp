@@ -1,9 +1,7 @@
 #include "queue/receive_queue.h"
 
 #include "async/errors.h"
-#include "queue/explain.h"
-#include "queue/queue_pair.h"
-#include "queue/raw_request.h"
+#include "queue/posting.h"
 #include "queue/shared_queue.h"
 #include "queue/staging.h"
 
@@ -11,32 +9,43 @@ namespace verbena::detail {
 
 receive_queue::receive_queue(queue_pair &owner, completion_queue &completions, shared_queue *shared,
                              ibv_qp_cap const &granted, open_port const &port)
-    : work_queue(owner, completions, side::receives, granted.max_recv_wr),
+    : work_queue(owner, completions, side::receives, granted.max_recv_wr, port.at_opening.max_msg_sz),
       shared_(shared),
-      longest_(port.at_opening.max_msg_sz),
       entries_(granted.max_recv_sge),
       depth_(granted.max_recv_wr) {}
 
-bool receive_queue::start(operation &started) {
-  if (shared_ != nullptr) [[unlikely]]
-    return shared_->start_for(owner_, started);
-  if (started.memory > form::region || started.length > longest_) [[unlikely]]
-    prepare(started);
-  submit(*this, started);
+bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
+  if (started.is_fresh_slice() && started.length <= longest_ && shared_ == nullptr && is_at_home(chain) &&
+      !mailbox_) [[likely]]
+    return launch<side::receives>(started, caller, *chain);
+  return start_with_care(started, caller, chain);
+}
+
+[[gnu::noinline]] bool receive_queue::start_with_care(operation &started, std::coroutine_handle<> caller,
+                                                      fiber *chain) {
+  started.admit(chain);
+  if (shared_ != nullptr)
+    return wait_while(started, caller, chain, [&] { return shared_->start_for(owner_, started); });
+  if (started.memory > form::region || started.length > longest_) prepare(started);
+  if (started.memory < form::list && is_at_home(chain) && !mailbox_)
+    return launch<side::receives>(started, caller, *chain);
+  wait_while(started, caller, chain, [&] { submit(started); });
   return true;
 }
 
 void receive_queue::prepare(operation &started) {
   check_form(started);
   if (buffered_) return;
-  if (started.memory == form::list && started.entries > entries_) {
+  if (started.memory == form::list && started.list().size() > entries_) {
     throw failure(errc::too_long, "{} has {} entries, and this QP takes {}: raise qp_options::entries",
-                  describe(started), started.entries, entries_);
+                  describe(started), started.list().size(), entries_);
   }
   stage(started, owner_.domain());
+  if (started.memory != form::list)
+    started.entry.length = static_cast<std::uint32_t>(std::min(started.length, longest_));
 }
 
-[[gnu::always_inline]] inline void receive_queue::enqueue(operation &started) {
+void receive_queue::enqueue(operation &started) {
   if (mailbox_ || started.memory == form::message) [[unlikely]]
     return enqueue_buffered(started);
   wait_in_line(started);
@@ -71,47 +80,18 @@ void receive_queue::flush() {
     if (waiting_.empty()) return;
     auto const most = allowance();
     if (most == 0) return;
-    post_chain(most);
+    if (auto const outcome = post_chain<side::receives>(most); outcome.number != 0) [[unlikely]]
+      refuse(outcome);
   }
   flush_failed();
 }
 
-[[gnu::always_inline]] inline void receive_queue::post_chain(std::uint32_t most) {
-  auto *request = cq_.scratch.receives.data();
-  auto *entry = cq_.scratch.entries.data();
-  auto const *const no_more_entries = entry + most;
-  operation *last = nullptr;
-  for (auto &source : waiting_) {
-    last = &source;
-    source.now = operation::stage::posted;
-    *request = {reinterpret_cast<std::uintptr_t>(&source), request + 1, entry,
-                write_entries(source, entry, longest_)};
-    entry += std::max(request->num_sge, 1);
-    ++request;
-    if (entry >= no_more_entries) break;
-  }
-  auto const [error, accepted] =
-      post(static_cast<std::uint32_t>(request - cq_.scratch.receives.data()), *last);
-  if (error == 0) [[likely]]
-    return;
-  auto &refused = accept_part(accepted);
-  auto const why = explain_refused_post(describe(refused), error, owner_.capacities());
+void receive_queue::refuse(refusal outcome) {
+  auto &refused = accept_part(outcome.accepted);
+  auto const why = explain_refused_post(describe(refused), outcome.number, owner_.capacities());
   // Nobody awaits a letter, so only the QP's failure would be heard.
   if (refused.memory == form::message) owner_.fail(why);
   end_unposted(refused, why);
-}
-
-// Gives the error, and how many the device accepted before it.
-[[gnu::always_inline]] inline std::pair<int, std::uint32_t> receive_queue::post(std::uint32_t count,
-                                                                                operation &last) {
-  auto &requests = cq_.scratch.receives;
-  requests[count - 1].next = nullptr;
-  ibv_recv_wr *bad = requests.data();
-  int const error = ibv_post_recv(owner_.handle(), requests.data(), &bad);
-  if (error != 0) [[unlikely]]
-    return {error, static_cast<std::uint32_t>(bad - requests.data())};
-  mark_posted(last, count);
-  return {0, count};
 }
 
 void receive_queue::complete(operation &named, ibv_wc const &completion, completion_queue & /*from*/) {
@@ -119,10 +99,9 @@ void receive_queue::complete(operation &named, ibv_wc const &completion, complet
     return complete_badly(named, completion);
   named.unlink();
   note_reception(named, completion);
-  finish(named, completion, cq_.owner());
-  free_up(1);
-  if (mailbox_) [[unlikely]]
-    cq_.mark_dirty(*this);
+  finish(named, completion);
+  free_up(1, side::receives);
+  if (mailbox_ && mailbox_->is_short()) cq_.mark_dirty(*this);
 }
 
 bool receive_queue::wind_up() {
@@ -144,25 +123,7 @@ bool receive_queue::wind_up() {
 }
 
 void receive_queue::post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad) {
-  while (next != nullptr) {
-    bad = const_cast<ibv_recv_wr *>(next);
-    auto const most = raw_allowance();
-    std::uint32_t count = 0;
-    for (; next != nullptr && count < most; next = next->next, ++count) {
-      operation &stand_in = *new raw_request(*this, &cq_, *next);
-      stand_in.now = operation::stage::posted;
-      waiting_.push_back(stand_in);
-      auto &request = cq_.scratch.receives[count];
-      request = {reinterpret_cast<std::uintptr_t>(&stand_in), &request + 1, next->sg_list, next->num_sge};
-    }
-    auto const [error, accepted] = post(count, waiting_.back());
-    if (error == 0) continue;
-    for (auto skipped = accepted; skipped != 0; --skipped) bad = bad->next;
-    end_unposted(accept_part(accepted));
-    while (!waiting_.empty()) end_unposted(waiting_.pop_front());
-    throw explain_refused_post("a raw receive", error, owner_.capacities());
-  }
-  bad = nullptr;
+  work_queue::post_raw<side::receives>(next, bad);
 }
 
 }  // namespace verbena::detail

@@ -15,7 +15,7 @@ class receive_queue final : public work_queue {
   receive_queue(queue_pair &owner, completion_queue &completions, shared_queue *shared,
                 ibv_qp_cap const &granted, open_port const &port);
 
-  bool start(operation &started) override;
+  bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) override;
   void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
   void flush() override;
 
@@ -25,20 +25,17 @@ class receive_queue final : public work_queue {
   void post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad);
 
  private:
-  friend work_queue;
-
+  bool start_with_care(operation &started, std::coroutine_handle<> caller, fiber *chain);
+  void prepare(operation &started);
   void enqueue(operation &started) override;
   void enqueue_buffered(operation &started);
-  void prepare(operation &started);
-  void post_chain(std::uint32_t most);
-  std::pair<int, std::uint32_t> post(std::uint32_t count, operation &last);
+  void refuse(refusal outcome) override;
 
   list<operation> *expected() override { return mailbox_ ? &mailbox_->expecting() : nullptr; }
   void stop_expecting() override { mailbox_->note_departure(); }
   bool wind_up() override;
 
   shared_queue *shared_;
-  std::uint64_t longest_;
   std::uint32_t entries_;
   std::uint32_t depth_;
   std::unique_ptr<mailbox> mailbox_;

@@ -4,14 +4,13 @@
 
 namespace verbena::detail {
 
-// What became ready in one turn goes out as one chain. Only its last request is signalled, and that
-// completion retires those before it.
+// A QP's sending side. What became ready in one turn goes out as one chain, with one completion.
 class send_queue final : public work_queue {
  public:
   send_queue(queue_pair &owner, completion_queue &completions, ibv_qp_cap const &granted,
              open_port const &port);
 
-  bool start(operation &started) override;
+  bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) override;
   void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
   void flush() override;
 
@@ -21,21 +20,20 @@ class send_queue final : public work_queue {
   void probe();
 
  private:
-  friend work_queue;
-
-  void enqueue(operation &started) override;
+  bool start_with_care(operation &started, std::coroutine_handle<> caller, fiber *chain);
   void prepare(operation &started);
-  void post_chain(std::uint32_t most);
-  int post(std::uint32_t count, operation &last);
-  void refuse(int number);
-  void post_marker();
+  void limit_inline(operation &started) const {
+    if (started.length > inline_size_) started.request.send_flags &= ~unsigned{IBV_SEND_INLINE};
+  }
+  void enqueue(operation &started) override;
+  void flush_unconnected();
+  void refuse(refusal outcome) override;
+  void close_chain() override;
 
   bool sends_datagrams_;
-  std::uint64_t longest_;
-  std::uint32_t inline_size_;
+  std::uint64_t inline_size_;
   std::uint32_t entries_;
   std::uint32_t read_entries_;
-  std::uint32_t accepted_ = 0;  // of the chain that was last refused
 };
 
 }  // namespace verbena::detail

@@ -40,12 +40,7 @@ class shared_queue::guard {
 shared_queue::shared_queue(std::shared_ptr<pd> domain, srq_options const &options)
     : domain_(std::move(domain)),
       granted_(srq_sizes(*required(domain_, "an srq's pd").device_ptr(), options)),
-      mailbox_(*this, domain_, options.message_size,
-               [this](mailbox::letter &next) {
-                 ibv_sge entry{};
-                 int const count = write_entries(next, &entry, next.length);
-                 return post(next, {.sg_list = &entry, .num_sge = count});
-               }),
+      mailbox_(*this, domain_, options.message_size, [this](mailbox::letter &next) { return post(next); }),
       handle_(create_srq(*domain_, granted_)) {
   mailbox_.keep_ahead(std::min(options.ahead, depth()));
   mailbox_.refill();
@@ -55,14 +50,13 @@ shared_queue::~shared_queue() {
   while (!posted_.empty()) end_unposted(posted_.pop_front());
 }
 
-bool shared_queue::post(operation &posted, ibv_recv_wr request) {
+bool shared_queue::post(operation &posted) {
   if (posted_count_ == depth()) return false;
-  request.wr_id = reinterpret_cast<std::uintptr_t>(&posted);
-  request.next = nullptr;
+  posted.request.next = nullptr;
   ibv_recv_wr *bad = nullptr;
-  if (int const error = ibv_post_srq_recv(handle(), &request, &bad); error != 0) {
+  if (int const error = ibv_post_srq_recv(handle(), as_receive(&posted.request), &bad); error != 0) {
     throw system_failure(error, "the device refused a receive of {} entries for an SRQ that takes {}",
-                         request.num_sge, granted_.max_sge);
+                         posted.request.num_sge, granted_.max_sge);
   }
   posted_.push_back(posted);
   ++posted_count_;
@@ -74,7 +68,7 @@ void shared_queue::post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad) {
   for (; next != nullptr; next = next->next) {
     bad = const_cast<ibv_recv_wr *>(next);
     auto stand_in = std::make_unique<raw_request>(*this, nullptr, *next);
-    if (!post(*stand_in, *next))
+    if (!post(*stand_in))
       throw failure(errno_code(ENOMEM), "a raw receive was not posted: the SRQ is full, with {}", depth());
     std::ignore = stand_in.release();
   }
@@ -113,7 +107,10 @@ void shared_queue::close() {
   }
 }
 
-bool shared_queue::start(operation &started) { return receive(started, nullptr); }
+bool shared_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
+  started.admit(chain);
+  return wait_while(started, caller, chain, [&] { return receive(started, nullptr); });
+}
 
 bool shared_queue::start_for(queue_pair &through, operation &started) {
   check_form(started);

@@ -30,7 +30,7 @@ class shared_queue final : public operation_queue, public std::enable_shared_fro
   // Fails those who still wait.
   void close();
 
-  bool start(operation &started) override;
+  bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) override;
   // A receive that was awaited through a QP fails once no QP is left that could fill it.
   bool start_for(queue_pair &through, operation &started);
   void cancel(operation &cancelled, std::errc reason) override;
@@ -45,7 +45,7 @@ class shared_queue final : public operation_queue, public std::enable_shared_fro
   class guard;
 
   bool receive(operation &started, queue_pair *through);
-  bool post(operation &posted, ibv_recv_wr request);
+  bool post(operation &posted);
   bool withdraw(operation &cancelled);
 
   std::shared_ptr<pd> domain_;

@@ -10,10 +10,10 @@ namespace verbena::detail {
 namespace {
 
 // Any failure of a piece fails the QP, and so the operation behind it.
-class piece final : public operation {
+class piece final : public own_request {
  public:
-  piece(operation_queue &on, verb what, remote_mr const &target, local_slice const &part)
-      : operation(on, what, target, part) {
+  piece(operation_queue &on, verb kind, remote_mr const &target, local_slice const &part)
+      : own_request(on, kind, target, part) {
     memory = form::piece;
   }
   void end(ibv_wc const & /*completion*/) override {}
@@ -21,8 +21,7 @@ class piece final : public operation {
 
 }  // namespace
 
-void check_form(operation &checked) {
-  if (auto const *kept = checked.find_extras(); kept != nullptr && kept->failure) throw error(*kept->failure);
+void check_form(operation const &checked) {
   if ((checked.memory == form::region || checked.memory == form::unregistered) &&
       checked.length > UINT32_MAX) {
     throw failure(
@@ -34,8 +33,8 @@ void check_form(operation &checked) {
 
 void stage(operation &staged, std::shared_ptr<pd> const &domain) {
   if (staged.memory != form::unregistered || staged.length == 0) return;
-  bool const is_source = staged.asked.what < verb::read;
-  std::span const bytes(static_cast<std::byte *>(const_cast<void *>(staged.data)), staged.length);
+  bool const is_source = staged.what < verb::read;
+  auto const bytes = staged.bytes();
   auto &kept = staged.more();
   if (bytes.size() > buffer_pool::copy_limit) {
     kept.region = std::make_shared<local_mr>(
@@ -53,22 +52,23 @@ void stage(operation &staged, std::shared_ptr<pd> const &domain) {
 }
 
 void split(operation &whole, std::uint64_t longest) {
-  local_slice const single(const_cast<void *>(whole.data), whole.length, whole.lkey);
-  auto const what = whole.asked.what == verb::read ? verb::read : verb::write;
+  local_slice const single(whole.bytes().data(), whole.length, whole.entry.lkey);
+  auto &remote = whole.request.wr.rdma;
+  auto const what = whole.what == verb::read ? verb::read : verb::write;
   auto &kept = whole.more();
   local_slice latest;
   for (auto const &part : whole.memory == form::list ? whole.list() : std::span(&single, 1)) {
     for (std::size_t offset = 0; offset < part.length(); offset += latest.length()) {
       if (latest.length() != 0) {
-        remote_mr const target(reinterpret_cast<void *>(whole.asked.remote_address + kept.bytes_in_pieces),
-                               latest.length(), whole.asked.rkey);
+        remote_mr const target(reinterpret_cast<void *>(remote.remote_addr + kept.bytes_in_pieces),
+                               latest.length(), remote.rkey);
         kept.pieces.push_back(std::make_unique<piece>(*whole.queue, what, target, latest));
         kept.bytes_in_pieces += latest.length();
       }
       latest = part.slice(offset, std::min<std::size_t>(longest, part.length() - offset));
     }
   }
-  whole.asked.remote_address += kept.bytes_in_pieces;
+  remote.remote_addr += kept.bytes_in_pieces;
   whole.memory = form::slice;
   whole.aim_at(latest);
 }

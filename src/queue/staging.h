@@ -6,8 +6,8 @@
 // Gets an operation's memory ready for the device, on the caller's thread.
 namespace verbena::detail {
 
-// Throws for a null region, and for a length that the form cannot report.
-void check_form(operation &checked);
+// Throws for a length that the form cannot report.
+void check_form(operation const &checked);
 
 // Gives unregistered memory a key: a small buffer goes through the pool, a large one is registered.
 void stage(operation &staged, std::shared_ptr<pd> const &domain);

@@ -8,8 +8,44 @@ namespace verbena::detail {
 
 using stage_of = operation::stage;
 
-void work_queue::submit_from_elsewhere(operation &started) {
-  cq_.attach_to_current_loop();
+work_queue::work_queue(queue_pair &owner, completion_queue &completions, side which, std::uint32_t depth,
+                       std::uint64_t longest)
+    : owner_(owner),
+      cq_(completions),
+      longest_(longest),
+      handle_(owner.handle()),
+      side_(which),
+      free_slots_(depth) {}
+
+bool work_queue::wait_refused(operation &started, int number) {
+  wait_in_line(started);
+  refuse({number});
+  return true;
+}
+
+bool work_queue::wait_posted(operation &started, int count, ibv_wc const &completion) {
+  started.is_at_home = true;
+  started.now = stage_of::posted;
+  waiting_.push_front(started);
+  mark_posted(started, 1, side_);
+  cq_.hand_on(count, completion);
+  return true;
+}
+
+// A receive's buffer may be longer than any message.
+ibv_sge *work_queue::gather(operation &listed, ibv_sge *into) const {
+  listed.request.sg_list = into;
+  for (auto const &part : listed.list()) {
+    if (part.length() == 0) continue;
+    *into++ = {reinterpret_cast<std::uintptr_t>(part.addr()),
+               static_cast<std::uint32_t>(std::min(part.length(), longest_)), part.lkey()};
+  }
+  listed.request.num_sge = static_cast<int>(into - listed.request.sg_list);
+  return into;
+}
+
+void work_queue::submit(operation &started) {
+  if (!cq_.is_owned_here()) cq_.attach_to_current_loop();
   if (cq_.is_owned_here()) return enqueue(started);
 
   // Once it is enqueued, another thread may resume its caller and drop the QP.
@@ -29,7 +65,7 @@ std::uint32_t work_queue::make_room() {
 }
 
 operation &work_queue::accept_part(std::uint32_t count) {
-  for (; count != 0; --count) mark_posted(waiting_.front(), 1);
+  for (; count != 0; --count) mark_posted(waiting_.front(), 1, side_);
   auto &refused = waiting_.pop_front();
   for (auto &behind : waiting_) {
     if (behind.now != stage_of::posted) break;
@@ -45,6 +81,8 @@ std::uint32_t work_queue::raw_allowance() {
                 fmt::format("a raw request was not posted: {}", cause->what()), error::effect::none,
                 cause->code());
   }
+  if (side_ == side::sends && !owner_.can_send())
+    throw failure(errc::not_connected, "a raw request was not posted: the QP is not connected");
   if (auto const most = waiting_.empty() ? allowance() : 0; most != 0) return most;
   throw failure(
       errno_code(ENOMEM),
@@ -124,10 +162,10 @@ void work_queue::complete_badly(operation &named, ibv_wc const &completion) {
       end_flushed(ended);
     } else {
       if (last) ended.more().failure = own;
-      finish(ended, completion, cq_.owner());
+      finish(ended, completion);
     }
   }
-  free_up(count);
+  free_up(count, side_);
 }
 
 void work_queue::end_flushed(operation &flushed) {
@@ -165,7 +203,7 @@ void work_queue::settle(bool closing) {
     cq_.drain();
     std::uint32_t count = 0;
     for (; !posted_.empty(); ++count) end_flushed(posted_.pop_front());
-    free_up(count);
+    free_up(count, side_);
   }
   unlink();
   flush_failed();

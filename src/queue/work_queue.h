@@ -8,10 +8,11 @@ class queue_pair;
 
 // What a QP's send and receive queues have in common: operations wait in order for a slot and for room in
 // the CQ, and each ends exactly once. All but the interface of operation_queue needs the CQ's right.
+// The way to the device is in posting.h, and the ways to fail are in work_queue.cpp.
 class work_queue : public operation_queue, public link {
  public:
-  work_queue(queue_pair &owner, completion_queue &completions, side which, std::uint32_t depth)
-      : owner_(owner), cq_(completions), side_(which), free_slots_(depth) {}
+  work_queue(queue_pair &owner, completion_queue &completions, side which, std::uint32_t depth,
+             std::uint64_t longest);
 
   side which() const { return side_; }
   completion_queue &completions() const { return cq_; }
@@ -29,15 +30,22 @@ class work_queue : public operation_queue, public link {
   void settle(bool closing);
 
  protected:
-  // Gets the operation to enqueue(), from whatever thread.
-  template <class Self>
-  static void submit(Self &self, operation &started) {
-    if (self.cq_.is_owned_here()) [[likely]] {
-      self.enqueue(started);
-    } else {
-      self.submit_from_elsewhere(started);
-    }
+  // What a post gave: an errno, and how many requests the device accepted before it.
+  struct refusal {
+    int number = 0;
+    std::uint32_t accepted = 0;
+  };
+
+  // Whether the caller is a task of the loop that owns the CQ, on that loop's thread, and not cancelled.
+  bool is_at_home(fiber const *chain) const {
+    return chain != nullptr && !chain->is_cancelled() && chain->home == reactor::current() &&
+           cq_.is_sound_and_owned_by(chain->home);
   }
+  // For such a caller. Tells whether it must wait.
+  template <side Which>
+  bool launch(operation &started, std::coroutine_handle<> caller, fiber &chain);
+  // For any other: gets the operation to enqueue(), from whatever thread.
+  void submit(operation &started);
   virtual void enqueue(operation &started) = 0;
 
   void wait_in_line(operation &started) {
@@ -52,36 +60,37 @@ class work_queue : public operation_queue, public link {
     return most != 0 || free_slots_ == 0 ? most : make_room();
   }
 
-  // Moves the first `count` waiting operations, which end with `last`, to the posted ones.
-  void mark_posted(operation &last, std::uint32_t count) {
-    posted_.take(waiting_, last);
-    free_slots_ -= count;
-    cq_.room.take(side_, count);
-  }
+  // Posts up to `most` of the waiting operations, of which there is one at least.
+  template <side Which>
+  refusal post_chain(std::uint32_t most);
+  template <side Which, class Request>
+  void post_raw(Request const *next, Request *&bad);
+
   // The device accepted only the first `count` of a chain. Gives the operation that it refused.
   operation &accept_part(std::uint32_t count);
+  // Fails that one, and lets those behind it go on.
+  virtual void refuse(refusal outcome) = 0;
+  // Makes sure that such a part will complete.
+  virtual void close_chain() {}
 
-  // `own` is the CQ's owner, which the caller reads once for many.
-  static void finish(operation &ended, ibv_wc const &completion, reactor *own) {
+  void finish(operation &ended, ibv_wc const &completion) {
     ended.now = operation::stage::ended;
-    if (ended.home() == own && own != nullptr) [[likely]] {
+    if (auto *const own = cq_.owner(); ended.is_at_home && own != nullptr) [[likely]] {
       own->push(ended);
     } else {
       ended.end(completion);
     }
   }
 
-  void free_up(std::uint32_t count) {
+  void free_up(std::uint32_t count, side which) {
     free_slots_ += count;
-    cq_.room.give_back(side_, count);
+    cq_.room.give_back(which, count);
     if (!waiting_.empty() || failing_) cq_.mark_dirty(*this);
   }
 
   void complete_badly(operation &named, ibv_wc const &completion);
   // What flush() does once the QP has failed.
   void flush_failed();
-  // Throws unless a raw request can be posted now, and gives how many.
-  std::uint32_t raw_allowance();
 
   // For what only a receive queue has.
   virtual list<operation> *expected() { return nullptr; }
@@ -93,14 +102,33 @@ class work_queue : public operation_queue, public link {
   completion_queue &cq_;
   list<operation> waiting_;
   list<operation> posted_;
+  std::uint64_t const longest_;  // message
 
  private:
-  void submit_from_elsewhere(operation &started);
+  template <side Which>
+  int post(ibv_send_wr &first, ibv_send_wr *&bad);
+  template <side Which>
+  bool post_alone(operation &started, std::coroutine_handle<> caller, fiber &chain);
+  // The rare ends of that: the device refused, or had other news first.
+  bool wait_refused(operation &started, int number);
+  bool wait_posted(operation &started, int count, ibv_wc const &completion);
+
+  // Moves the first `count` waiting operations, which end with `last`, to the posted ones.
+  void mark_posted(operation &last, std::uint32_t count, side which) {
+    posted_.take(waiting_, last);
+    free_slots_ -= count;
+    cq_.room.take(which, count);
+  }
+  // Writes a list's entries, and gives the place after them.
+  ibv_sge *gather(operation &listed, ibv_sge *into) const;
+  // Throws unless a raw request can be posted now, and gives how many.
+  std::uint32_t raw_allowance();
   std::uint32_t make_room();
   void cancel_now(operation &cancelled, std::errc reason);
   bool holds(operation const *sought, std::uint64_t ticket);
   void end_flushed(operation &flushed);
 
+  ibv_qp *const handle_;  // which the queue stops using before it can be destroyed
   side side_;
   bool failing_ = false;
   bool drained_ = false;
@@ -109,24 +137,9 @@ class work_queue : public operation_queue, public link {
 };
 
 inline void completion_queue::mark_dirty(work_queue &queue) {
-  if (!queue.is_linked()) dirty_[static_cast<std::size_t>(queue.which())].push_back(queue);
-}
-
-// Writes the operation's entries, leaving out empty ones, which mlx5 would take for 2 GiB. Gives their count.
-inline int write_entries(operation const &source, ibv_sge *into, std::uint64_t longest) {
-  auto const entry = [&](void const *data, std::uint64_t length, std::uint32_t lkey) {
-    return ibv_sge{reinterpret_cast<std::uintptr_t>(data),
-                   static_cast<std::uint32_t>(std::min(length, longest)), lkey};
-  };
-  if (source.memory != form::list) [[likely]] {
-    *into = entry(source.data, source.length, source.lkey);
-    return source.length != 0 ? 1 : 0;
-  }
-  int count = 0;
-  for (auto const &part : source.list()) {
-    if (part.length() != 0) into[count++] = entry(part.addr(), part.length(), part.lkey());
-  }
-  return count;
+  if (queue.is_linked()) return;
+  dirty_[index(queue.which())].push_back(queue);
+  has_unposted_ = true;
 }
 
 }  // namespace verbena::detail

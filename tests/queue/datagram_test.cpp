@@ -91,3 +91,15 @@ TASK_TEST(Datagrams, ClosingEndsAWait) {
   EXPECT_EQ(failure.cause(), errc::closed);
   EXPECT_EQ(receiver.native_handle(), nullptr);
 }
+
+TASK_TEST(Datagrams, AReceiveThatIsDestroyedWhileItWaitsLosesNothing) {
+  auto server = new_datagram_qp();
+  {
+    auto dropped = server.receive();
+    EXPECT_TRUE(dropped.suspend(std::noop_coroutine(), nullptr));
+  }
+  auto client = new_datagram_qp();
+  auto const to = client.resolve(server.serialize());
+  co_await client.send(to, "kept", 4);
+  EXPECT_EQ((co_await server.receive()).text(), "kept");
+}

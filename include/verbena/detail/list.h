@@ -56,13 +56,16 @@ class list {
   }
 
   T &pop_front() {
-    auto &first = front();
-    first.unlink();
-    return first;
+    link &first = *head_.next_link;
+    head_.next_link = first.next_link;
+    first.next_link->previous_link = &head_;
+    first.next_link = nullptr;
+    return static_cast<T &>(first);
   }
 
   // Moves the items of `from` up to and including `last` to our end.
-  void take(list &from, T &last) {
+  template <class Derived>
+  void take(list<Derived> &from, Derived &last) {
     link &first = *from.head_.next_link;
     from.head_.next_link = last.next_link;
     last.next_link->previous_link = &from.head_;
@@ -74,6 +77,9 @@ class list {
   }
 
  private:
+  template <class>
+  friend class list;
+
   void clear() { head_.next_link = head_.previous_link = &head_; }
 
   void append(link &first, link &last) {

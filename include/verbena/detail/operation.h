@@ -2,7 +2,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,7 +22,26 @@ struct destination;
 
 namespace verbena::detail {
 
-class operation_queue;
+class completion_queue;
+class operation;
+class own_request;
+
+// Where an operation goes: a send queue, a receive queue or an SRQ.
+class operation_queue {
+ public:
+  virtual ~operation_queue() = default;
+
+  // On the caller's thread. start() throws for a request that cannot be posted, and tells whether the
+  // caller must wait.
+  virtual bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) = 0;
+  virtual void cancel(operation &cancelled, std::errc reason) = 0;
+  // For a frame that is being destroyed: blocks until neither the device nor a list refers to it.
+  virtual void reclaim(operation &dropped) = 0;
+
+  // On the thread that polled `from`, with the right to touch its queues. These resume nobody.
+  virtual void complete(operation &named, ibv_wc const &completion, completion_queue &from) = 0;
+  virtual void resume(operation &ended) = 0;
+};
 
 // An ibv_wr_opcode, or a receive.
 enum class verb : std::uint8_t {
@@ -37,8 +55,11 @@ enum class verb : std::uint8_t {
   receive = 0xff,
 };
 
-// How the caller gave its memory.
-enum class form : std::uint8_t { slice, region, unregistered, list, message, piece };
+constexpr bool is_atomic(verb what) { return what == verb::compare_and_swap || what == verb::fetch_and_add; }
+constexpr std::size_t atomic_size = 8;
+
+// How the caller gave its memory. A `refused` operation throws its failure when it is awaited.
+enum class form : std::uint8_t { slice, region, unregistered, list, message, piece, refused };
 
 struct unregistered {
   void const *data;
@@ -53,35 +74,26 @@ struct sender {
   std::uint8_t flags = 0;
 };
 
-// What an operation does, apart from its local memory.
-struct request {
-  verb what;
-  std::uint8_t send_flags = 0;
-  std::uint32_t rkey = 0;
-  std::uint64_t remote_address = 0;
-  std::uint64_t remote_length = std::numeric_limits<std::uint64_t>::max();
-  std::uint64_t operand = 0;  // an immediate, an addend, or what to compare with
-  std::uint64_t swap = 0;
-};
-
 // One request, from its caller's frame to the device and back. It allocates nothing.
 //
 //   idle ──> handed ──> waiting ──> posted ──> ended ──> resumed
 //            to the     for a slot   wr_id is   queued on the
 //            CQ's loop  or a turn    `this`     caller's loop
 //
-// The members are public to the queues, which use them with the right to touch the CQ.
+// It holds the very request that the device is given, built where the caller's constants are known. The
+// members are public to the queues, which use them with the right to touch the CQ.
 class operation : public waiter {
  public:
+  // An idle one is `doubted` if its remote range needs a closer look.
   // A receive that waits for one of the library's buffers is `expecting`, and is never posted.
-  enum class stage : std::uint8_t { idle, handed, waiting, expecting, posted, ended };
+  enum class stage : std::uint8_t { idle, doubted, handed, waiting, expecting, posted, ended };
 
   // What only the slower paths need. The fast one pays a flag for all of it.
   struct extras {
     std::shared_ptr<local_mr> region;
     pooled staging;
     std::span<std::byte> staged_for;
-    std::vector<std::unique_ptr<operation>> pieces;  // of a split transfer, all but the last
+    std::vector<std::unique_ptr<own_request>> pieces;  // of a split transfer, all but the last
     std::uint64_t bytes_in_pieces = 0;
     std::optional<error> failure;
     std::errc cancelled{};                   // while posted
@@ -94,65 +106,87 @@ class operation : public waiter {
   };
 
   template <class Memory>
-  operation(operation_queue &on, verb what, Memory &&local) : queue(&on), asked{what} {
+  operation(operation_queue &on, verb kind, Memory &&local, std::uint32_t imm = 0) : queue(&on), what(kind) {
+    describe_request(imm);
     use(std::forward<Memory>(local));
   }
 
+  // `operand` is an immediate, an addend, or what to compare with.
   template <class Memory>
-  operation(operation_queue &on, verb what, remote_mr const &remote, Memory &&local)
-      : operation(on, what, std::forward<Memory>(local)) {
-    asked.rkey = remote.rkey();
-    asked.remote_address = reinterpret_cast<std::uintptr_t>(remote.addr());
-    asked.remote_length = remote.length();
+  operation(operation_queue &on, verb kind, remote_mr const &remote, Memory &&local,
+            std::uint64_t operand = 0, std::uint64_t swap = 0)
+      : operation(on, kind, std::forward<Memory>(local), static_cast<std::uint32_t>(operand)) {
+    auto const address = reinterpret_cast<std::uintptr_t>(remote.addr());
+    if (is_atomic(kind)) {
+      request.wr.atomic = {address, operand, swap, remote.rkey()};
+      if (length != atomic_size || address % atomic_size != 0) doubt(remote);
+    } else {
+      request.wr.rdma = {address, remote.rkey()};
+    }
+    if (length > remote.length()) doubt(remote);
   }
 
   // Until it is awaited, an operation is only a description. g++ 12 copies one that is awaited by reference.
   operation(operation const &other) noexcept;
   operation(operation &&other) noexcept;
-  virtual ~operation() {
-    if (has_extras_) [[unlikely]]
-      drop_extras();
-  }
 
-  bool suspend(std::coroutine_handle<> caller, fiber *chain);
+  bool suspend(std::coroutine_handle<> caller, fiber *chain) { return queue->start(*this, caller, chain); }
+
+  // Throws if it is wrong in itself, has been awaited before, or its caller is cancelled.
+  void admit(fiber const *chain);
+  bool is_fresh_slice() const { return memory == form::slice && now == stage::idle; }
+  using waiter::end_wait;
+  using waiter::home;
+  using waiter::wait_in;
 
   // The queue is done with it. Requests of the library's own override this.
   virtual void end(ibv_wc const &completion);
 
   extras &more();
   extras *find_extras() { return has_extras_ ? &extras_ : nullptr; }
-  std::span<local_slice const> list() const { return {static_cast<local_slice const *>(data), entries}; }
-  void aim_at(local_slice const &buffer) {
-    data = buffer.addr();
-    length = buffer.length();
-    lkey = buffer.lkey();
-  }
 
-  using waiter::home;
+  std::span<std::byte> bytes() const { return {reinterpret_cast<std::byte *>(entry.addr), length}; }
+  std::span<local_slice const> list() const {
+    return {reinterpret_cast<local_slice const *>(entry.addr), entry.length};
+  }
+  // An empty buffer gets no entry: mlx5 would take one for 2 GiB.
+  void aim_at(local_slice const &buffer) {
+    length = buffer.length();
+    entry = {reinterpret_cast<std::uintptr_t>(buffer.addr()), static_cast<std::uint32_t>(length),
+             buffer.lkey()};
+    request.num_sge = length != 0 ? 1 : 0;
+  }
+  std::uint32_t rkey() const { return is_atomic(what) ? request.wr.atomic.rkey : request.wr.rdma.rkey; }
 
   operation_queue *queue;
-  request asked;
-  void const *data;  // the bytes, or the slices of a list
-  std::uint64_t length;
-  union {
-    std::uint32_t lkey;
-    std::uint32_t entries;  // of a list
-  };
-  form memory;
+  form memory = form::slice;
   stage now = stage::idle;
+  bool is_at_home = false;  // its caller runs on the loop that owns its CQ
+  verb what;
 
+ private:
+  bool has_extras_ = false;
+
+ public:
   // A receive's completion.
-  std::uint8_t received_opcode;
-  std::uint8_t received_flags;
+  std::uint8_t received_opcode = 0;
+  std::uint16_t received_flags = 0;
   std::uint32_t received_length;
   std::uint32_t received_immediate;
 
+  std::uint64_t length;
+  ibv_sge entry;        // for a list, the address and count of its slices
+  ibv_send_wr request;  // only what its opcode needs is set; a receive is the ibv_recv_wr that it begins with
+
  protected:
+  // NOLINTNEXTLINE(modernize-use-equals-default): the union's member has a destructor.
+  ~operation() {}
+
   // For the most derived destructor: another thread may call end() until this returns, and a base's
   // destructor has changed the virtual table by the time it runs.
   void abandon() noexcept {
-    if (is_waiting()) [[unlikely]]
-      reclaim();
+    if (is_waiting() || has_extras_) [[unlikely]]
+      tear_down();
   }
 
   // These throw its failure.
@@ -164,7 +198,6 @@ class operation : public waiter {
   }
   message take_message();
 
-  // A datagram keeps its Q_Key in `rkey`, and the QP number in `remote_address`.
   void address(destination const &to);
 
   std::optional<std::uint32_t> immediate() const {
@@ -172,29 +205,42 @@ class operation : public waiter {
   }
 
  private:
-  void use(local_slice const &buffer) {
-    memory = form::slice;
-    aim_at(buffer);
+  // Whatever may go inline asks to. The queue withdraws that from one that is too long.
+  void describe_request(std::uint32_t imm) {
+    request.wr_id = reinterpret_cast<std::uintptr_t>(this);
+    request.sg_list = &entry;
+    if (what == verb::receive) return;
+    request.opcode = static_cast<ibv_wr_opcode>(what);
+    request.send_flags = what < verb::read ? unsigned{IBV_SEND_INLINE} : 0U;
+    if (what == verb::send_with_imm || what == verb::write_with_imm) request.imm_data = imm;
   }
+
+  void use(local_slice const &buffer) { aim_at(buffer); }
   void use(unregistered buffer) {
     memory = form::unregistered;
-    data = buffer.data;
-    length = buffer.length;
-    lkey = 0;
+    aim_at({const_cast<void *>(buffer.data), buffer.length, 0});
   }
   void use(std::shared_ptr<local_mr> region);
   void use(std::span<local_slice const> slices);
   void use(form none) {
-    use(local_slice());
     memory = none;
+    aim_at({});
   }
+
+  // A call here would cost every constructor its registers.
+  void doubt(remote_mr const &remote) {
+    now = stage::doubted;
+    remote_length_ = remote.length();
+  }
+  void check_range();
+  // Mistakes are all reported in one way: when the operation is awaited.
+  void refuse(error const &why);
 
   void cancel(std::errc reason) override;
   std::uint64_t conclude();
-  void reclaim() noexcept;
-  void drop_extras() noexcept;
+  void tear_down() noexcept;
 
-  bool has_extras_ = false;
+  std::uint64_t remote_length_;  // once doubted
   union {
     extras extras_;
   };
@@ -204,27 +250,17 @@ class operation : public waiter {
 template <class Length>
 class [[nodiscard]] send_operation final : public awaiter<send_operation<Length>>, operation {
  public:
-  template <class Memory>
-  send_operation(operation_queue &on, verb what, Memory &&buffer, std::uint32_t imm = 0)
-      : operation(on, what, std::forward<Memory>(buffer)) {
-    asked.operand = imm;
-  }
-
-  template <class Memory>
-  send_operation(operation_queue &on, verb what, remote_mr const &remote, Memory &&buffer,
-                 std::uint64_t operand = 0, std::uint64_t swap = 0)
-      : operation(on, what, remote, std::forward<Memory>(buffer)) {
-    asked.operand = operand;
-    asked.swap = swap;
-  }
+  // By value, so that all is read before anything is written.
+  template <class... Rest>
+  send_operation(operation_queue &on, verb kind, Rest... rest) : operation(on, kind, std::move(rest)...) {}
 
   send_operation(send_operation const &) = default;
   send_operation(send_operation &&) noexcept = default;
-  ~send_operation() override { abandon(); }
+  ~send_operation() { abandon(); }
 
   /// Marks a send, or a write with immediate, to wake a peer whose CQ wakes only for solicited messages.
   send_operation solicited() && {
-    asked.send_flags |= IBV_SEND_SOLICITED;
+    request.send_flags |= IBV_SEND_SOLICITED;
     return std::move(*this);
   }
 
@@ -239,12 +275,11 @@ template <class Length>
 class [[nodiscard]] receive_operation final : public awaiter<receive_operation<Length>>, operation {
  public:
   template <class Memory>
-  receive_operation(operation_queue &on, Memory &&buffer)
-      : operation(on, verb::receive, std::forward<Memory>(buffer)) {}
+  receive_operation(operation_queue &on, Memory buffer) : operation(on, verb::receive, std::move(buffer)) {}
 
   receive_operation(receive_operation const &) = default;
   receive_operation(receive_operation &&) noexcept = default;
-  ~receive_operation() override { abandon(); }
+  ~receive_operation() { abandon(); }
 
   using operation::suspend;
   std::pair<Length, std::optional<std::uint32_t>> await_resume() {
@@ -259,7 +294,7 @@ class [[nodiscard]] message_operation final : public awaiter<message_operation>,
 
   message_operation(message_operation const &) = default;
   message_operation(message_operation &&) noexcept = default;
-  ~message_operation() override { abandon(); }
+  ~message_operation() { abandon(); }
 
   using operation::suspend;
   message await_resume() { return take_message(); }

@@ -19,6 +19,9 @@ reactor *current_reactor() noexcept;
 class job : public link {
  public:
   virtual void run() = 0;
+  // For a job that a fiber is suspended on: hastens the end of the wait, and may come after that end. Never
+  // resumes anybody.
+  virtual void cancel(std::errc /*reason*/) {}
 
  protected:
   job() = default;
@@ -28,16 +31,6 @@ class job : public link {
 
 // Queues a job on the current loop. Throws if there is none.
 void run_soon(job &queued);
-
-// What a fiber is suspended on.
-class cancellable {
- public:
-  // Hastens the end of the wait, and may come after that end. Never resumes anybody.
-  virtual void cancel(std::errc reason) = 0;
-
- protected:
-  ~cancellable() = default;
-};
 
 // A chain of tasks that await one another. Only its last waits for anything, so cancelling it is one
 // call. It belongs to its loop's thread. Coroutines of other types have none, and cannot be cancelled.
@@ -51,7 +44,7 @@ struct fiber {
   }
 
   reactor *home = nullptr;
-  cancellable *waiting = nullptr;
+  job *waiting = nullptr;
   std::errc reason{};
 };
 
@@ -81,7 +74,7 @@ class awaiter : public awaitable_tag {
 };
 
 // A suspended coroutine, which is resumed by running it as a job. Movable until it is awaited.
-class waiter : public job, public cancellable {
+class waiter : public job {
  public:
   void run() override { caller_.resume(); }
   std::coroutine_handle<> caller() const { return caller_; }
@@ -93,14 +86,17 @@ class waiter : public job, public cancellable {
 
   // Tells whether the wait may begin, which it may not in a cancelled fiber.
   bool begin_wait(std::coroutine_handle<> caller, detail::fiber *chain) {
-    if (chain != nullptr) {
-      if (chain->is_cancelled()) [[unlikely]]
-        return false;
-      chain->waiting = this;
-    }
+    if (chain != nullptr && chain->is_cancelled()) [[unlikely]]
+      return false;
+    wait_in(caller, chain);
+    return true;
+  }
+
+  // The same, for a fiber that is known not to be cancelled.
+  void wait_in(std::coroutine_handle<> caller, detail::fiber *chain) {
+    if (chain != nullptr) chain->waiting = this;
     caller_ = caller;
     fiber_ = chain;
-    return true;
   }
 
   void end_wait() {

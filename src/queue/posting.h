@@ -1,0 +1,107 @@
+#pragma once
+
+#include "queue/explain.h"
+#include "queue/queue_pair.h"
+#include "queue/raw_request.h"
+
+// How operations reach the device: alone, as a chain, or raw. Each side has its own copy of this code.
+namespace verbena::detail {
+
+template <side Which>
+[[gnu::always_inline]] inline int work_queue::post(ibv_send_wr &first, ibv_send_wr *&bad) {
+  if constexpr (Which == side::sends) {
+    return ibv_post_send(handle_, &first, &bad);
+  } else {
+    return ibv_post_recv(handle_, as_receive(&first), reinterpret_cast<ibv_recv_wr **>(&bad));
+  }
+}
+
+// When the loop has nothing else to do, there is no chain to wait for, and no reason to leave the caller.
+template <side Which>
+[[gnu::always_inline]] inline bool work_queue::launch(operation &started, std::coroutine_handle<> caller,
+                                                      fiber &chain) {
+  if (chain.home->has_nothing_else() && posted_.empty() && !cq_.has_unposted() &&
+      cq_.room.has_any_for(Which) && (Which == side::sends ? owner_.can_send() : !owner_.has_failed())) {
+    return post_alone<Which>(started, caller, chain);
+  }
+  started.is_at_home = true;
+  started.wait_in(caller, &chain);
+  wait_in_line(started);
+  return true;
+}
+
+// The operation is in no list while it polls: nothing else runs that could look for it.
+template <side Which>
+[[gnu::noinline]] bool work_queue::post_alone(operation &started, std::coroutine_handle<> caller,
+                                              fiber &chain) {
+  started.wait_in(caller, &chain);
+  chain.home->take_turn_in_place();
+  started.request.next = nullptr;
+  if (Which == side::sends) started.request.send_flags |= IBV_SEND_SIGNALED;
+  ibv_send_wr *bad;
+  if (int const number = post<Which>(started.request, bad); number != 0) [[unlikely]]
+    return wait_refused(started, number);
+  ibv_wc completion;
+  int count = cq_.poll_one(completion);
+  if (count == 0) count = cq_.spin_for_one(completion);
+  if (count <= 0 || completion.wr_id != reinterpret_cast<std::uintptr_t>(&started) ||
+      completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    return wait_posted(started, count, completion);
+  }
+  started.now = operation::stage::ended;
+  if (Which == side::receives) note_reception(started, completion);
+  return false;
+}
+
+// Only the last send of a chain is signalled, and its completion retires those before it.
+template <side Which>
+[[gnu::always_inline]] inline work_queue::refusal work_queue::post_chain(std::uint32_t most) {
+  auto &first = waiting_.front();
+  auto *entries = cq_.scratch.data();
+  auto left = most;
+  auto *last = &first;
+  for (auto const end = waiting_.end();;) {
+    last->now = operation::stage::posted;
+    if (last->memory == form::list) [[unlikely]] {
+      entries = gather(*last, entries);
+      if (entries > &cq_.scratch[cq_.scratch.size() - completion_queue::most_entries])
+        most -= std::exchange(left, 1) - 1;
+    }
+    list<operation>::iterator const next(last->next_link);
+    if (--left == 0 || next == end) break;
+    last->request.next = &(*next).request;
+    last = &*next;
+  }
+  last->request.next = nullptr;
+  if (Which == side::sends) last->request.send_flags |= IBV_SEND_SIGNALED;
+  auto *bad = &first.request;
+  if (int const number = post<Which>(first.request, bad); number != 0) [[unlikely]] {
+    refusal outcome{number};
+    for (auto const *each = &first.request; each != bad; each = each->next) ++outcome.accepted;
+    return outcome;
+  }
+  mark_posted(*last, most - left, Which);
+  return {};
+}
+
+template <side Which, class Request>
+void work_queue::post_raw(Request const *next, Request *&bad) {
+  while (next != nullptr) {
+    bad = const_cast<Request *>(next);
+    auto const most = raw_allowance();
+    for (std::uint32_t count = 0; next != nullptr && count < most; next = next->next, ++count)
+      waiting_.push_back(*new raw_request(*this, &cq_, *next));
+    auto const [number, accepted] = post_chain<Which>(most);
+    if (number == 0) continue;
+    for (auto skipped = accepted; skipped != 0; --skipped) bad = bad->next;
+    auto &refused = accept_part(accepted);
+    auto const what = describe(refused);
+    end_unposted(refused);
+    while (!waiting_.empty()) end_unposted(waiting_.pop_front());
+    if (accepted != 0) close_chain();
+    throw explain_refused_post(what, number, owner_.capacities());
+  }
+  bad = nullptr;
+}
+
+}  // namespace verbena::detail
