@@ -11,9 +11,25 @@ target_include_directories(verbena_soft_verbs PRIVATE include ${VERBS_INCLUDE_DI
 target_compile_definitions(verbena_soft_verbs PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition)
 target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_settings fmt::fmt Threads::Threads)
+set(own_symbols verbena_soft_control)
+
+find_library(verbena_soft_mlx5_original mlx5)
+if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.h")
+  target_sources(verbena_soft_verbs PRIVATE mlx5/calls.cpp mlx5/umr_builder.cpp)
+  list(APPEND own_symbols verbena_soft_mlx5)
+  add_library(verbena_soft_mlx5 SHARED mlx5/exports.cpp)
+  target_include_directories(verbena_soft_mlx5 PRIVATE . ${VERBS_INCLUDE_DIRS})
+  target_link_libraries(verbena_soft_mlx5 PRIVATE verbena_soft_verbs)
+  verbena_stand_in(verbena_soft_mlx5 NAME mlx5 HEADERS infiniband/mlx5dv.h ERROR_STATUS EOPNOTSUPP)
+endif()
+
 verbena_stand_in(verbena_soft_verbs
-  NAME ibverbs HEADERS infiniband/verbs.h ERROR_STATUS EOPNOTSUPP EXTRA_SYMBOLS verbena_soft_control)
+  NAME ibverbs HEADERS infiniband/verbs.h ERROR_STATUS EOPNOTSUPP EXTRA_SYMBOLS ${own_symbols})
 
 add_subdirectory(cm)
+# Whatever needs the device builds its last library, and so all three.
+if(TARGET verbena_soft_mlx5)
+  add_dependencies(verbena_soft_cm verbena_soft_mlx5)
+endif()
 
 install(FILES include/verbena_soft.h TYPE INCLUDE)

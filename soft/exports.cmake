@@ -47,9 +47,9 @@ function(verbena_stand_in target)
     string(APPEND script "${version} {\n${names_in_${version}}};\n")
   endforeach()
   string(APPEND script "VERBENA_1 {\n")
-  foreach(name IN LISTS arg_EXTRA_SYMBOLS)
-    string(APPEND script "  global: ${name};\n")
-  endforeach()
+  if(arg_EXTRA_SYMBOLS)
+    string(APPEND script "  global: ${arg_EXTRA_SYMBOLS};\n")  # A list has the separators that the linker wants.
+  endif()
   string(APPEND script "  local: *;\n};\n")
 
   set(generated "${CMAKE_CURRENT_BINARY_DIR}/${arg_NAME}")

@@ -38,10 +38,7 @@ int query_device(ibv_context *handle, ibv_query_device_ex_input const * /*input*
                  std::size_t size) {
   return status_of("ibv_query_device", [&] {
     find<context>(handle);
-    ibv_device_attr_ex extended{.orig_attr = port::device_attributes()};
-    extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
-    extended.phys_port_cnt_ex = extended.orig_attr.phys_port_cnt;
-    copy_out(extended, into, size);
+    copy_out(port::extended_attributes(), into, size);
   });
 }
 
@@ -86,7 +83,9 @@ ibv_context *ibv_open_device(ibv_device *device) {
     require(device == &port::device(), ENODEV);
     verbs_context operations{.query_port = query_port};
     operations.query_device_ex = query_device;
+    add_memory_operations(operations);
     add_queue_operations(operations);
+    add_extended_qp_operations(operations);
     auto opened = std::make_unique<context>(device, operations);
     auto *handle = opened->native();
     adopt(handle, std::move(opened));

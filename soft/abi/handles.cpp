@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/service.h"
+#include "memory/region.h"
 
 namespace soft::abi {
 namespace {
@@ -51,7 +52,10 @@ void destroy_children(object const &parent) {
     }
     std::erase_if(objects(), [](auto const &entry) { return !entry.second; });
   }
-  std::ranges::sort(doomed, {}, &object::serial);
+  // A region may have moved to a domain that is newer than itself, so domains go last.
+  std::ranges::sort(doomed, {}, [](auto const &each) {
+    return std::pair(dynamic_cast<protection_domain *>(each.get()) == nullptr, each->serial());
+  });
   while (!doomed.empty()) doomed.pop_back();
 }
 

@@ -1,11 +1,39 @@
 #include "abi/handles.h"
-#include "memory/region.h"
+#include "abi/operations.h"
+#include "memory/window.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
 using namespace soft;
 using namespace soft::abi;
+
+void soft::abi::add_memory_operations(verbs_context &table) {
+  auto &operations = table.context.ops;
+  operations.alloc_mw = [](ibv_pd *pd, ibv_mw_type type) {
+    return pointer_from("ibv_alloc_mw", [&] {
+      require(device_limits().windows != 0, EOPNOTSUPP);
+      require(type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2);
+      return create<ibv_mw, window>(find<protection_domain>(pd), type);
+    });
+  };
+  operations.dealloc_mw = [](ibv_mw *mw) { return destroy<window>("ibv_dealloc_mw", mw); };
+  operations.bind_mw = [](ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *asked) {
+    ibv_send_wr request{.wr_id = asked->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = asked->send_flags};
+    request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), asked->bind_info};
+    ibv_send_wr *bad = nullptr;
+    int const error = ibv_post_send(qp, &request, &bad);
+    if (error == 0) mw->rkey = request.bind_mw.rkey;
+    return error;
+  };
+  table.advise_mr = [](ibv_pd *pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge *list,
+                       std::uint32_t count) {
+    return status_of("ibv_advise_mr", [&] {
+      require((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) == 0 && count != 0);
+      find<protection_domain>(pd).prefetch(advice, {list, count});
+    });
+  };
+}
 
 extern "C" {
 
@@ -18,7 +46,8 @@ int ibv_dealloc_pd(ibv_pd *pd) { return destroy<protection_domain>("ibv_dealloc_
 
 ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, std::size_t length, std::uint64_t iova, unsigned access) {
   return pointer_from("ibv_reg_mr", [&] {
-    return create<ibv_mr, region>(find<protection_domain>(pd), addr, length, iova, access);
+    return create<ibv_mr, region>(
+        region::description{&find<protection_domain>(pd), addr, length, iova, access});
   });
 }
 
@@ -28,6 +57,23 @@ ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *addr, std::size_t length, std::uint64_
 
 ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, std::size_t length, int access) {
   return ibv_reg_mr_iova(pd, addr, length, reinterpret_cast<std::uint64_t>(addr), access);
+}
+
+int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, std::size_t length, int access) {
+  int const error = status_of("ibv_rereg_mr", [&] {
+    require(flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0);
+    require(access == 0 || (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0);
+    find<region>(mr).change([&](region::description &wanted) {
+      if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) wanted.domain = &find<protection_domain>(pd);
+      if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) wanted.access = static_cast<unsigned>(access);
+      if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) return;
+      wanted.address = addr;
+      wanted.size = length;
+      wanted.start = reinterpret_cast<std::uint64_t>(addr);
+    });
+  });
+  // This code says that the old region is still valid, as it is after any failure here.
+  return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 
 int ibv_dereg_mr(ibv_mr *mr) { return destroy<region>("ibv_dereg_mr", mr); }

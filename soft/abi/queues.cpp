@@ -1,3 +1,4 @@
+#include "abi/extended_qp.h"
 #include "abi/handles.h"
 #include "abi/operations.h"
 #include "queue/queue_pair.h"
@@ -86,13 +87,13 @@ int ibv_destroy_srq(ibv_srq *srq) { return destroy<shared_receive_queue>("ibv_de
 
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
   return pointer_from("ibv_create_qp", [&] {
-    queue_pair::parts const parts{find<protection_domain>(pd), find<completion_queue>(qp_init_attr->send_cq),
-                                  find<completion_queue>(qp_init_attr->recv_cq),
-                                  find_optional<shared_receive_queue>(qp_init_attr->srq)};
-    auto const &owner = parts.domain.owner();
-    require(parts.send_completions.belongs_to(owner) && parts.receive_completions.belongs_to(owner) &&
-            (parts.shared_receives == nullptr || parts.shared_receives->belongs_to(owner)));
-    return create<ibv_qp, queue_pair>(parts, *qp_init_attr);
+    auto &asked = *qp_init_attr;
+    ibv_qp_init_attr_ex extended{asked.qp_context, asked.send_cq,       asked.recv_cq,
+                                 asked.srq,        asked.cap,           asked.qp_type,
+                                 asked.sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
+    ibv_qp *created = &create_queue_pair(find<protection_domain>(pd).context, extended);
+    asked.cap = extended.cap;
+    return created;
   });
 }
 

@@ -41,14 +41,33 @@ context::~context() {
 }
 
 void context::disown_all() {
-  for (auto *inherited : open_contexts()) {
-    auto &operations = inherited->native()->ops;
-    operations.post_send = refuse_post;
-    operations.post_recv = refuse_post;
-    operations.post_srq_recv = refuse_post;
-    operations.poll_cq = [](ibv_cq *, int, ibv_wc *) { return -EINVAL; };
-    operations.req_notify_cq = [](ibv_cq *, int) { return EINVAL; };
-  }
+  for (auto *inherited : open_contexts()) disable(*inherited->native());
+}
+
+int context::refuse_poll(ibv_cq * /*cq*/, int /*count*/, ibv_wc * /*into*/) { return -EINVAL; }
+
+void context::disable(ibv_context &handle) {
+  auto &operations = handle.ops;
+  operations.post_send = refuse_post;
+  operations.post_recv = refuse_post;
+  operations.post_srq_recv = refuse_post;
+  operations.poll_cq = refuse_poll;
+  operations.req_notify_cq = [](ibv_cq *, int) { return EINVAL; };
+  operations.bind_mw = [](ibv_qp *, ibv_mw *, ibv_mw_bind *) { return EINVAL; };
+  operations.alloc_mw = [](ibv_pd *, ibv_mw_type) -> ibv_mw * {
+    errno = EINVAL;
+    return nullptr;
+  };
+}
+
+ibv_context *context::nowhere() {
+  static ibv_context only = [] {
+    ibv_context made{.device = &port::device(), .cmd_fd = -1, .async_fd = -1};
+    disable(made);
+    made.ops.dealloc_mw = [](ibv_mw *) { return EINVAL; };
+    return made;
+  }();
+  return &only;
 }
 
 void context::enqueue(std::uint32_t serial, queued entry) {

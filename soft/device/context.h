@@ -38,6 +38,12 @@ class context : public object {
 
   // In a forked child: makes the data-path calls of every inherited context fail.
   static void disown_all();
+  static void disable(ibv_context &handle);
+
+  // What the handles of destroyed objects point at: a context whose every call fails.
+  static ibv_context *nowhere();
+  // False for that one, and in a forked child for the parent's.
+  static bool is_usable(ibv_context const *handle) { return handle->ops.poll_cq != refuse_poll; }
 
  private:
   struct queued {
@@ -45,6 +51,7 @@ class context : public object {
     ibv_async_event event;
   };
 
+  static int refuse_poll(ibv_cq *cq, int count, ibv_wc *into);
   void enqueue(std::uint32_t serial, queued entry);
 
   std::shared_ptr<service> service_;

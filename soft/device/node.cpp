@@ -1,7 +1,5 @@
 #include "device/node.h"
 
-#include <algorithm>
-
 #include "queue/completion_queue.h"
 
 namespace soft {
@@ -27,6 +25,7 @@ node::node(std::string_view fabric)
       directory(names_, identity, segment_file_, segment),
       files(segment, directory),
       backings(files),
+      binder(segment, identity),
       scheduler(segment, directory.own_doorbell()) {}
 
 std::uint32_t node::take_key() {
@@ -35,36 +34,28 @@ std::uint32_t node::take_key() {
   return index << 8 | ((++key_tags_[index] + (identity.id() >> 8)) & 0xff);
 }
 
-template <class Concerns>
-void node::wait_while_seated(Concerns concerns) const {
-  for (auto const &seat : segment.visitors) {
-    for (backoff waiting;; waiting.pause()) {
-      auto const word = seat.word.load();
-      if (word == 0 || !concerns(word) || (waiting.is_long() && !identity.is_alive(visitor::node_of(word))))
-        break;
-    }
-  }
-}
-
-void node::withdraw_key(std::uint32_t value) {
-  auto const index = shared::key::index_of(value);
-  segment.keys[index].value = 0;
-  wait_while_seated([&](std::uint64_t word) { return visitor::digest_of(word) == visitor::digest(value); });
+void node::withdraw_region_key(std::uint32_t value) {
+  segment.keys[shared::key::index_of(value)].value = 0;
+  identity.wait_while_seated(segment, [&](std::uint64_t word) {
+    return visitor::names(word, value) || (word & visitor::beneath) != 0;
+  });
   // Our own threads use local keys only under a CQ's lock.
   completion_queues.for_each([](completion_queue &queue) { std::scoped_lock const passed(queue.guard); });
-  key_indices_.give_back(index);
+}
+
+void node::withdraw_derived_key(std::uint32_t value) {
+  segment.keys[shared::key::index_of(value)].value = 0;
+  identity.wait_while_seated(segment, [&](std::uint64_t word) { return visitor::names(word, value); });
 }
 
 bool node::is_visited(std::uint32_t queue_pair) const {
-  return std::ranges::any_of(segment.visitors, [&](visitor const &seat) {
-    auto const word = seat.word.load();
-    return word != 0 && visitor::queue_pair_of(word) == queue_pair &&
-           identity.is_alive(visitor::node_of(word));
-  });
+  return identity.is_seated(segment,
+                            [&](std::uint64_t word) { return visitor::queue_pair_of(word) == queue_pair; });
 }
 
 void node::wait_for_visitors(std::uint32_t queue_pair) const {
-  wait_while_seated([&](std::uint64_t word) { return visitor::queue_pair_of(word) == queue_pair; });
+  identity.wait_while_seated(segment,
+                             [&](std::uint64_t word) { return visitor::queue_pair_of(word) == queue_pair; });
 }
 
 void node::abandon() {

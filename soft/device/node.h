@@ -5,6 +5,7 @@
 
 #include "fabric/directory.h"
 #include "memory/backing.h"
+#include "memory/binder.h"
 #include "os/spin_lock.h"
 #include "queue/scheduler.h"
 #include "shared/heap.h"
@@ -50,8 +51,10 @@ class node {
   explicit node(std::string_view fabric);
 
   std::uint32_t take_key();
-  // Returns once nobody is using the key.
-  void withdraw_key(std::uint32_t value);
+  void give_back_key(std::uint32_t value) { key_indices_.give_back(shared::key::index_of(value)); }
+  // Both return once nobody is using the key.
+  void withdraw_region_key(std::uint32_t value);
+  void withdraw_derived_key(std::uint32_t value);
 
   // Whether a live initiator is working on that QP of ours.
   bool is_visited(std::uint32_t queue_pair) const;
@@ -69,6 +72,7 @@ class node {
   soft::directory directory;
   file_table files;
   soft::backings backings;
+  soft::binder binder;
   soft::scheduler scheduler;
   index_pool queue_pair_indices{0, shared::max_queue_pairs, 1024};
   roster<completion_queue> completion_queues;
@@ -78,9 +82,6 @@ class node {
   std::atomic<bool> port_down = false;
 
  private:
-  template <class Concerns>
-  void wait_while_seated(Concerns concerns) const;
-
   index_pool key_indices_{1, shared::max_keys, 1024};
   sparse_table<std::uint8_t> key_tags_{shared::max_keys};
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -16,7 +17,7 @@ class object {
 
   // Unique in the process, and growing with age.
   std::uint32_t serial() const { return serial_; }
-  bool is_in_use() const { return users_ != 0; }
+  virtual bool is_in_use() const { return users_ != 0; }
 
   virtual bool is_inherited() const = 0;
   virtual bool belongs_to(object const &parent) const = 0;
@@ -50,6 +51,14 @@ class use {
 
  private:
   T *used_;
+};
+
+// A handle with room for its extended form, which begins with the same fields.
+template <class Plain, class Extended>
+struct extensible : Plain {
+  Extended *extended() { return reinterpret_cast<Extended *>(static_cast<Plain *>(this)); }
+
+  alignas(Extended) std::array<std::byte, sizeof(Extended) - sizeof(Plain)> extension{};
 };
 
 // The events that a program has read and not yet acknowledged. Destroying their object waits for them.

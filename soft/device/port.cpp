@@ -34,6 +34,10 @@ __be64 guid() { return htobe64(host_guid); }
 
 ibv_device_attr device_attributes() {
   constexpr int unbounded = std::numeric_limits<int>::max();
+  constexpr unsigned always_capable =
+      IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  constexpr unsigned window_capable =
+      IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
   auto const &most = device_limits();
   return {
       .fw_ver = VERBENA_VERSION,
@@ -45,8 +49,7 @@ ibv_device_attr device_attributes() {
       .vendor_part_id = 1,
       .max_qp = shared::max_queue_pairs,
       .max_qp_wr = static_cast<int>(most.queue_depth),
-      .device_cap_flags =
-          IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
+      .device_cap_flags = always_capable | (most.windows != 0 ? window_capable : 0),
       .max_sge = static_cast<int>(most.entries),
       .max_sge_rd = static_cast<int>(most.entries),
       .max_cq = unbounded,
@@ -57,6 +60,7 @@ ibv_device_attr device_attributes() {
       .max_res_rd_atom = max_read_depth * shared::max_queue_pairs,
       .max_qp_init_rd_atom = max_read_depth,
       .atomic_cap = IBV_ATOMIC_HCA,
+      .max_mw = most.windows != 0 ? static_cast<int>(shared::max_keys - 1) : 0,
       .max_ah = unbounded,
       .max_srq = unbounded,
       .max_srq_wr = static_cast<int>(most.srq_depth),
@@ -64,6 +68,20 @@ ibv_device_attr device_attributes() {
       .max_pkeys = 1,
       .phys_port_cnt = 1,
   };
+}
+
+ibv_device_attr_ex extended_attributes() {
+  ibv_device_attr_ex extended{.orig_attr = device_attributes()};
+  extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
+  extended.phys_port_cnt_ex = extended.orig_attr.phys_port_cnt;
+  if (device_limits().on_demand != 0) {
+    constexpr std::uint32_t messages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+    constexpr std::uint32_t writes = messages | IBV_ODP_SUPPORT_WRITE;
+    bool const spans_all = device_limits().region_size == SIZE_MAX;
+    extended.odp_caps = {IBV_ODP_SUPPORT | (spans_all ? std::uint64_t{IBV_ODP_SUPPORT_IMPLICIT} : 0),
+                         {writes | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC, writes, messages}};
+  }
+  return extended;
 }
 
 ibv_port_attr attributes(bool is_down) {

@@ -14,6 +14,7 @@ inline constexpr std::uint8_t max_read_depth = 16;
 ibv_device &device();
 __be64 guid();
 ibv_device_attr device_attributes();
+ibv_device_attr_ex extended_attributes();
 ibv_port_attr attributes(bool is_down);
 
 bool is_roce();

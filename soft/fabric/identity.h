@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+
 #include "fabric/names.h"
+#include "os/spin_lock.h"
 #include "shared/layout.h"
 
 namespace soft {
@@ -27,6 +30,26 @@ class identity {
     auto &seat = host.visitors[hint % shared::max_visitors];
     std::uint64_t free = 0;
     return seat.word.compare_exchange_strong(free, word) ? seat : find_seat(host, hint, word);
+  }
+
+  // Whether a live visitor of `host` has a word that `concerns` us.
+  template <class Concerns>
+  bool is_seated(shared::segment const &host, Concerns concerns) const {
+    return std::ranges::any_of(host.visitors, [&](shared::visitor const &seat) {
+      auto const word = seat.word.load();
+      return word != 0 && concerns(word) && is_alive(shared::visitor::node_of(word));
+    });
+  }
+
+  template <class Concerns>
+  void wait_while_seated(shared::segment const &host, Concerns concerns) const {
+    for (auto const &seat : host.visitors) {
+      for (backoff waiting;; waiting.pause()) {
+        auto const word = seat.word.load();
+        if (word == 0 || !concerns(word) || (waiting.is_long() && !is_alive(shared::visitor::node_of(word))))
+          break;
+      }
+    }
   }
 
   void abandon() { name_ = descriptor(); }

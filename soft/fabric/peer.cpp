@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "memory/copy.h"
 #include "os/event_pipe.h"
 #include "os/uncancellable.h"
 
@@ -79,6 +80,11 @@ void peer::drop_withdrawn_files() {
 }
 
 bool peer::copy(direction way, std::span<iovec const> local, std::uint64_t address, std::size_t length) {
+  if (is_self_) {  // An on-demand region that starts at address 0.
+    auto *bytes = reinterpret_cast<std::byte *>(address);
+    way == direction::to_peer ? pack(bytes, local) : unpack(bytes, local);
+    return true;
+  }
   std::size_t const last = way == direction::to_peer && length > 8 ? 8 : 0;
   std::array const parts{iovec{reinterpret_cast<void *>(address), length - last},
                          iovec{reinterpret_cast<void *>(address + length - last), last}};

@@ -35,7 +35,8 @@ class peer {
   // The index of a QP number, if it lies in one of this process's blocks.
   std::optional<std::uint32_t> index_of(std::uint32_t number) const;
 
-  // Where the key's first byte is in our address space, or null if it has to be reached by copy().
+  // Where the key's first byte is in our address space, or null if it has to be reached by copy(). An
+  // indirect key has neither an address nor a file.
   [[gnu::always_inline]] std::byte *map(shared::key const &key) {
     if (is_self_) return reinterpret_cast<std::byte *>(key.address);
     if (key.file == 0) return nullptr;

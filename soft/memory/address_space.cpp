@@ -42,10 +42,10 @@ bool is_private_page(std::uint64_t address) {
 
 address_space::address_space() : maps_(checked(open("/proc/self/maps", O_RDONLY | O_CLOEXEC))) {}
 
-void address_space::touch(std::uint64_t address, std::uint64_t length, bool for_writing) {
+bool address_space::try_touch(std::uint64_t address, std::uint64_t length, bool for_writing) {
   auto const before = address % page_size();
   auto const advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  require(madvise(reinterpret_cast<void *>(address - before), before + length, advice) == 0, EFAULT);
+  return madvise(reinterpret_cast<void *>(address - before), before + length, advice) == 0;
 }
 
 std::optional<shared_mapping> address_space::shared_mapping_at(std::uint64_t address) const {

@@ -28,8 +28,8 @@ class address_space {
  public:
   address_space();
 
-  // Faults the range in, as pinning does. Fails with EFAULT where pinning would.
-  static void touch(std::uint64_t address, std::uint64_t length, bool for_writing);
+  // Faults the range in, as pinning does. Gives false where pinning would fail.
+  static bool try_touch(std::uint64_t address, std::uint64_t length, bool for_writing);
 
   // The shared mapping around an address that has been touched, if it lies in one.
   std::optional<shared_mapping> shared_mapping_at(std::uint64_t address) const;

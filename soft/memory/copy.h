@@ -91,12 +91,21 @@ template <class Word>
   }
 }
 
-inline void copy_from(std::byte const *from, auto const &to) {
-  for (auto const &part : to.parts()) {
+[[gnu::always_inline]] inline void unpack(std::byte const *from, auto const &parts) {
+  for (auto const &part : parts) {
     copy_bytes(part.iov_base, from, part.iov_len);
     from += part.iov_len;
   }
 }
+
+[[gnu::always_inline]] inline void pack(std::byte *to, auto const &parts) {
+  for (auto const &part : parts) {
+    copy_bytes(to, part.iov_base, part.iov_len);
+    to += part.iov_len;
+  }
+}
+
+inline void copy_from(std::byte const *from, auto const &to) { unpack(from, to.parts()); }
 
 // Checks a scatter or gather list against our own keys, and finds its first `most` bytes.
 [[gnu::always_inline]] inline bool gather(shared::segment const &own, std::uint32_t domain,

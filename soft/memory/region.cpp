@@ -8,52 +8,104 @@ namespace {
 constexpr unsigned remote_writes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr unsigned known_rights = IBV_ACCESS_LOCAL_WRITE | remote_writes | IBV_ACCESS_REMOTE_READ |
                                   IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
-                                  IBV_ACCESS_OPTIONAL_RANGE;
+                                  IBV_ACCESS_ON_DEMAND | IBV_ACCESS_OPTIONAL_RANGE;
 
-std::size_t checked_size(void const *address, std::size_t size, unsigned access) {
-  require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
+bool is_on_demand(region::description const &asked) { return (asked.access & IBV_ACCESS_ON_DEMAND) != 0; }
+
+region::description const &validated(region::description const &asked) {
+  auto const access = asked.access;
+  require(!is_on_demand(asked) || (device_limits().on_demand != 0 && (access & IBV_ACCESS_MW_BIND) == 0),
+          EOPNOTSUPP);
   require((access & ~known_rights) == 0);
   require((access & remote_writes) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0);
-  require(size != 0 && size <= device_limits().region_size &&
-          size <= ~reinterpret_cast<std::uintptr_t>(address));
-  return size;
+  require(asked.size != 0 && asked.size <= device_limits().region_size &&
+          asked.size <= ~reinterpret_cast<std::uintptr_t>(asked.address) && asked.size - 1 <= ~asked.start);
+  return asked;
 }
 
 }  // namespace
 
-region::pinning::pinning(std::atomic<std::uint64_t> &total, std::size_t size) : total_(total), size_(size) {
-  if (total_.fetch_add(size) + size <= device_limits().pinned_bytes) return;
+region::pinning::pinning(std::atomic<std::uint64_t> &total, std::size_t size, std::size_t credit)
+    : total_(total), size_(size) {
+  if (total_.fetch_add(size) + size - credit <= device_limits().pinned_bytes || size == 0) return;
   total_ -= size;
   fail(ENOMEM);
 }
 
 region::pinning::~pinning() { total_ -= size_; }
 
-region::region(protection_domain &domain, void *address, std::size_t size, std::uint64_t start,
-               unsigned access)
-    : child(domain.owner()),
-      ibv_mr{.context = domain.context, .pd = &domain, .addr = address, .length = size, .handle = serial()},
-      domain_(domain),
-      pinned_(node().pinned_bytes, checked_size(address, size, access)) {
-  auto const first = reinterpret_cast<std::uint64_t>(address);
-  address_space::touch(first, size, (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0);
+region::memory::memory(description const &asked, std::size_t credit)
+    : described(validated(asked)),
+      domain(asked.domain),
+      pinned(domain->node().pinned_bytes, is_on_demand(asked) ? 0 : asked.size, credit) {
+  // The program may map something else there at any time, so peers must go by address.
+  if (is_on_demand(asked)) return;
+  auto const first = reinterpret_cast<std::uint64_t>(asked.address);
+  require(address_space::try_touch(first, asked.size,
+                                   (asked.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0),
+          EFAULT);
   // Local write is all that a receive buffer needs, and peers fill those too.
-  if ((access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)) != 0) {
-    backing_ = node().backings.find(first, size);
+  if ((asked.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)) != 0) {
+    backing = domain->node().backings.find(first, asked.size);
   }
+}
 
+region::region(description const &asked)
+    : child(asked.domain->owner()),
+      ibv_mr{.context = asked.domain->context, .handle = serial()},
+      memory_(std::make_unique<memory>(asked, 0)) {
   lkey = rkey = node().take_key();
+  publish();
+}
+
+region::~region() {
+  node().withdraw_region_key(lkey);
+  node().give_back_key(lkey);
+}
+
+void region::replace(description const &wanted) {
+  require(wanted.domain->belongs_to(owner()));
+  require(!is_in_use(), EBUSY);
+  auto next = std::make_unique<memory>(wanted, memory_->pinned.size());
+  node().withdraw_region_key(lkey);
+  memory_ = std::move(next);
+  publish();
+}
+
+void region::publish() {
+  auto const &now = memory_->described;
+  pd = now.domain;
+  addr = now.address;
+  length = now.size;
+
+  bool const derived = is_on_demand(now);
   auto &key = node().segment.keys[shared::key::index_of(lkey)];
-  key.domain = domain.serial();
-  key.access = access;
-  key.file = backing_.index();
-  key.start = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : start;
-  key.length = size;
-  key.address = first;
-  key.file_offset = backing_.offset;
+  key.kind = derived ? shared::key_kind::on_demand : shared::key_kind::region;
+  key.domain = derived ? 0 : now.domain->serial();
+  key.derived_domain = derived ? now.domain->serial() : 0;
+  key.access = now.access;
+  key.file = memory_->backing.index();
+  key.start = (now.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : now.start;
+  key.length = now.size;
+  key.address = reinterpret_cast<std::uint64_t>(now.address);
+  key.file_offset = memory_->backing.offset;
   key.value = lkey;
 }
 
-region::~region() { node().withdraw_key(lkey); }
+void protection_domain::prefetch(ibv_advise_mr_advice advice, std::span<ibv_sge const> ranges) const {
+  require(device_limits().on_demand != 0 && advice <= IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, EOPNOTSUPP);
+  bool const for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+  for (auto const &range : ranges) {
+    auto const &key = node().segment.keys[shared::key::index_of(range.lkey)];
+    require(range.lkey != 0 && key.value == range.lkey, ENOENT);
+    require(key.kind == shared::key_kind::on_demand);
+    require(key.derived_domain == serial() && (!for_writing || (key.access & IBV_ACCESS_LOCAL_WRITE) != 0),
+            EPERM);
+    require(key.allows(0, range.addr, range.length), EFAULT);
+    if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;
+    require(address_space::try_touch(key.address + (range.addr - key.start), range.length, for_writing),
+            EFAULT);
+  }
+}
 
 }  // namespace soft

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <list>
 #include <memory>
 #include <span>
 
+#include "memory/binder.h"
 #include "queue/address.h"
+#include "queue/opcodes.h"
 
 namespace soft {
 
@@ -20,21 +23,32 @@ class backlog {
   std::uint32_t size() const { return count_; }
   ibv_send_wr const &front() const { return requests_[first_]; }
 
+  // What the first request asks, if it binds or configures a key.
+  key_change &front_change() { return changes_.front(); }
+
   void pop() {
+    if (front().opcode == IBV_WR_BIND_MW || front().opcode == configure_key) changes_.pop_front();
     // Starting over when empty keeps the pages in use few.
     first_ = --count_ == 0 ? 0 : (first_ + 1) % sizes_.max_send_wr;
   }
-  void clear() { first_ = count_ = 0; }
+  void clear() {
+    first_ = count_ = 0;
+    changes_.clear();
+  }
 
-  void push(ibv_send_wr const &request, bool is_inline) {
+  // Goes with the push of each such request, in the same order.
+  void push_change(key_change change) { changes_.push_back(std::move(change)); }
+
+  void push(ibv_send_wr const &request) {
     if (!requests_) allocate();
     std::size_t const place = (first_ + count_++) % sizes_.max_send_wr;
     auto &kept = requests_[place] = request;
     // Hardware copies the address too, and programs that destroy a handle after the post count on it.
     if (addresses_) kept.wr.ud.ah = &(addresses_[place] = *static_cast<address const *>(request.wr.ud.ah));
     kept.sg_list = &entries_[place * sizes_.max_send_sge];
-    std::span<ibv_sge const> const list(request.sg_list, static_cast<std::size_t>(request.num_sge));
-    if (!is_inline) {
+    if (is_local(request)) return;
+    auto const list = list_of(request);
+    if (!is_inline(request)) {
       std::ranges::copy(list, kept.sg_list);
       return;
     }
@@ -67,6 +81,7 @@ class backlog {
   std::unique_ptr<ibv_sge[]> entries_;
   std::unique_ptr<address[]> addresses_;
   std::unique_ptr<std::byte[]> inline_bytes_;
+  std::list<key_change> changes_;
 };
 
 }  // namespace soft

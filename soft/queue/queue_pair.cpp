@@ -5,8 +5,7 @@
 namespace soft {
 namespace {
 
-ibv_qp_cap grant(ibv_qp_init_attr const &asked) {
-  require(asked.qp_type == IBV_QPT_RC || asked.qp_type == IBV_QPT_UD, EOPNOTSUPP);
+ibv_qp_cap grant(ibv_qp_init_attr_ex const &asked, std::uint32_t least_inline_size) {
   auto const &most = device_limits();
   auto sizes = asked.cap;
   sizes.max_send_sge = std::max(sizes.max_send_sge, 1U);
@@ -15,27 +14,28 @@ ibv_qp_cap grant(ibv_qp_init_attr const &asked) {
   require(std::max(sizes.max_send_wr, sizes.max_recv_wr) <= most.queue_depth &&
           std::max(sizes.max_send_sge, sizes.max_recv_sge) <= most.entries &&
           sizes.max_inline_data <= most.inline_size);
+  sizes.max_inline_data = std::max(sizes.max_inline_data, least_inline_size);
   return sizes;
 }
 
 }  // namespace
 
-queue_pair::queue_pair(parts const &from, ibv_qp_init_attr &asked)
+queue_pair::queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options extras)
     : child(from.domain.owner()),
-      ibv_qp{.context = from.domain.context,
-             .qp_context = asked.qp_context,
-             .pd = &from.domain,
-             .send_cq = asked.send_cq,
-             .recv_cq = asked.recv_cq,
-             .srq = asked.srq,
-             .handle = serial(),
-             .state = IBV_QPS_RESET,
-             .qp_type = asked.qp_type},
+      extensible{{.context = from.domain.context,
+                  .qp_context = asked.qp_context,
+                  .pd = &from.domain,
+                  .send_cq = asked.send_cq,
+                  .recv_cq = asked.recv_cq,
+                  .srq = asked.srq,
+                  .handle = serial(),
+                  .state = IBV_QPS_RESET,
+                  .qp_type = asked.qp_type}},
       domain_(from.domain),
       send_completions_(from.send_completions),
       receive_completions_(from.receive_completions),
       shared_receives_(from.shared_receives),
-      sizes_(grant(asked)),
+      sizes_(grant(asked, extras.least_inline_size)),
       signal_all_(asked.sq_sig_all != 0),
       row_(node()),
       shared_(node().segment.queue_pairs[row_.index]),
@@ -46,6 +46,8 @@ queue_pair::queue_pair(parts const &from, ibv_qp_init_attr &asked)
   qp_num = node().directory.number_of(index());
   if (qp_type == IBV_QPT_UD) receives_.admit_datagrams(node().heap);
   shared_.type = qp_type;
+  shared_.serial = serial();
+  shared_.scatters_from_completion = extras.scatters_from_completion;
   shared_.peer_number = 0;
   shared_.domain = from.domain.serial();
   shared_.completions = from.receive_completions.ring_offset();
@@ -76,6 +78,18 @@ int queue_pair::post_receive(ibv_recv_wr *request, ibv_recv_wr **bad) {
     node().scheduler.attend(*this);
   node().scheduler.nudge(prompter::caller);
   return error;
+}
+
+// Only a datagram waits for the poll although its receive has a derived key.
+bool queue_pair::unload_derived(shared::completion const &entry, std::span<ibv_sge const> list) {
+  std::vector<iovec> pieces;
+  if (entry.about.carries != shared::cargo::datagram ||
+      !gather_derived(node().identity,
+                      {node().segment, true, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE}, index(), list,
+                      pieces, entry.about.length))
+    return false;
+  unpack(receives_.datagram(entry.about.slot), pieces);
+  return true;
 }
 
 bool queue_pair::advance(prompter who) {

@@ -5,10 +5,11 @@
 #include "device/port.h"
 #include "queue/send_queue.h"
 #include "queue/shared_receive_queue.h"
+#include "queue/work_builder.h"
 
 namespace soft {
 
-class queue_pair : public child, public ibv_qp {
+class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
  public:
   struct parts {
     protection_domain &domain;
@@ -17,8 +18,14 @@ class queue_pair : public child, public ibv_qp {
     shared_receive_queue *shared_receives;
   };
 
+  struct options {
+    std::uint32_t least_inline_size = 0;
+    bool scatters_from_completion = true;
+    bool blocks_own_multicast = false;
+  };
+
   // Writes the sizes that it grants back into `asked`.
-  queue_pair(parts const &from, ibv_qp_init_attr &asked);
+  queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options extras);
   ~queue_pair() override;
 
   // The state machine, in queue_pair_state.cpp.
@@ -42,6 +49,9 @@ class queue_pair : public child, public ibv_qp {
   std::uint32_t index() const { return row_.index; }
   send_queue &sends() { return sends_; }
   receive_queue &receives() { return receives_; }
+  ibv_qp_cap const &sizes() const { return sizes_; }
+
+  std::unique_ptr<work_builder> builder;  // null without the ibv_wr_* interface
 
  private:
   // Our place in the shared table, while we live.
@@ -56,8 +66,10 @@ class queue_pair : public child, public ibv_qp {
 
   void apply(ibv_qp_attr const &asked, int mask);
   void connect(ibv_qp_attr const &asked);
+  void drain(bool notify);
   void reset();
   bool flush_receives();
+  bool unload_derived(shared::completion const &entry, std::span<ibv_sge const> list);
   void raise(ibv_event_type type);
 
   use<protection_domain> domain_;
@@ -105,7 +117,8 @@ inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &
     auto const list = slot.scatter_list(slot.state.load(std::memory_order_relaxed));
     gathered pieces;
     if (!(contiguous::suits(list) && about.length != 0 ? unload(list.first<1>(), contiguous())
-                                                       : unload(list, pieces))) [[unlikely]] {
+                                                       : unload(list, pieces)) &&
+        !unload_derived(entry, list)) [[unlikely]] {
       into = {.wr_id = slot.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
       shared_.fail();
       call_service();

@@ -20,6 +20,7 @@ void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
   require(move && (mask & move->required) == move->required &&
           (mask & ~(move->required | move->optional | IBV_QP_STATE)) == 0 && are_in_range(asked, mask));
   require((mask & IBV_QP_CUR_STATE) == 0 || asked.cur_qp_state == from);
+  require(from != IBV_QPS_SQD || (mask & IBV_QP_AV) == 0, EOPNOTSUPP);
 
   if (to == IBV_QPS_RESET) {
     reset();
@@ -27,12 +28,24 @@ void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
     shared_.fail();
     node().scheduler.attend(*this);
   } else {
-    if (to == IBV_QPS_RTR && qp_type == IBV_QPT_RC) connect(asked);
+    if (to == IBV_QPS_RTR && qp_type != IBV_QPT_UD) connect(asked);
     apply(asked, mask);
     // An initiator may have failed the QP meanwhile, and that stands.
     shared_.state.compare_exchange_strong(from, to);
+    if (from == IBV_QPS_RTS && to == IBV_QPS_SQD)
+      drain((mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 && asked.en_sqd_async_notify != 0);
+    if (from == IBV_QPS_SQD) node().scheduler.attend(*this);
   }
   state = to;
+}
+
+// A request runs whole under the lock or has not begun, so the queue has drained once we get the lock.
+void queue_pair::drain(bool notify) {
+  {
+    std::scoped_lock const lock(send_completions_->guard);
+    sends_.forget_retries();
+  }
+  if (notify) raise(IBV_EVENT_SQ_DRAINED);
 }
 
 void queue_pair::connect(ibv_qp_attr const &asked) {
@@ -48,7 +61,8 @@ void queue_pair::connect(ibv_qp_attr const &asked) {
     initiator_ = bell;
   }
   std::scoped_lock const lock(send_completions_->guard);
-  sends_.link = {.bell = bell, .own_number = qp_num, .target_number = asked.dest_qp_num, .mtu = mtu};
+  sends_.link = {
+      .bell = bell, .own_number = qp_num, .target_number = asked.dest_qp_num, .mtu = mtu, .type = qp_type};
 }
 
 void queue_pair::apply(ibv_qp_attr const &asked, int mask) {

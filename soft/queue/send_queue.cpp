@@ -5,37 +5,6 @@
 namespace soft {
 namespace {
 
-struct opcode_facts {
-  ibv_wc_opcode completes_as;
-  bool fills_local_memory;
-};
-
-// Indexed by ibv_wr_opcode.
-constexpr std::array<opcode_facts, 7> opcodes{{
-    {IBV_WC_RDMA_WRITE, false},
-    {IBV_WC_RDMA_WRITE, false},
-    {IBV_WC_SEND, false},
-    {IBV_WC_SEND, false},
-    {IBV_WC_RDMA_READ, true},
-    {IBV_WC_COMP_SWAP, true},
-    {IBV_WC_FETCH_ADD, true},
-}};
-
-bool is_atomic(ibv_send_wr const &request) { return request.opcode >= IBV_WR_ATOMIC_CMP_AND_SWP; }
-
-bool is_inline(ibv_send_wr const &request) {
-  return (request.send_flags & IBV_SEND_INLINE) != 0 && !opcodes[request.opcode].fills_local_memory;
-}
-
-bool is_datagram(ibv_send_wr const &request) {
-  return (request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM) &&
-         request.wr.ud.ah != nullptr;
-}
-
-std::span<ibv_sge const> list_of(ibv_send_wr const &request) {
-  return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
-}
-
 // The InfiniBand encoding: 10, 20, 30, 40, 60, 80, 120 µs and so on, with 0 the longest.
 std::chrono::microseconds rnr_delay(std::uint32_t code) {
   if (code == 0) code = 32;
@@ -54,18 +23,31 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
       max_message_(device_limits().message_size),
       always_set_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
       backlog_(sizes, owner.qp_type),
-      datagrams_(node_, state, owner) {}
+      datagrams_(node_, state, owner),
+      unreliable_(node_, link) {}
 
-[[gnu::always_inline]] inline int send_queue::admit(ibv_send_wr const &request) const {
-  if (static_cast<std::size_t>(request.opcode) >= opcodes.size()) return EINVAL;
-  if (posted_ - retired_ == sizes_.max_send_wr ||
-      static_cast<std::uint32_t>(request.num_sge) > sizes_.max_send_sge) {
-    return ENOMEM;
-  }
-  if (!is_inline(request)) return 0;
+[[gnu::always_inline]] inline bool send_queue::fits(ibv_send_wr const &request) const {
+  if (static_cast<std::uint32_t>(request.num_sge) > sizes_.max_send_sge) return false;
+  if (!is_inline(request)) return true;
   std::uint64_t length = 0;
   for (auto const &entry : list_of(request)) length += entry.length;
-  return length > sizes_.max_inline_data ? ENOMEM : 0;
+  return length <= sizes_.max_inline_data;
+}
+
+// Gives the error of a request that may not be posted, however empty the queue.
+int send_queue::vet(ibv_send_wr const &request) const {
+  if (state_.state < IBV_QPS_RTS || !carries(owner_.qp_type, request.opcode)) return EINVAL;
+  if (owner_.qp_type == IBV_QPT_UD &&
+      (request.wr.ud.ah == nullptr || !context::is_usable(request.wr.ud.ah->context)))
+    return EINVAL;
+  return is_local(request) || fits(request) ? 0 : ENOMEM;
+}
+
+bool send_queue::names_live_objects(ibv_send_wr const &request) {
+  auto const *window = request.bind_mw.mw;
+  auto const *memory = request.bind_mw.bind_info.mr;
+  return window != nullptr && context::is_usable(window->context) &&
+         (memory == nullptr || context::is_usable(memory->context));
 }
 
 [[gnu::always_inline]] inline void send_queue::complete(ibv_send_wr const &request, std::uint32_t sequence,
@@ -96,51 +78,119 @@ template <class Local, class Far, class List>
     }
   } else if (!gather(node_.segment, state_.domain,
                      opcodes[request.opcode].fills_local_memory ? IBV_ACCESS_LOCAL_WRITE : 0, list, local)) {
-    status = IBV_WC_LOC_PROT_ERR;
-  } else if (local.length() > max_message_ ||
-             (is_atomic(request) && local.length() != sizeof(std::uint64_t))) {
-    status = IBV_WC_LOC_LEN_ERR;
+    return run_derived(far, request, sequence);
+  } else {
+    status = check_length(request, local.length());
   }
   if (status == IBV_WC_SUCCESS) status = far.perform(request, local);
+  return conclude(far, request, sequence, status, local.length());
+}
+
+[[gnu::always_inline]] inline ibv_wc_status send_queue::check_length(ibv_send_wr const &request,
+                                                                     std::size_t length) const {
+  return length > max_message_ || (is_atomic(request) && length != sizeof(std::uint64_t)) ? IBV_WC_LOC_LEN_ERR
+                                                                                          : IBV_WC_SUCCESS;
+}
+
+template <class Far>
+[[gnu::always_inline]] inline send_queue::outcome send_queue::conclude(Far &far, ibv_send_wr const &request,
+                                                                       std::uint32_t sequence,
+                                                                       ibv_wc_status status,
+                                                                       std::size_t length) {
   if (status != IBV_WC_SUCCESS) [[unlikely]] {
     return end_badly(request, sequence, status, status == IBV_WC_RNR_RETRY_EXC_ERR ? far.rnr_timer() : 0);
   }
   if (((request.send_flags | always_set_flags_) & IBV_SEND_SIGNALED) != 0)
-    complete(request, sequence, status, local.length());
+    complete(request, sequence, status, length);
   return outcome::done;
+}
+
+// For a list that ordinary keys do not explain. More pieces than a request may have go through a copy.
+template <class Far>
+[[gnu::noinline]] send_queue::outcome send_queue::run_derived(Far &far, ibv_send_wr const &request,
+                                                              std::uint32_t sequence) {
+  bool const fills = opcodes[request.opcode].fills_local_memory;
+  std::size_t length = 0;
+  for (auto const &entry : list_of(request)) length += entry.length;
+  std::vector<iovec> pieces;
+  key_reader const own{node_.segment, true, state_.domain, fills ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U};
+  auto status = gather_derived(node_.identity, own, owner_.index(), list_of(request), pieces)
+                    ? check_length(request, length)
+                    : IBV_WC_LOC_PROT_ERR;
+  if (status != IBV_WC_SUCCESS) return end_badly(request, sequence, status, 0);
+
+  gathered local;
+  std::unique_ptr<std::byte[]> staged;
+  if (pieces.size() > shared::max_entries) {
+    staged = std::make_unique_for_overwrite<std::byte[]>(length);
+    if (!fills) pack(staged.get(), pieces);
+    local.add(staged.get(), length);
+  } else {
+    for (auto const &piece : pieces) local.add(piece.iov_base, piece.iov_len);
+  }
+  status = far.perform(request, local);
+  if (staged && fills && status == IBV_WC_SUCCESS) unpack(staged.get(), pieces);
+  return conclude(far, request, sequence, status, length);
+}
+
+[[gnu::always_inline]] inline bool send_queue::is_prompt() const {
+  return state_.state.load() == IBV_QPS_RTS && backlog_.empty() && link.target.host;
+}
+
+bool send_queue::lets_chaos_pass() {
+  if (backlog_.empty()) lateness_ = hostility::instance().roll(2) * hostility::instance().roll(8);
+  return lateness_ == 0 && node_.segment.is_reachable();
+}
+
+// Tells whether all of the chain succeeded. Otherwise leaves `request` at what remains of it.
+[[gnu::always_inline]] inline bool send_queue::run_chain(ibv_send_wr *&request) {
+  visit far(node_.identity, link);
+  for (; request != nullptr; request = request->next) {
+    if (static_cast<unsigned>(request->opcode) >= common_opcodes || is_full() || !fits(*request)) [[unlikely]]
+      return false;
+    auto const result = run(far, *request, posted_ + 1);
+    if (result == outcome::waiting) return false;
+    ++posted_;
+    if (result == outcome::failed) {
+      request = request->next;
+      return false;
+    }
+  }
+  return true;
 }
 
 int send_queue::post(ibv_send_wr *request, ibv_send_wr **bad) {
   node_.scheduler.nudge(prompter::caller);
   std::unique_lock lock(completions_.guard);
   bool struck = false;
-  bool prompt = state_.state.load() == IBV_QPS_RTS && backlog_.empty() && link.target.host;
+  bool prompt = is_prompt();
   if (hostility::is_on()) [[unlikely]] {
     struck = is_struck("ibv_post_send");
-    if (backlog_.empty()) lateness_ = hostility::instance().roll(2) * hostility::instance().roll(8);
-    prompt = prompt && !struck && lateness_ == 0 && node_.segment.is_reachable();
+    prompt = lets_chaos_pass() && prompt && !struck;
   }
-  if (prompt) [[likely]] {
-    visit far(node_.identity, link);
-    for (;; request = request->next) {
-      if (request == nullptr) return 0;
-      if (int const error = admit(*request); error != 0) [[unlikely]] {
-        *bad = request;
-        return error;
-      }
-      auto const result = run(far, *request, posted_ + 1);
-      if (result == outcome::waiting) break;
-      ++posted_;
-      if (result == outcome::failed) {
-        request = request->next;
-        break;
-      }
-    }
-  }
+  if (prompt && run_chain(request)) [[likely]]
+    return 0;
   int const error = post_late(request, bad, struck);
   lock.unlock();
   node_.scheduler.attend(owner_);
   return error;
+}
+
+int send_queue::post_whole(std::span<ibv_send_wr> batch, std::list<key_change> &changes) {
+  node_.scheduler.nudge(prompter::caller);
+  std::unique_lock lock(completions_.guard);
+  if (is_struck("ibv_post_send")) return EIO;
+  for (auto const &request : batch) {
+    if (int const error = vet(request); error != 0) return error;
+  }
+  if (batch.size() > sizes_.max_send_wr - (posted_ - retired_)) return ENOMEM;
+  auto *request = batch.data();
+  if ((!hostility::is_on() || lets_chaos_pass()) && is_prompt() && run_chain(request)) return 0;
+  for (; request != nullptr; request = request->next, ++posted_) backlog_.push(*request);
+  for (auto &change : changes) backlog_.push_change(std::move(change));
+  lock.unlock();
+  node_.scheduler.attend(owner_);
+  return 0;
 }
 
 // An injected failure accepts the first half of the chain, since a real one may come at any request.
@@ -150,14 +200,18 @@ int send_queue::post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck) 
     refused = refused->next;
 
   for (; request != nullptr; request = request->next) {
-    bool const suits = state_.state >= IBV_QPS_RTS && (owner_.qp_type != IBV_QPT_UD || is_datagram(*request));
-    int error = suits ? admit(*request) : EINVAL;
+    bool const binds = request->opcode == IBV_WR_BIND_MW;
+    int error = request->opcode > IBV_WR_SEND_WITH_INV || (binds && !names_live_objects(*request))
+                    ? EINVAL
+                    : vet(*request);
+    if (error == 0 && is_full()) error = ENOMEM;
     if (request == refused) error = EIO;
     if (error != 0) {
       *bad = request;
       return error;
     }
-    backlog_.push(*request, is_inline(*request));
+    backlog_.push(*request);
+    if (binds) backlog_.push_change(binding::of(*request));
     ++posted_;
   }
   return 0;
@@ -179,22 +233,44 @@ void send_queue::run_backlog(prompter who) {
     --lateness_;
     return;
   }
-  if (owner_.qp_type == IBV_QPT_UD) {
-    run_in_order(datagrams_, who);
-  } else if (finds_target()) {
-    visit far(node_.identity, link);
-    if (run_in_order(far, who) == outcome::waiting && who != prompter::caller &&
-        waiting_for_ == IBV_WC_RNR_RETRY_EXC_ERR)
-      far.ask_to_be_rung();
-  } else if (end_badly(backlog_.front(), first_waiting(), IBV_WC_RETRY_EXC_ERR, 0) == outcome::failed) {
-    backlog_.pop();
+  for (auto result = outcome::done; result == outcome::done && !backlog_.empty() && lateness_ == 0;)
+    result = is_local(backlog_.front()) ? change_key() : run_remote(who);
+}
+
+// It runs outside any visit: a key's users must not have to wait for us while we wait for them.
+send_queue::outcome send_queue::change_key() {
+  auto const &request = backlog_.front();
+  auto const result = request.opcode == IBV_WR_LOCAL_INV
+                          ? node_.binder.invalidate(state_, request.invalidate_rkey)
+                          : std::visit([&](auto &change) { return node_.binder.apply(state_, change); },
+                                       backlog_.front_change());
+  if (result == binder::result::busy) return outcome::waiting;
+  auto const ended = conclude(unreliable_, request, first_waiting(),
+                              result == binder::result::done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR, 0);
+  backlog_.pop();
+  return ended;
+}
+
+// Runs the requests up to the next local one.
+send_queue::outcome send_queue::run_remote(prompter who) {
+  if (owner_.qp_type == IBV_QPT_UD) return run_in_order(datagrams_, who);
+  if (owner_.qp_type == IBV_QPT_UC) return run_in_order(unreliable_, who);
+  if (!finds_target()) {
+    auto const result = end_badly(backlog_.front(), first_waiting(), IBV_WC_RETRY_EXC_ERR, 0);
+    if (result == outcome::failed) backlog_.pop();
+    return result;
   }
+  visit far(node_.identity, link);
+  auto const result = run_in_order(far, who);
+  if (result == outcome::waiting && who != prompter::caller && waiting_for_ == IBV_WC_RNR_RETRY_EXC_ERR)
+    far.ask_to_be_rung();
+  return result;
 }
 
 template <class Far>
 send_queue::outcome send_queue::run_in_order(Far &far, prompter who) {
   auto result = outcome::done;
-  while (result == outcome::done && !backlog_.empty() && lateness_ == 0) {
+  while (result == outcome::done && !backlog_.empty() && lateness_ == 0 && !is_local(backlog_.front())) {
     result = run(far, backlog_.front(), first_waiting());
     if (result == outcome::waiting) break;
     backlog_.pop();
@@ -242,6 +318,7 @@ bool send_queue::may_wait(ibv_wc_status reason, std::uint32_t rnr_timer) {
 void send_queue::clear() {
   backlog_.clear();
   datagrams_.clear();
+  unreliable_.clear();
   retired_ = posted_;
   waiting_for_ = IBV_WC_SUCCESS;
   link = {};

@@ -5,6 +5,7 @@
 #include "queue/backlog.h"
 #include "queue/completion_queue.h"
 #include "queue/datagram.h"
+#include "queue/unreliable.h"
 #include "queue/visit.h"
 
 namespace soft {
@@ -12,7 +13,8 @@ namespace soft {
 class queue_pair;
 
 // The requester's part: runs each request inside its post, and keeps those that must wait, in order.
-// Guarded by the send CQ's lock. A datagram QP has no link, so all its requests pass through the backlog.
+// Guarded by the send CQ's lock. The rarer opcodes, and all requests of an unreliable QP, pass through
+// the backlog.
 class send_queue {
  public:
   struct patience {
@@ -25,6 +27,11 @@ class send_queue {
              ibv_qp_cap const &sizes, bool signal_all);
 
   int post(ibv_send_wr *request, ibv_send_wr **bad);
+  // Posts all of a linked batch or none. `changes` has one for each request that binds or configures a key.
+  int post_whole(std::span<ibv_send_wr> batch, std::list<key_change> &changes);
+
+  // Whether a bind's window and region still exist.
+  static bool names_live_objects(ibv_send_wr const &request);
 
   // Runs the backlog as far as it goes, or flushes it if the QP has failed. Tells whether it is empty.
   bool advance(prompter who);
@@ -32,6 +39,7 @@ class send_queue {
   // A slot comes free only when a completion at or after it is polled.
   void retire(std::uint32_t sequence) { retired_ = sequence; }
   void clear();
+  void forget_retries() { waiting_for_ = IBV_WC_SUCCESS; }
 
   connection link;
   patience retrying;
@@ -40,12 +48,25 @@ class send_queue {
   using clock = std::chrono::steady_clock;
   enum class outcome { done, waiting, failed };
 
-  int admit(ibv_send_wr const &request) const;
+  bool is_full() const { return posted_ - retired_ == sizes_.max_send_wr; }
+  bool fits(ibv_send_wr const &request) const;
+  int vet(ibv_send_wr const &request) const;
+  bool is_prompt() const;
+  bool lets_chaos_pass();
+  bool run_chain(ibv_send_wr *&request);
   int post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck);
   template <class Far>
   outcome run(Far &far, ibv_send_wr const &request, std::uint32_t sequence);
   template <class Local, class Far, class List>
   outcome run(Far &far, ibv_send_wr const &request, List list, std::uint32_t sequence);
+  template <class Far>
+  outcome run_derived(Far &far, ibv_send_wr const &request, std::uint32_t sequence);
+  template <class Far>
+  outcome conclude(Far &far, ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status,
+                   std::size_t length);
+  ibv_wc_status check_length(ibv_send_wr const &request, std::size_t length) const;
+  outcome change_key();
+  outcome run_remote(prompter who);
   outcome end_badly(ibv_send_wr const &request, std::uint32_t sequence, ibv_wc_status status,
                     std::uint32_t rnr_timer);
   bool may_wait(ibv_wc_status reason, std::uint32_t rnr_timer);
@@ -67,6 +88,7 @@ class send_queue {
   std::uint32_t retired_ = 0;
   backlog backlog_;
   datagram_sender datagrams_;
+  unreliable_sender unreliable_;
   ibv_wc_status waiting_for_ = IBV_WC_SUCCESS;  // what the first request ends with at `deadline_`
   clock::time_point deadline_;
   std::uint32_t lateness_ = 0;  // the chances that chaos lets pass

@@ -21,6 +21,10 @@ constexpr int sending =
     IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
 constexpr int adjustable =
     IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
+// An unreliable-connected QP takes the same attributes as a reliable one, but for these.
+constexpr int reliability = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_MAX_QP_RD_ATOMIC |
+                            IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
+constexpr int adjustable_when_drained = placing | reliability | IBV_QP_AV | IBV_QP_PATH_MIG_STATE;
 
 constexpr int placing_datagrams = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
 
@@ -30,6 +34,9 @@ constexpr std::array connected_rows{
     row{IBV_QPS_INIT, IBV_QPS_RTR, {receiving, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX}},
     row{IBV_QPS_RTR, IBV_QPS_RTS, {sending, adjustable}},
     row{IBV_QPS_RTS, IBV_QPS_RTS, {0, adjustable}},
+    row{IBV_QPS_RTS, IBV_QPS_SQD, {0, IBV_QP_EN_SQD_ASYNC_NOTIFY}},
+    row{IBV_QPS_SQD, IBV_QPS_SQD, {0, adjustable_when_drained}},
+    row{IBV_QPS_SQD, IBV_QPS_RTS, {0, adjustable}},
 };
 
 constexpr std::array datagram_rows{
@@ -38,14 +45,19 @@ constexpr std::array datagram_rows{
     row{IBV_QPS_INIT, IBV_QPS_RTR, {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY}},
     row{IBV_QPS_RTR, IBV_QPS_RTS, {IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY}},
     row{IBV_QPS_RTS, IBV_QPS_RTS, {0, IBV_QP_CUR_STATE | IBV_QP_QKEY}},
+    row{IBV_QPS_RTS, IBV_QPS_SQD, {0, IBV_QP_EN_SQD_ASYNC_NOTIFY}},
+    row{IBV_QPS_SQD, IBV_QPS_SQD, {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY}},
+    row{IBV_QPS_SQD, IBV_QPS_RTS, {0, IBV_QP_CUR_STATE | IBV_QP_QKEY}},
 };
 
 }  // namespace
 
 std::optional<transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return transition{0, 0};
+  int const kept = type == IBV_QPT_UC ? ~reliability : ~0;
   for (auto const &each : type == IBV_QPT_UD ? datagram_rows : connected_rows) {
-    if (each.from == from && each.to == to) return each.attributes;
+    if (each.from == from && each.to == to)
+      return transition{each.attributes.required & kept, each.attributes.optional & kept};
   }
   return std::nullopt;
 }

@@ -8,6 +8,7 @@ namespace {
 std::uint64_t apply(ibv_send_wr const &request, std::atomic_ref<std::uint64_t> word) {
   auto operand = request.wr.atomic.compare_add;
   if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) return word.fetch_add(operand);
+  if (request.opcode == IBV_WR_ATOMIC_WRITE) return word.exchange(request.wr.atomic.swap);
   word.compare_exchange_strong(operand, request.wr.atomic.swap);
   return operand;
 }
@@ -33,10 +34,19 @@ ibv_wc_status visit::atomic(ibv_send_wr const &request, gathered const &local) {
   auto const &remote = request.wr.atomic;
   shared::key const *key = nullptr;
   std::uint64_t before = 0;
-  auto const status =
-      authorize(remote.rkey, remote.remote_addr, sizeof before, IBV_ACCESS_REMOTE_ATOMIC, key);
+  auto const right =
+      request.opcode == IBV_WR_ATOMIC_WRITE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+  auto address = remote.remote_addr;
+  auto const status = authorize(remote.rkey, address, sizeof before, right, key);
   if (key == nullptr) return status;
-  auto const offset = remote.remote_addr - key->start;
+  auto const take_whole = [&](shared::key const &region, std::uint64_t start, std::size_t size) {
+    key = &region;
+    address = start;
+    return size == sizeof before;
+  };
+  if (key->is_indirect() && !reader(right).for_each_piece(*key, address, sizeof before, take_whole))
+    return refuse(IBV_WC_REM_INV_REQ_ERR);
+  auto const offset = address - key->start;
   if ((remote.remote_addr | (key->address + offset)) % sizeof before != 0)
     return refuse(IBV_WC_REM_INV_REQ_ERR);
 
@@ -51,14 +61,20 @@ ibv_wc_status visit::atomic(ibv_send_wr const &request, gathered const &local) {
     gathered copied;
     copied.add(&word, sizeof word);
     self_.lock(segment_.atomics_lock);
-    bool reached = copy<direction::from_peer>(*key, remote.remote_addr, copied);
+    bool reached = copy<direction::from_peer>(*key, address, copied);
     before = apply(request, std::atomic_ref(word));
-    if (reached && word != before) reached = copy<direction::to_peer>(*key, remote.remote_addr, copied);
+    if (reached && word != before) reached = copy<direction::to_peer>(*key, address, copied);
     identity::unlock(segment_.atomics_lock);
     if (!reached) return refuse_unmapped(IBV_WC_REM_ACCESS_ERR);
   }
   copy_from(reinterpret_cast<std::byte const *>(&before), local);
   return IBV_WC_SUCCESS;
+}
+
+void visit::perform_unreliably(ibv_send_wr const &request, gathered const &local) {
+  // Such a responder takes up the sequence wherever a message starts.
+  link_.next_psn = target_.expected_psn;
+  perform(request, local);
 }
 
 void visit::deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey) {
@@ -75,7 +91,9 @@ void visit::deliver(ibv_send_wr const &request, gathered const &local, std::uint
   auto &kept = segment_.datagram(receives(), taken->slot);
   gathered whole;
   whole.add(&kept, sizeof kept.header + local.length());
-  if (auto const status = check_scatter_list(taken->scatter_list, whole.length()); status != IBV_WC_SUCCESS) {
+  if (auto const status = check_scatter_list(taken->scatter_list, whole.length());
+      status == IBV_WC_LOC_LEN_ERR ||
+      (status != IBV_WC_SUCCESS && !admits_derived(taken->scatter_list, whole.length()))) {
     fail_receive(*taken, status);
     return;
   }
@@ -92,16 +110,20 @@ bool visit::scatter(std::span<ibv_sge const> list, gathered const &local) {
     if (size == 0) continue;
     announce(shared::visitor::digest(entry.lkey));
     auto const *key = find_receive_key(entry, size);
+    if (key == nullptr) key = find_derived(entry.lkey, IBV_ACCESS_LOCAL_WRITE, entry.addr, size);
     if (key == nullptr || !copy<direction::to_peer>(*key, entry.addr, local.slice(done, size))) return false;
     done += size;
   }
   return true;
 }
 
-bool visit::copy_by_system_call(direction way, std::uint64_t address, gathered const &local) {
+bool visit::copy_unmapped(direction way, shared::key const &key, std::uint64_t address,
+                          gathered const &local) {
+  if (key.is_indirect()) return copy_pieces(way, key, address, local);
   if (completions_) completions_->finish();
   // A dead process's id may be somebody else's by now.
-  return segment_.is_alive() && host_.copy(way, local.parts(), address, local.length());
+  return segment_.is_alive() &&
+         host_.copy(way, local.parts(), key.address + (address - key.start), local.length());
 }
 
 std::optional<taken_receive> visit::take_shared_receive() {
@@ -120,6 +142,7 @@ ibv_wc_status visit::fail_receive(taken_receive const &taken, ibv_wc_status stat
 
 // A refused request fails both ends. The target has no completion to say why, so it gets an event.
 ibv_wc_status visit::refuse(ibv_wc_status status) {
+  if (target_.type == IBV_QPT_UC) return status;  // It drops the request in silence.
   target_.note(status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR);
   target_.fail();
   needs_attention_ = true;
@@ -131,11 +154,14 @@ ibv_wc_status visit::refuse_unmapped(ibv_wc_status status) {
   return segment_.is_alive() ? refuse(status) : IBV_WC_RETRY_EXC_ERR;
 }
 
-void visit::establish() {
+// Tells whether the target is of our kind.
+bool visit::establish() {
+  if (target_.type != link_.type) return false;
   target_.established = true;
-  if (target_.state != IBV_QPS_RTR) return;
+  if (target_.state != IBV_QPS_RTR) return true;
   target_.note(IBV_EVENT_COMM_EST);
   needs_attention_ = true;
+  return true;
 }
 
 void visit::call_owner() {

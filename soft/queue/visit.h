@@ -2,6 +2,7 @@
 
 #include "fabric/directory.h"
 #include "memory/copy.h"
+#include "memory/derived.h"
 #include "queue/completion_writer.h"
 #include "queue/take_receive.h"
 
@@ -15,6 +16,7 @@ struct connection {
   std::uint32_t target_number = 0;
   std::uint32_t mtu = 0;
   std::uint32_t next_psn = 0;
+  ibv_qp_type type = IBV_QPT_RC;
 };
 
 // The responder's part in a run of requests, played by the initiator against the target's shared memory.
@@ -36,7 +38,7 @@ class visit {
     }
     if (needs_attention_) [[unlikely]]
       call_owner();
-    // Pairs with the loads in node::wait_while_seated().
+    // Pairs with the loads in identity::wait_while_seated().
     if (seat_ != nullptr) seat_->word.store(0, std::memory_order_release);
   }
 
@@ -50,6 +52,9 @@ class visit {
     }
     return status;
   }
+
+  // The same for an unreliable-connected QP, whose requester never learns the outcome.
+  void perform_unreliably(ibv_send_wr const &request, gathered const &local);
 
   // Leaves a datagram with the target, or drops it.
   void deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey);
@@ -66,7 +71,9 @@ class visit {
       case IBV_WR_RDMA_WRITE_WITH_IMM: return write_with_immediate(request, local);
       case IBV_WR_SEND:
       case IBV_WR_SEND_WITH_IMM: return send(request, local);
-      default: return atomic(request, local);
+      default:
+        return request.opcode == IBV_WR_SEND_WITH_INV ? send_with_invalidate(request, local)
+                                                      : atomic(request, local);
     }
   }
 
@@ -82,7 +89,7 @@ class visit {
       return false;
     }
     if (!target_.established.load(std::memory_order_relaxed)) [[unlikely]]
-      establish();
+      return establish();
     return true;
   }
   std::uint64_t word() const { return shared::visitor::of(self_.id(), link_.target.index); }
@@ -103,6 +110,8 @@ class visit {
     }
     if (length == 0) return IBV_WC_SUCCESS;
     key = segment_.find_key(rkey, target_.domain, right, address, length);
+    if (key == nullptr) [[unlikely]]
+      key = find_derived(rkey, right, address, length);
     return key != nullptr ? IBV_WC_SUCCESS : refuse(IBV_WC_REM_ACCESS_ERR);
   }
 
@@ -112,7 +121,7 @@ class visit {
     if (completions_ && local.length() > long_copy) completions_->finish();
     auto const offset = address - key.start;
     auto *mapped = host_.map(key);
-    if (mapped == nullptr) return copy_by_system_call(Way, key.address + offset, local);
+    if (mapped == nullptr) return copy_unmapped(Way, key, address, local);
     if constexpr (Way == direction::to_peer) {
       copy_to(mapped + offset, local);
     } else {
@@ -140,11 +149,11 @@ class visit {
     auto const taken = take_receive();
     if (!taken) return IBV_WC_RNR_RETRY_EXC_ERR;
     bool const carried = local.length() <= sizeof(shared::completion::message);
-    auto status = check_scatter_list(taken->scatter_list, local.length());
-    if (status == IBV_WC_SUCCESS && !carried && !scatter(taken->scatter_list, local))
-      status = IBV_WC_LOC_PROT_ERR;
-    if (status != IBV_WC_SUCCESS) [[unlikely]]
-      return fail_receive(*taken, status);
+    if (auto const status = check_scatter_list(taken->scatter_list, local.length()); status != IBV_WC_SUCCESS)
+        [[unlikely]]
+      return send_to_derived(*taken, request, local, status);
+    if (!carried && !scatter(taken->scatter_list, local)) [[unlikely]]
+      return fail_receive(*taken, IBV_WC_LOC_PROT_ERR);
     complete(*taken, request, IBV_WC_RECV, local, carried ? shared::cargo::message : shared::cargo::none);
     return IBV_WC_SUCCESS;
   }
@@ -178,17 +187,11 @@ class visit {
 
   [[gnu::always_inline]] void complete(taken_receive const &taken, ibv_send_wr const &request,
                                        ibv_wc_opcode opcode, auto const &local, shared::cargo carries,
-                                       unsigned flags = 0) {
+                                       unsigned flags = 0, unsigned word_flag = IBV_WC_WITH_IMM) {
     bool const immediate = request.opcode != IBV_WR_SEND;
     bool const solicited = (request.send_flags & IBV_SEND_SOLICITED) != 0;
     completions().add(target_, taken.ticket, solicited, [&](shared::completion &entry) {
-      if (carries == shared::cargo::message) {
-        auto *to = entry.message.data();
-        for (auto const &part : local.parts()) {
-          copy_bytes(to, part.iov_base, part.iov_len);
-          to += part.iov_len;
-        }
-      }
+      if (carries == shared::cargo::message) pack(entry.message.data(), local.parts());
       entry.about = {.queue_pair = link_.target.index,
                      .ticket = taken.ticket,
                      .length = static_cast<std::uint32_t>(local.length()),
@@ -197,7 +200,7 @@ class visit {
                      .slot = taken.slot,
                      .status = IBV_WC_SUCCESS,
                      .opcode = static_cast<std::uint8_t>(opcode),
-                     .flags = static_cast<std::uint8_t>(immediate ? flags | IBV_WC_WITH_IMM : flags),
+                     .flags = static_cast<std::uint8_t>(immediate ? flags | word_flag : flags),
                      .carries = carries};
     });
   }
@@ -205,13 +208,24 @@ class visit {
   ibv_wc_status write_with_immediate(ibv_send_wr const &request, gathered const &local);
   ibv_wc_status atomic(ibv_send_wr const &request, gathered const &local);
   bool scatter(std::span<ibv_sge const> list, gathered const &local);
-  bool copy_by_system_call(direction way, std::uint64_t address, gathered const &local);
+  bool copy_unmapped(direction way, shared::key const &key, std::uint64_t address, gathered const &local);
   std::optional<taken_receive> take_shared_receive();
   ibv_wc_status fail_receive(taken_receive const &taken, ibv_wc_status status);
   ibv_wc_status refuse(ibv_wc_status status);
   ibv_wc_status refuse_unmapped(ibv_wc_status status);
-  void establish();
+  bool establish();
   void call_owner();
+
+  // In visit_derived.cpp.
+  key_reader reader(std::uint32_t right) const;
+  shared::key const *find_derived(std::uint32_t value, std::uint32_t right, std::uint64_t address,
+                                  std::size_t length);
+  bool copy_pieces(direction way, shared::key const &key, std::uint64_t address, gathered const &local);
+  bool admits_derived(std::span<ibv_sge const> list, std::size_t length);
+  ibv_wc_status send_to_derived(taken_receive const &taken, ibv_send_wr const &request, gathered const &local,
+                                ibv_wc_status refusal);
+  ibv_wc_status send_with_invalidate(ibv_send_wr const &request, gathered const &local);
+  void invalidate(std::uint32_t value);
 
   static constexpr std::size_t long_copy = 256;
 

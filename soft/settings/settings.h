@@ -32,6 +32,11 @@ struct limits {
   std::uint64_t mtu = 4096;
   std::uint64_t pinned_bytes = ~std::uint64_t{0};
 
+  // Each is 1 while the device has that feature.
+  std::uint64_t windows = 1;
+  std::uint64_t umr = 1;
+  std::uint64_t on_demand = 1;
+
   // Applies one NAME=VALUE.
   void set(std::string_view assignment);
 };

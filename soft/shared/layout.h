@@ -19,12 +19,12 @@
 //   ├─ queue_pairs ──┬──> receive_ring ──> receive slots    the owner fills, initiators take
 //   │                │                   └─> datagrams        senders fill, the owner takes
 //   ├─ keys          └──> completion_ring ──> completions   initiators fill, the owner takes
-//   └─ heap         holds those rings
+//   └─ heap         holds those rings, and the layouts of indirect keys
 //
 // Everything starts as zeros. Any change here needs a new `version`.
 namespace soft::shared {
 
-inline constexpr std::uint32_t version = 2;
+inline constexpr std::uint32_t version = 3;
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t segment_size = std::size_t{1} << 32;
@@ -156,6 +156,8 @@ struct queue_pair {
   std::uint32_t mtu;
   offset completions;
   offset receives;
+  std::uint32_t serial;
+  bool scatters_from_completion;      // false once mlx5's scatter-to-CQE is disabled
   std::atomic<std::uint32_t> events;  // a bit for each ibv_event_type that the owner has yet to raise
 
   // The initiator's line.
@@ -165,18 +167,48 @@ struct queue_pair {
   std::atomic<std::uint64_t> claim;
 };
 
+// The memory of an indirect key: its entries in turn, over and over. They follow it.
+struct layout {
+  struct entry {
+    std::uint64_t address;
+    std::uint32_t size;
+    std::uint32_t gap;  // between one round's bytes and the next one's
+    std::uint32_t key;
+  };
+
+  entry *entries() { return reinterpret_cast<entry *>(this + 1); }
+
+  std::uint32_t capacity;
+  std::uint32_t count;
+  std::uint64_t period;  // the bytes of one round
+};
+
+// All but the first are derived keys: see memory/derived.h. A peer may invalidate a revocable one.
+enum class key_kind : std::uint8_t { region, on_demand, window_1, window_2, indirect, revocable_indirect };
+
 struct alignas(cache_line) key {
   static constexpr std::uint32_t index_of(std::uint32_t value) { return value >> 8 & (max_keys - 1); }
 
-  std::atomic<std::uint32_t> value;  // 0 while free; stored last
-  std::uint32_t domain;
+  bool is_indirect() const { return kind >= key_kind::indirect; }
+  [[gnu::always_inline]] bool allows(std::uint32_t rights, std::uint64_t first, std::uint64_t size) const {
+    return (access & rights) == rights && size <= length && first - start <= length - size;
+  }
+
+  std::atomic<std::uint32_t> value;  // 0 while free or invalid; stored last
+  std::uint32_t domain;              // 0 for a derived key
   std::uint32_t access;
   std::uint32_t file;   // an index into `files`, or 0 for memory that a peer cannot map
   std::uint64_t start;  // the first address that requests may name
   std::uint64_t length;
   std::uint64_t address;      // of that byte, in the owner
   std::uint64_t file_offset;  // of that byte, in the file's window
+
+  std::uint32_t derived_domain;
+  std::uint32_t source;      // a window's region, or the offset of an indirect key's layout
+  std::uint32_t queue_pair;  // the serial of the QP that bound a window
+  key_kind kind;
 };
+static_assert(sizeof(key) == cache_line);
 
 struct file {
   std::atomic<std::uint32_t> generation;  // 0 while free; stored last
@@ -194,11 +226,15 @@ struct alignas(cache_line) visitor {
     return std::uint64_t{node} << 32 | queue_pair << 16;
   }
   static constexpr std::uint64_t digest(std::uint32_t key_value) {
-    return (key::index_of(key_value) & 0x7fff) | 0x8000;
+    return (key::index_of(key_value) & 0x3fff) | 0x8000;
+  }
+  // Goes with the digest of a derived key, and stands for whatever regions lie beneath it.
+  static constexpr std::uint64_t beneath = 0x4000;
+  static constexpr bool names(std::uint64_t word, std::uint32_t key_value) {
+    return (word & 0xffff & ~beneath) == digest(key_value);
   }
   static constexpr node_id node_of(std::uint64_t word) { return static_cast<node_id>(word >> 32); }
   static constexpr std::uint32_t queue_pair_of(std::uint64_t word) { return word >> 16 & 0xffff; }
-  static constexpr std::uint64_t digest_of(std::uint64_t word) { return word & 0xffff; }
 
   std::atomic<std::uint64_t> word;
 };
@@ -229,8 +265,7 @@ struct segment {
                                              std::uint64_t address, std::uint64_t length) const {
     auto const &found = keys[key::index_of(value)];
     bool const fits = found.value.load() == value && value != 0 && found.domain == domain &&
-                      (found.access & rights) == rights && length <= found.length &&
-                      address - found.start <= found.length - length;
+                      found.allows(rights, address, length);
     return fits ? &found : nullptr;
   }
 

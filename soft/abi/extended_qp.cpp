@@ -1,0 +1,173 @@
+#include "abi/extended_qp.h"
+
+#include <bit>
+
+#include "abi/handles.h"
+#include "abi/operations.h"
+
+using namespace soft;
+using namespace soft::abi;
+
+namespace {
+
+// Each flag's bit is the number of its opcode, but for the atomic write.
+void check_send_operations(ibv_qp_type type, std::uint64_t flags) {
+  require((flags & IBV_QP_EX_WITH_BIND_MW) == 0 || device_limits().windows != 0, EOPNOTSUPP);
+  for (; flags != 0; flags &= flags - 1) {
+    auto const bit = static_cast<unsigned>(std::countr_zero(flags));
+    bool const is_atomic_write = std::uint64_t{1} << bit == IBV_QP_EX_WITH_ATOMIC_WRITE;
+    require(is_atomic_write ? carries(type, IBV_WR_ATOMIC_WRITE)
+                            : bit <= IBV_WR_SEND_WITH_INV && carries(type, bit),
+            EOPNOTSUPP);
+  }
+}
+
+work_builder &builder_of(ibv_qp_ex *qp) { return *static_cast<queue_pair *>(&qp->qp_base)->builder; }
+
+// One of the calls that return nothing. On a destroyed or inherited QP, ibv_wr_complete reports the error.
+template <auto Step, class... Arguments>
+void build(ibv_qp_ex *qp, Arguments... arguments) {
+  if (!context::is_usable(qp->qp_base.context)) return;
+  try {
+    Step(builder_of(qp), arguments...);
+  } catch (std::bad_alloc const &) {
+    builder_of(qp).refuse(ENOMEM);
+  }
+}
+
+namespace step {
+
+void start(work_builder &batch) { batch.start(); }
+void abort(work_builder &batch) { batch.abort(); }
+
+template <ibv_wr_opcode Opcode>
+void transfer(work_builder &batch, std::uint32_t rkey, std::uint64_t address) {
+  batch.begin(Opcode).wr.rdma = {address, rkey};
+}
+
+void write_with_immediate(work_builder &batch, std::uint32_t rkey, std::uint64_t address, __be32 immediate) {
+  auto &request = batch.begin(IBV_WR_RDMA_WRITE_WITH_IMM);
+  request.wr.rdma = {address, rkey};
+  request.imm_data = immediate;
+}
+
+void send(work_builder &batch) { batch.begin(IBV_WR_SEND); }
+
+// The word is an immediate or a key, which share their place.
+template <ibv_wr_opcode Opcode>
+void with_word(work_builder &batch, std::uint32_t word) {
+  batch.begin(Opcode).imm_data = word;
+}
+
+void compare_and_swap(work_builder &batch, std::uint32_t rkey, std::uint64_t address, std::uint64_t compare,
+                      std::uint64_t swap) {
+  batch.begin(IBV_WR_ATOMIC_CMP_AND_SWP).wr.atomic = {address, compare, swap, rkey};
+}
+
+void fetch_and_add(work_builder &batch, std::uint32_t rkey, std::uint64_t address, std::uint64_t add) {
+  batch.begin(IBV_WR_ATOMIC_FETCH_AND_ADD).wr.atomic = {address, add, 0, rkey};
+}
+
+void atomic_write(work_builder &batch, std::uint32_t rkey, std::uint64_t address, void const *bytes) {
+  auto &remote = batch.begin(IBV_WR_ATOMIC_WRITE).wr.atomic = {address, 0, 0, rkey};
+  std::memcpy(&remote.swap, bytes, sizeof remote.swap);
+}
+
+void bind(work_builder &batch, ibv_mw *window, std::uint32_t rkey, ibv_mw_bind_info const *range) {
+  batch.bind(window, rkey, *range);
+}
+
+void set_entry(work_builder &batch, std::uint32_t lkey, std::uint64_t address, std::uint32_t length) {
+  ibv_sge const only{address, length, lkey};
+  batch.set_list({&only, 1});
+}
+
+void set_list(work_builder &batch, std::size_t count, ibv_sge const *list) { batch.set_list({list, count}); }
+
+void set_inline(work_builder &batch, void *address, std::size_t length) {
+  ibv_data_buf const only{address, length};
+  batch.set_inline({&only, 1});
+}
+
+void set_inline_list(work_builder &batch, std::size_t count, ibv_data_buf const *list) {
+  batch.set_inline({list, count});
+}
+
+void set_destination(work_builder &batch, ibv_ah *handle, std::uint32_t number, std::uint32_t qkey) {
+  batch.set_destination(handle, number, qkey);
+}
+
+constexpr auto unsupported = [](work_builder &batch, auto...) { batch.refuse(EOPNOTSUPP); };
+
+}  // namespace step
+}  // namespace
+
+void soft::abi::add_builder(queue_pair &subject, std::unique_ptr<work_builder> builder) {
+  subject.builder = std::move(builder);
+  auto &table = *subject.extended();
+  table.wr_start = build<step::start>;
+  table.wr_abort = build<step::abort>;
+  table.wr_complete = [](ibv_qp_ex *qp) {
+    return context::is_usable(qp->qp_base.context) ? builder_of(qp).complete() : EINVAL;
+  };
+  table.wr_rdma_write = build<step::transfer<IBV_WR_RDMA_WRITE>>;
+  table.wr_rdma_read = build<step::transfer<IBV_WR_RDMA_READ>>;
+  table.wr_rdma_write_imm = build<step::write_with_immediate>;
+  table.wr_send = build<step::send>;
+  table.wr_send_imm = build<step::with_word<IBV_WR_SEND_WITH_IMM>>;
+  table.wr_send_inv = build<step::with_word<IBV_WR_SEND_WITH_INV>>;
+  table.wr_local_inv = build<step::with_word<IBV_WR_LOCAL_INV>>;
+  table.wr_atomic_cmp_swp = build<step::compare_and_swap>;
+  table.wr_atomic_fetch_add = build<step::fetch_and_add>;
+  table.wr_atomic_write = build<step::atomic_write>;
+  table.wr_bind_mw = build<step::bind>;
+  table.wr_set_sge = build<step::set_entry>;
+  table.wr_set_sge_list = build<step::set_list>;
+  table.wr_set_inline_data = build<step::set_inline>;
+  table.wr_set_inline_data_list = build<step::set_inline_list>;
+  table.wr_set_ud_addr = build<step::set_destination>;
+  table.wr_send_tso = build<step::unsupported>;
+  table.wr_set_xrc_srqn = build<step::unsupported>;
+}
+
+queue_pair &soft::abi::create_queue_pair(ibv_context *context, ibv_qp_init_attr_ex &asked,
+                                         queue_pair::options extras) {
+  constexpr std::uint32_t known =
+      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  auto const has = [&](std::uint32_t field) { return (asked.comp_mask & field) != 0; };
+  auto const flags = has(IBV_QP_INIT_ATTR_CREATE_FLAGS) ? asked.create_flags : 0;
+  extras.blocks_own_multicast = flags == IBV_QP_CREATE_BLOCK_SELF_MCAST_LB && asked.qp_type == IBV_QPT_UD;
+  require(!has(~known) && (flags == 0 || extras.blocks_own_multicast) && asked.qp_type >= IBV_QPT_RC &&
+              asked.qp_type <= IBV_QPT_UD,
+          EOPNOTSUPP);
+  require(has(IBV_QP_INIT_ATTR_PD));
+  if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) check_send_operations(asked.qp_type, asked.send_ops_flags);
+
+  queue_pair::parts const parts{find<protection_domain>(asked.pd), find<completion_queue>(asked.send_cq),
+                                find<completion_queue>(asked.recv_cq),
+                                find_optional<shared_receive_queue>(asked.srq)};
+  auto const &owner = find<soft::context>(context);
+  require(parts.domain.belongs_to(owner) && parts.send_completions.belongs_to(owner) &&
+          parts.receive_completions.belongs_to(owner) &&
+          (parts.shared_receives == nullptr || parts.shared_receives->belongs_to(owner)));
+  return *static_cast<queue_pair *>(create<ibv_qp, queue_pair>(parts, asked, extras));
+}
+
+void soft::abi::add_extended_qp_operations(verbs_context &table) {
+  table.create_qp_ex = [](ibv_context *context, ibv_qp_init_attr_ex *asked) {
+    return pointer_from("ibv_create_qp", [&]() -> ibv_qp * {
+      auto &created = create_queue_pair(context, *asked);
+      if ((asked->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
+        add_builder(created, std::make_unique<work_builder>(created));
+      return &created;
+    });
+  };
+}
+
+extern "C" ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp) {
+  return pointer_from("", [&] {
+    auto &found = find<queue_pair>(qp);
+    require(found.builder != nullptr, EOPNOTSUPP);
+    return found.extended();
+  });
+}

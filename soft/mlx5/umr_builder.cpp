@@ -1,0 +1,109 @@
+#include "mlx5/umr_builder.h"
+
+#include "abi/handles.h"
+#include "mlx5/indirect_key.h"
+#include "queue/queue_pair.h"
+
+namespace soft::mlx5 {
+namespace {
+
+template <class... Arguments>
+void unsupported(mlx5dv_qp_ex *table, Arguments... /*arguments*/) {
+  static_cast<umr_builder *>(table)->refuse(EOPNOTSUPP);
+}
+
+}  // namespace
+
+template <auto Step, class... Arguments>
+void umr_builder::call(mlx5dv_qp_ex *table, Arguments... arguments) {
+  auto &self = *static_cast<umr_builder *>(table);
+  self.refuse(abi::status_of("", [&] { (self.*Step)(arguments...); }));
+}
+
+umr_builder::umr_builder(queue_pair &owner, std::uint64_t operations)
+    : work_builder(owner), mlx5dv_qp_ex{}, operations_(operations) {
+  wr_mr_list = call<&umr_builder::register_list>;
+  wr_mr_interleaved = call<&umr_builder::register_interleaved>;
+  wr_mkey_configure = call<&umr_builder::configure>;
+  wr_set_mkey_access_flags = call<&umr_builder::set_access>;
+  wr_set_mkey_layout_list = call<&umr_builder::set_list_layout>;
+  wr_set_mkey_layout_interleaved = call<&umr_builder::set_interleaved_layout>;
+  wr_set_dc_addr = unsupported;
+  wr_set_dc_addr_stream = unsupported;
+  wr_set_mkey_sig_block = unsupported;
+  wr_set_mkey_crypto = unsupported;
+  wr_raw_wqe = unsupported;
+  wr_memcpy = unsupported;
+}
+
+configuration &umr_builder::begin_configuration(std::uint64_t operation, mlx5dv_mkey *key, unsigned setters) {
+  constexpr std::uint32_t entry_size = 16;
+  constexpr std::uint32_t inline_header = 4;
+  require((operations_ & operation) != 0 && (owner_.extended()->wr_flags & IBV_SEND_INLINE) != 0, EOPNOTSUPP);
+  auto const &subject = abi::find<indirect_key>(key);
+  begin(configure_key);
+  auto &begun = std::get<configuration>(changes_.emplace_back(configuration{.key = subject.next_value()}));
+  room_ = std::min(subject.capacity, (owner_.sizes().max_inline_data + inline_header) / entry_size);
+  setters_due_ = setters;
+  return begun;
+}
+
+configuration &umr_builder::take_setter() {
+  require(setters_due_ != 0);
+  --setters_due_;
+  return std::get<configuration>(changes_.back());
+}
+
+void umr_builder::register_list(mlx5dv_mkey *key, std::uint32_t access, std::uint16_t count, ibv_sge *list) {
+  begin_configuration(MLX5DV_QP_EX_WITH_MR_LIST, key, 2);
+  set_access(access);
+  set_list_layout(count, list);
+}
+
+void umr_builder::register_interleaved(mlx5dv_mkey *key, std::uint32_t access, std::uint32_t repeats,
+                                       std::uint16_t count, mlx5dv_mr_interleaved *pattern) {
+  begin_configuration(MLX5DV_QP_EX_WITH_MR_INTERLEAVED, key, 2);
+  set_access(access);
+  set_interleaved_layout(repeats, count, pattern);
+}
+
+void umr_builder::configure(mlx5dv_mkey *key, std::uint8_t setters, mlx5dv_mkey_conf_attr *attributes) {
+  require(attributes->comp_mask == 0 &&
+              (attributes->conf_flags & ~std::uint32_t{MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR}) == 0,
+          EOPNOTSUPP);
+  begin_configuration(MLX5DV_QP_EX_WITH_MKEY_CONFIGURE, key, setters).replaces = true;
+}
+
+void umr_builder::set_access(std::uint32_t access) {
+  constexpr std::uint32_t known =
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  auto &change = take_setter();
+  require(!change.access && (access & ~known) == 0);
+  change.access = access;
+}
+
+void umr_builder::set_list_layout(std::uint16_t count, ibv_sge const *list) {
+  require(count <= room_, ENOMEM);
+  configuration::pattern layout;
+  for (auto const &each : std::span(list, count))
+    layout.entries.push_back({each.addr, each.length, 0, each.lkey});
+  set_layout(std::move(layout), 1);
+}
+
+void umr_builder::set_interleaved_layout(std::uint32_t repeats, std::uint16_t count,
+                                         mlx5dv_mr_interleaved const *pattern) {
+  require(count < room_, ENOMEM);  // The pattern's header takes an entry.
+  configuration::pattern layout;
+  for (auto const &each : std::span(pattern, count))
+    layout.entries.push_back({each.addr, each.bytes_count, each.bytes_skip, each.lkey});
+  set_layout(std::move(layout), repeats);
+}
+
+void umr_builder::set_layout(configuration::pattern layout, std::uint32_t repeats) {
+  auto &change = take_setter();
+  for (auto const &entry : layout.entries) layout.period += entry.size;
+  require(!change.layout && !__builtin_mul_overflow(layout.period, repeats, &layout.length));
+  change.layout = std::move(layout);
+}
+
+}  // namespace soft::mlx5
