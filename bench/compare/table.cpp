@@ -5,7 +5,7 @@
 namespace bench {
 namespace {
 
-constexpr char const *columns = "{:<17}{:<36}{:>11}  {:<18}{:>11}  {:<23}{}\n";
+constexpr char const *columns = "{:<17}{:<36}{:>11}  {:<18}{:>11}  {:<22} {}\n";
 
 std::string score_text(outcome const &found) {
   if (found.of->against.name.empty() || !found.score) return "";
