@@ -13,10 +13,20 @@ enum class access : unsigned {
   remote_write = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE,
   remote_atomic = IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE,
   all = remote_read | remote_write | remote_atomic,
+  /// Memory windows may be bound to it.
+  bind_windows = IBV_ACCESS_MW_BIND,
+  /// Pages are not pinned, but faulted in as the device uses them. `EOPNOTSUPP` on a device that cannot.
+  on_demand = IBV_ACCESS_ON_DEMAND,
+  /// The device may write the bytes in any order, so do not poll on the last. One that cannot keeps the
+  /// order.
+  relaxed_ordering = IBV_ACCESS_RELAXED_ORDERING,
 };
 
 constexpr access operator|(access one, access other) {
   return static_cast<access>(static_cast<unsigned>(one) | static_cast<unsigned>(other));
 }
+
+/// Whether `rights` has all of `wanted`.
+constexpr bool allows(access rights, access wanted) { return (rights | wanted) == rights; }
 
 }  // namespace verbena

@@ -33,6 +33,13 @@ class device_list {
   std::span<ibv_device *> devices_;
 };
 
+/// The optional features that a device has.
+struct device_capabilities {
+  bool atomics = false;           ///< Fetch-and-add and compare-and-swap.
+  bool type_2_windows = false;    ///< Memory windows that are bound and invalidated through a QP.
+  bool on_demand_paging = false;  ///< `access::on_demand`.
+};
+
 /// One port of an open device. Safe to use from any thread.
 class device {
  public:
@@ -53,7 +60,8 @@ class device {
   int gid_index() const { return 0; }
   ibv_gid gid(int index) const;
 
-  bool is_fetch_and_add_supported() const { return attributes().atomic_cap != IBV_ATOMIC_NONE; }
+  device_capabilities capabilities() const;
+  bool is_fetch_and_add_supported() const { return capabilities().atomics; }
   bool is_compare_and_swap_supported() const { return is_fetch_and_add_supported(); }
 
   /// As they were when the device was opened.

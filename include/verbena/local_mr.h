@@ -21,8 +21,15 @@ class registration;
 /// Registered memory. Once it is destroyed, no peer touches that memory.
 class local_mr {
  public:
-  /// Takes over a registration that was made in `domain`.
-  local_mr(std::shared_ptr<pd> domain, ibv_mr *registered);
+  /// Who deregisters an adopted `ibv_mr`.
+  enum class ownership {
+    taken,     ///< The region does.
+    borrowed,  ///< The caller does, after the region's end. Until then peers can still use its key.
+  };
+
+  /// Adopts a registration whose addresses are the process's own. Throws `EINVAL`, and leaves it to the
+  /// caller, unless it was made in `domain`.
+  local_mr(std::shared_ptr<pd> const &domain, ibv_mr *registered, ownership kind = ownership::taken);
   local_mr(local_mr &&other) noexcept;
   local_mr &operator=(local_mr &&other) noexcept;
   ~local_mr();
@@ -31,6 +38,8 @@ class local_mr {
   std::size_t length() const { return whole_.length(); }
   std::uint32_t lkey() const { return whole_.lkey(); }
   std::uint32_t rkey() const;
+  /// Whether `pd::allocate` gave it huge pages.
+  bool has_huge_pages() const;
 
   std::span<std::byte> bytes() const { return whole_.bytes(); }
   template <class T>

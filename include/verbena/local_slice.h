@@ -7,6 +7,16 @@
 #include <verbena/detail/bounds.h>
 
 namespace verbena {
+namespace detail {
+
+// A dma-buf's addresses are ours to choose. No process has memory up here.
+inline constexpr std::uint64_t device_memory_base = std::uint64_t{1} << 62;
+
+inline bool is_host_memory(void const *address) {
+  return (reinterpret_cast<std::uintptr_t>(address) & device_memory_base) == 0;
+}
+
+}  // namespace detail
 
 /// A range of registered memory, with its key. Like a span it owns nothing: its region must outlive it.
 class local_slice {
@@ -19,6 +29,8 @@ class local_slice {
   std::size_t length() const { return bytes_.size(); }
   std::uint32_t lkey() const { return lkey_; }
   std::span<std::byte> bytes() const { return bytes_; }
+  /// False for part of a dma-buf, whose bytes only the device can reach.
+  bool is_host_memory() const { return detail::is_host_memory(addr()); }
 
   /// The whole elements that fit.
   template <class T>

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include <verbena/access.h>
 #include <verbena/device.h>
+#include <verbena/huge_pages.h>
 #include <verbena/local_mr.h>
 
 namespace verbena {
@@ -25,7 +27,13 @@ class pd : public std::enable_shared_from_this<pd> {
 
   /// New, zeroed, registered memory, aligned to 64 bytes, or to a page from 4 KiB up. This is the fastest
   /// kind on the soft device. It is always locally writable, and a forked child shares it.
-  std::shared_ptr<local_mr> allocate(std::size_t size, access rights = access::none);
+  /// Required huge pages that are not free give `ENOMEM`.
+  std::shared_ptr<local_mr> allocate(std::size_t size, access rights = access::none,
+                                     huge_pages pages = huge_pages::none);
+
+  /// A whole regular file, in a shared mapping that the region owns. It is read-only unless the rights allow
+  /// writing. The file must not shrink while the region lives.
+  std::shared_ptr<local_mr> map_file(std::string const &path, access rights = access::none);
 
   /// Registers any memory, which must outlive the region.
   local_mr reg_mr(void *data, std::size_t size, access rights);
@@ -33,6 +41,10 @@ class pd : public std::enable_shared_from_this<pd> {
   local_mr reg_mr(void *data, std::size_t size, int flags = static_cast<int>(access::all)) {
     return reg_mr(data, size, static_cast<access>(flags));
   }
+
+  /// Registers part of a dma-buf, such as a GPU's memory; `EOPNOTSUPP` if the device cannot. The descriptor
+  /// stays the caller's. The region's addresses are for the device only: do not touch its `bytes()`.
+  local_mr reg_dmabuf(int fd, std::uint64_t offset, std::size_t size, access rights);
 
   ibv_pd *native_handle() const;
 

@@ -31,6 +31,7 @@ class remote_mr {
   /// Throws `errc::out_of_bounds` unless the range lies within this one.
   remote_mr slice(std::size_t offset, std::size_t size) const {
     detail::check_bounds(offset, size, length_);
+    detail::check_bounds(offset, size, ~address_);  // One made by hand may pass the end of memory.
     return {reinterpret_cast<void *>(address_ + offset), size, rkey_};
   }
   remote_mr slice(std::size_t offset) const {

@@ -33,6 +33,17 @@ ibv_device_attr query_limits(ibv_context *context) {
   return limits;
 }
 
+device_capabilities query_capabilities(ibv_context *context) {
+  ibv_device_attr_ex all{};
+  if (int const error = ibv_query_device_ex(context, nullptr, &all); error != 0) {
+    throw system_failure(error, "cannot query device {}", ibv_get_device_name(context->device));
+  }
+  constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  return {.atomics = all.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
+          .type_2_windows = (all.orig_attr.device_cap_flags & type_2) != 0,
+          .on_demand_paging = (all.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0};
+}
+
 std::uint8_t checked_port(std::string const &name, std::uint16_t port, ibv_device_attr const &limits) {
   if (port == 0 || port > limits.phys_port_cnt) {
     throw failure(errc::no_device, "{} has no port {}: its ports are 1 to {}", name, port,
@@ -58,6 +69,7 @@ detail::open_port::open_port(ibv_device &listed, std::uint16_t port)
       context(owned_.get()),
       name(ibv_get_device_name(&listed)),
       limits(query_limits(context)),
+      capabilities(query_capabilities(context)),
       number(checked_port(name, port, limits)),
       at_opening(query_port()),
       events(context) {}
@@ -80,6 +92,7 @@ std::string device::name() const { return inside_->name; }
 std::uint16_t device::port_num() const { return inside_->number; }
 std::uint16_t device::lid() const { return inside_->at_opening.lid; }
 ibv_device_attr const &device::attributes() const { return inside_->limits; }
+device_capabilities device::capabilities() const { return inside_->capabilities; }
 ibv_port_attr device::port_attributes() const { return inside_->query_port(); }
 ibv_context *device::native_handle() const { return inside_->context; }
 

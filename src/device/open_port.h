@@ -23,6 +23,7 @@ class open_port {
   ibv_context *const context;
   std::string const name;
   ibv_device_attr const limits;
+  device_capabilities const capabilities;
   std::uint8_t const number;
   ibv_port_attr const at_opening;
   event_hub events;

@@ -10,6 +10,7 @@
 
 #include "async/errors.h"
 #include "async/process.h"
+#include "memory/mapped_file.h"
 
 namespace verbena::detail {
 namespace {
@@ -26,19 +27,9 @@ std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit -
 // Best fit, in multiples of one unit, so that every range is aligned to it.
 class arena {
  public:
-  arena(std::size_t size, std::size_t granule)
-      : unit(granule),
-        file_(checked(memfd_create("verbena-arena", MFD_CLOEXEC), "create a memory arena")),
-        size_(size) {
-    void *mapped = ftruncate(file_.get(), static_cast<off_t>(size)) != 0
-                       ? MAP_FAILED
-                       : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
-    if (mapped == MAP_FAILED) throw system_failure(errno, "cannot allocate {} bytes", size);
-    base_ = static_cast<std::byte *>(mapped);
+  arena(std::size_t size, std::size_t granule) : unit(granule), file_(mapped_file::of_zeros(size)) {
     add_free(0, size);
   }
-  arena(arena const &) = delete;
-  ~arena() { munmap(base_, size_); }
 
   // Empty if there is no room.
   std::span<std::byte> take(std::size_t size) {
@@ -48,14 +39,14 @@ class arena {
     auto const [room, offset] = *fit;
     remove_free(by_offset_.find(offset));
     if (room > size) add_free(offset + size, room - size);
-    return {base_ + offset, size};
+    return file_.bytes().subspan(offset, size);
   }
 
   void give_back(std::span<std::byte> bytes) {
     if (mark_.is_inherited()) return;
     if (unit == small_unit || madvise(bytes.data(), bytes.size(), MADV_REMOVE) != 0)
       std::ranges::fill(bytes, std::byte{0});
-    auto start = static_cast<std::size_t>(bytes.data() - base_);
+    auto start = static_cast<std::size_t>(bytes.data() - file_.bytes().data());
     auto end = start + bytes.size();
     std::scoped_lock const lock(mutex_);
     if (auto const after = by_offset_.find(end); after != by_offset_.end()) {
@@ -84,9 +75,7 @@ class arena {
   }
 
   process_mark mark_;
-  file_descriptor file_;
-  std::byte *base_ = nullptr;
-  std::size_t size_;
+  mapped_file file_;
   std::mutex mutex_;
   std::map<std::size_t, std::size_t> by_offset_;
   std::set<std::pair<std::size_t, std::size_t>> by_size_;

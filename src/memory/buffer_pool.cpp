@@ -1,38 +1,47 @@
-#include "memory/buffer_pool.h"
+#include <verbena/buffer_pool.h>
 
-#include <algorithm>
-#include <bit>
+#include "async/errors.h"
+#include "async/reactor.h"
+#include "memory/domain.h"
 
-namespace verbena::detail {
+namespace verbena {
 
-local_slice buffer_pool::take(std::size_t size) {
-  std::scoped_lock const lock(mutex_);
-  if (size > largest_kept) return slabs_.emplace_back(port_, domain_, size, access::none).whole();
-  size = std::bit_ceil(std::max(size, smallest));
-  auto &[free, total] = classes_[std::bit_width(size)];
-  if (free.empty()) {
-    auto const count =
-        std::max<std::size_t>(std::min<std::size_t>(slab_size, port_.limits.max_mr_size) / size, 1);
-    // Room for every buffer, so that giving one back cannot fail.
-    free.reserve(std::bit_ceil(total + count));
-    auto const slab = slabs_.emplace_back(port_, domain_, count * size, access::none).whole();
-    for (auto index = count; index != 0; --index) free.push_back(slab.slice((index - 1) * size, size));
-    total += count;
-  }
-  auto const buffer = free.back();
-  free.pop_back();
-  return buffer;
+buffer_pool::buffer_pool(std::shared_ptr<pd> const &domain, pool_options const &options)
+    : store_(detail::buffer_store::open(detail::inside::of(detail::required(domain, "a pool's pd")).shared,
+                                        options)) {}
+
+buffer_pool::~buffer_pool() { store_->close(); }
+
+pooled_buffer buffer_pool::try_take(std::size_t size) {
+  auto *const at_hand = store_->take_quickly(size);
+  return {detail::pooled(at_hand != nullptr ? at_hand : store_->try_take(size)), size};
 }
 
-void buffer_pool::give_back(local_slice const &buffer) noexcept {
-  std::scoped_lock const lock(mutex_);
-  if (buffer.length() <= largest_kept) {
-    classes_[std::bit_width(buffer.length())].free.push_back(buffer);
-  } else {
-    slabs_.remove_if([&](registration const &slab) { return slab.whole().addr() == buffer.addr(); });
-  }
+std::size_t buffer_pool::registered_bytes() const { return store_->registered_bytes(); }
+
+bool buffer_pool::taking::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+  auto *const at_hand = from_->take_quickly(size_);
+  if (at_hand == nullptr) [[unlikely]]
+    return from_->take_or_queue(*this, caller, chain);
+  taken_ = detail::pooled(at_hand);
+  return false;
 }
 
-void pooled::give_back() noexcept { pool_->give_back(buffer_); }
+void buffer_pool::taking::cancel(std::errc reason) {
+  if (!from_->leave_queue(*this)) return;
+  reason_ = reason;
+  home()->schedule(*this);
+}
 
-}  // namespace verbena::detail
+void buffer_pool::taking::abandon() noexcept {
+  if (!from_->leave_queue(*this)) home() != nullptr ? home()->withdraw(*this) : unlink();
+  end_wait();
+}
+
+void buffer_pool::taking::throw_failure() const {
+  if (failure_) std::rethrow_exception(failure_);
+  throw detail::failure(std::make_error_code(reason_), "a wait for {} bytes from a pool at its cap {}", size_,
+                        detail::cancellation_verb(reason_));
+}
+
+}  // namespace verbena

@@ -1,8 +1,20 @@
 #include <verbena/local_mr.h>
+#include <verbena/pd.h>
 
+#include "async/errors.h"
 #include "memory/registration.h"
 
 namespace verbena {
+namespace {
+
+ibv_mr *made_in(pd const &domain, ibv_mr *registered) {
+  if (registered != nullptr && registered->pd == domain.native_handle()) return registered;
+  throw detail::failure(detail::errno_code(EINVAL),
+                        "cannot adopt an ibv_mr that {}: register it with this pd's native_handle()",
+                        registered == nullptr ? "is null" : "belongs to another protection domain");
+}
+
+}  // namespace
 
 struct local_mr::parts {
   std::shared_ptr<pd> domain;
@@ -12,8 +24,10 @@ struct local_mr::parts {
 local_mr::local_mr(std::shared_ptr<pd> domain, detail::registration registered)
     : whole_(registered.whole()), parts_(new parts{std::move(domain), std::move(registered)}) {}
 
-local_mr::local_mr(std::shared_ptr<pd> domain, ibv_mr *registered)
-    : local_mr(std::move(domain), detail::registration(registered)) {}
+local_mr::local_mr(std::shared_ptr<pd> const &domain, ibv_mr *registered, ownership kind)
+    : local_mr(domain,
+               detail::registration::of_native(made_in(detail::required(domain, "a region's pd"), registered),
+                                               kind == ownership::taken)) {}
 
 local_mr::local_mr(local_mr &&other) noexcept
     : whole_(std::exchange(other.whole_, {})), parts_(std::move(other.parts_)) {}
@@ -27,6 +41,7 @@ local_mr &local_mr::operator=(local_mr &&other) noexcept {
 local_mr::~local_mr() = default;
 
 ibv_mr *local_mr::native_handle() const { return parts_ ? parts_->registered.get() : nullptr; }
+bool local_mr::has_huge_pages() const { return parts_ && parts_->registered.has_huge_pages(); }
 std::uint32_t local_mr::rkey() const { return native_handle() != nullptr ? native_handle()->rkey : 0; }
 
 }  // namespace verbena

@@ -4,6 +4,8 @@
 namespace verbena {
 namespace {
 
+using detail::registration;
+
 ibv_pd *allocate_domain(detail::open_port const &port) {
   if (auto *made = ibv_alloc_pd(port.context)) return made;
   throw detail::system_failure(errno, "cannot allocate a protection domain on {}", port.name);
@@ -11,25 +13,34 @@ ibv_pd *allocate_domain(detail::open_port const &port) {
 
 }  // namespace
 
-detail::domain::domain(open_port &opened)
-    : port(opened), handle(allocate_domain(opened)), pool(opened, handle.get()) {}
+detail::native_domain::native_domain(std::shared_ptr<device> parent)
+    : opened(std::move(parent)),
+      port(inside::of(required(opened, "a pd's device"))),
+      handle(allocate_domain(port)) {}
 
 pd::pd(std::shared_ptr<device> opened)
-    : device_(std::move(opened)),
-      inside_(
-          std::make_unique<detail::domain>(detail::inside::of(detail::required(device_, "a pd's device")))) {}
+    : device_(std::move(opened)), inside_(std::make_unique<detail::domain>(device_)) {}
 
 pd::~pd() = default;
 
-ibv_pd *pd::native_handle() const { return inside_->handle.get(); }
+ibv_pd *pd::native_handle() const { return inside_->shared->handle.get(); }
 
-std::shared_ptr<local_mr> pd::allocate(std::size_t size, access rights) {
+std::shared_ptr<local_mr> pd::allocate(std::size_t size, access rights, huge_pages pages) {
   return std::make_shared<local_mr>(
-      local_mr(shared_from_this(), detail::registration(inside_->port, native_handle(), size, rights)));
+      local_mr(shared_from_this(), registration::allocate(*inside_->shared, size, rights, pages)));
+}
+
+std::shared_ptr<local_mr> pd::map_file(std::string const &path, access rights) {
+  return std::make_shared<local_mr>(
+      local_mr(shared_from_this(), registration::of_file(*inside_->shared, path, rights)));
 }
 
 local_mr pd::reg_mr(void *data, std::size_t size, access rights) {
-  return {shared_from_this(), detail::registration(inside_->port, native_handle(), data, size, rights)};
+  return {shared_from_this(), registration::of_range(*inside_->shared, data, size, rights)};
+}
+
+local_mr pd::reg_dmabuf(int fd, std::uint64_t offset, std::size_t size, access rights) {
+  return {shared_from_this(), registration::of_dmabuf(*inside_->shared, fd, offset, size, rights)};
 }
 
 }  // namespace verbena

@@ -1,5 +1,6 @@
 #include "memory/registration.h"
 
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include "async/errors.h"
@@ -8,7 +9,10 @@ namespace verbena::detail {
 namespace {
 
 std::string remedy_for(int error) {
-  if (error == EFAULT) return "; all of the range must be mapped, and writable if the access allows writing";
+  if (error == EFAULT) {
+    return "; all of the range must be mapped, and writable if the access allows writing. Linux pins a file "
+           "for writing only if it lives in memory, as on tmpfs or hugetlbfs";
+  }
   if (error != ENOMEM && error != EPERM) return "";
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
@@ -26,28 +30,97 @@ std::size_t within_limit(open_port const &port, std::size_t size) {
                 port.limits.max_mr_size);
 }
 
-ibv_mr *register_range(open_port const &port, ibv_pd *domain, void *data, std::size_t size, access rights) {
-  if (within_limit(port, size) == 0) return nullptr;
+ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights) {
+  check_rights(in.port, rights);
+  if (within_limit(in.port, size) == 0) return nullptr;
   auto const flags = static_cast<unsigned>(rights);
-  if (auto *registered = ibv_reg_mr(domain, data, size, flags)) return registered;
+  if (auto *registered = ibv_reg_mr(in.handle.get(), data, size, flags)) return registered;
   int const number = errno;
   throw failure(errno_code(number), "cannot register {} bytes at {} with access {:#x} on {}: {}{}", size,
-                data, flags, port.name, errno_code(number).message(), remedy_for(number));
+                data, flags, in.port.name, errno_code(number).message(), remedy_for(number));
 }
 
 }  // namespace
 
-registration::registration(open_port const &port, ibv_pd *domain, void *data, std::size_t size, access rights)
-    : native_(register_range(port, domain, data, size, rights)) {}
+void check_rights(open_port const &port, access rights) {
+  if (allows(rights, access::on_demand) && !port.capabilities.on_demand_paging) {
+    throw failure(errno_code(EOPNOTSUPP),
+                  "{} has no on-demand paging: leave out access::on_demand, and the memory will be pinned",
+                  port.name);
+  }
+}
 
-registration::registration(open_port const &port, ibv_pd *domain, std::size_t size, access rights)
-    : memory_(within_limit(port, size)),
-      native_(register_range(port, domain, memory_.data(), size, rights | access::local_write)) {}
+registration registration::allocate(native_domain const &in, std::size_t size, access rights,
+                                    huge_pages pages) {
+  registration made;
+  if (within_limit(in.port, size) != 0 && pages != huge_pages::none) {
+    try {
+      made.mapped_ = mapped_file::of_huge_pages(size);
+      made.has_huge_pages_ = true;
+    } catch (error const &) {
+      if (pages == huge_pages::require) throw;
+    }
+  }
+  if (!made.has_huge_pages_) made.carved_ = allocation(size);
+  auto *const data = made.has_huge_pages_ ? made.mapped_.bytes().data() : made.carved_.data();
+  made.hold(register_range(in, data, size, rights | access::local_write));
+  return made;
+}
+
+registration registration::of_range(native_domain const &in, void *data, std::size_t size, access rights) {
+  return of_native(register_range(in, data, size, rights), true);
+}
+
+registration registration::of_file(native_domain const &in, std::string const &path, access rights) {
+  registration made;
+  made.mapped_ = mapped_file::of_path(path, allows(rights, access::local_write));
+  try {
+    made.hold(register_range(in, made.mapped_.bytes().data(), made.mapped_.bytes().size(), rights));
+  } catch (error const &refusal) {
+    throw failure(refusal.code(), "{:?}: {}", path, refusal.what());
+  }
+  return made;
+}
+
+registration registration::of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
+                                     access rights) {
+  check_bounds(offset, within_limit(in.port, size), device_memory_base);
+  registration made;
+  if (size == 0) return made;
+  auto const address = device_memory_base + offset;
+  auto *registered = ibv_reg_dmabuf_mr(in.handle.get(), offset, size, address, fd, static_cast<int>(rights));
+  if (registered == nullptr) {
+    if (errno == EOPNOTSUPP || errno == EPROTONOSUPPORT) {
+      throw failure(errno_code(EOPNOTSUPP),
+                    "{} cannot register a dma-buf: that needs a driver which supports it, such as mlx5, and "
+                    "Linux 5.12 or later. Copy through host memory instead",
+                    in.port.name);
+    }
+    throw system_failure(errno, "cannot register {} bytes at offset {} of dma-buf descriptor {} on {}", size,
+                         offset, fd, in.port.name);
+  }
+  made.native_.reset(registered);
+  made.whole_ = {reinterpret_cast<void *>(address), size, registered->lkey};
+  return made;
+}
+
+registration registration::of_native(ibv_mr *registered, bool is_owned) {
+  registration made;
+  made.hold(registered);
+  made.is_owned_ = is_owned;
+  return made;
+}
+
+void registration::hold(ibv_mr *registered) {
+  native_.reset(registered);
+  if (registered != nullptr) whole_ = {registered->addr, registered->length, registered->lkey};
+}
 
 registration::~registration() {
+  if (!native_ || !is_owned_ || mark_.is_inherited() || destroy_native(ibv_dereg_mr, get())) return;
   // While the key lives, a peer could write into the memory's next user.
-  if (native_ != nullptr && !mark_.is_inherited() && !destroy_native(ibv_dereg_mr, native_))
-    memory_.abandon();
+  carved_.abandon();
+  mapped_.abandon();
 }
 
 }  // namespace verbena::detail

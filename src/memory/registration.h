@@ -1,37 +1,53 @@
 #pragma once
 
 #include <verbena/access.h>
+#include <verbena/huge_pages.h>
 #include <verbena/local_slice.h>
 
 #include "async/process.h"
-#include "device/open_port.h"
 #include "memory/arena.h"
+#include "memory/mapped_file.h"
+#include "memory/native_domain.h"
 
 namespace verbena::detail {
 
-// An ibv_mr, and its memory if that is ours. It keeps no domain alive.
+// Throws if they ask for something that the device lacks.
+void check_rights(open_port const &port, access rights);
+
+// An ibv_mr, and its memory if that is ours. It keeps no domain alive. An empty range needs no ibv_mr, and
+// gets none.
 class registration {
  public:
-  // An empty range needs no registration, and gets none.
-  registration(open_port const &port, ibv_pd *domain, void *data, std::size_t size, access rights);
-  // Allocates.
-  registration(open_port const &port, ibv_pd *domain, std::size_t size, access rights);
-  explicit registration(ibv_mr *adopted) : native_(adopted) {}
-  registration(registration &&other) noexcept
-      : memory_(std::move(other.memory_)),
-        native_(std::exchange(other.native_, nullptr)),
-        mark_(other.mark_) {}
+  static registration allocate(native_domain const &in, std::size_t size, access rights, huge_pages pages);
+  static registration of_range(native_domain const &in, void *data, std::size_t size, access rights);
+  static registration of_file(native_domain const &in, std::string const &path, access rights);
+  static registration of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
+                                access rights);
+  static registration of_native(ibv_mr *registered, bool is_owned);
+
+  registration(registration &&other) noexcept = default;
   ~registration();
 
-  ibv_mr *get() const { return native_; }
-  local_slice whole() const {
-    return native_ != nullptr ? local_slice(native_->addr, native_->length, native_->lkey) : local_slice();
-  }
+  ibv_mr *get() const { return native_.get(); }
+  local_slice whole() const { return whole_; }
+  bool has_huge_pages() const { return has_huge_pages_; }
 
  private:
-  allocation memory_;
-  ibv_mr *native_;
+  // The destructor deregisters, since it must know whether that worked.
+  struct keep {
+    void operator()(ibv_mr * /*registered*/) const {}
+  };
+
+  registration() = default;
+  void hold(ibv_mr *registered);
+
+  allocation carved_;
+  mapped_file mapped_;
+  std::unique_ptr<ibv_mr, keep> native_;
+  local_slice whole_;
   process_mark mark_;
+  bool is_owned_ = true;
+  bool has_huge_pages_ = false;
 };
 
 }  // namespace verbena::detail

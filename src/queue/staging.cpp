@@ -36,7 +36,7 @@ void stage(operation &staged, std::shared_ptr<pd> const &domain) {
   bool const is_source = staged.what < verb::read;
   auto const bytes = staged.bytes();
   auto &kept = staged.more();
-  if (bytes.size() > buffer_pool::copy_limit) {
+  if (bytes.size() > staging_pool::copy_limit) {
     kept.region = std::make_shared<local_mr>(
         domain->reg_mr(bytes.data(), bytes.size(), is_source ? access::none : access::local_write));
     staged.aim_at(kept.region->slice());

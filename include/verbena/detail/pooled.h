@@ -7,32 +7,37 @@
 
 namespace verbena::detail {
 
-class buffer_pool;
+// What a borrower sees of a pool's buffer.
+struct loan {
+  local_slice bytes;
+  std::uint32_t rkey = 0;
+  bool has_huge_pages = false;
+};
 
-// A registered buffer on loan from a pool, which it keeps alive.
+void give_back(loan &ended) noexcept;
+
+// A registered buffer on loan. Any thread may drop it, and it may outlive its pool.
 class pooled {
  public:
   pooled() = default;
-  pooled(std::shared_ptr<buffer_pool> pool, local_slice buffer) : pool_(std::move(pool)), buffer_(buffer) {}
-  pooled(pooled &&other) noexcept
-      : pool_(std::move(other.pool_)), buffer_(std::exchange(other.buffer_, {})) {}
+  explicit pooled(loan *taken) : loan_(taken) {}
+  pooled(pooled &&other) noexcept : loan_(std::exchange(other.loan_, nullptr)) {}
   pooled &operator=(pooled other) noexcept {
-    std::swap(pool_, other.pool_);
-    std::swap(buffer_, other.buffer_);
+    std::swap(loan_, other.loan_);
     return *this;
   }
   ~pooled() {
-    if (pool_) give_back();
+    if (loan_ != nullptr) give_back(*loan_);
   }
 
-  explicit operator bool() const { return pool_ != nullptr; }
-  local_slice const &slice() const { return buffer_; }
+  explicit operator bool() const { return loan_ != nullptr; }
+  loan const &terms() const { return loan_ != nullptr ? *loan_ : nothing; }
+  local_slice const &slice() const { return terms().bytes; }
 
  private:
-  void give_back() noexcept;
+  static constexpr loan nothing{};
 
-  std::shared_ptr<buffer_pool> pool_;
-  local_slice buffer_;
+  loan *loan_ = nullptr;
 };
 
 }  // namespace verbena::detail

@@ -1,0 +1,144 @@
+#include "memory/buffer_store.h"
+
+#include "async/errors.h"
+#include "async/reactor.h"
+
+namespace verbena::detail {
+namespace {
+
+// Each may drop its buffer and so wake the next, which must not deepen the stack.
+void resume_in_turn(list<waiter> &woken) {
+  static thread_local list<waiter> *outer = nullptr;
+  if (outer != nullptr) return outer->take_all(woken);
+  outer = &woken;
+  while (!woken.empty()) woken.pop_front().run();
+  outer = nullptr;
+}
+
+}  // namespace
+
+void give_back(loan &ended) noexcept {
+  auto &returned = static_cast<block &>(ended);
+  returned.store->give_back(returned);
+}
+
+buffer_store *buffer_store::open(std::shared_ptr<native_domain const> domain, pool_options const &options,
+                                 std::size_t largest_kept) {
+  std::shared_ptr<buffer_store> const made(new buffer_store(std::move(domain), options, largest_kept));
+  made->self_ = made;
+  return made.get();
+}
+
+void buffer_store::close() noexcept {
+  lock held(mutex_);
+  is_closed_ = true;
+  seize_heap();
+  heap_.merge_all();
+  settle(std::move(held));
+}
+
+void buffer_store::seize_heap() {
+  bias_.suspend();
+  while (!strays_.empty()) heap_.push(strays_.pop_front());
+}
+
+loan *buffer_store::take_in_turn(std::size_t size) {
+  heap_.check_size(size);
+  if (!waiters_.empty()) return nullptr;
+  bias_.claim();
+  seize_heap();
+  bias_.restore();
+  if (auto *found = heap_.take(size)) return found;
+  heap_.merge_all();
+  return heap_.take_at_cap(size);
+}
+
+loan *buffer_store::try_take(std::size_t size) {
+  lock const held(mutex_);
+  return take_in_turn(size);
+}
+
+bool buffer_store::take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain) {
+  std::shared_ptr<buffer_store> kept;  // Another thread may resume the caller before we unlock.
+  lock const held(mutex_);
+  try {
+    asking.taken_ = pooled(take_in_turn(asking.size_));
+  } catch (...) {
+    asking.failure_ = std::current_exception();
+  }
+  if (asking.taken_ || asking.failure_) return false;
+  if (!asking.begin_wait(caller, chain)) {
+    asking.reason_ = chain->reason;
+    return false;
+  }
+  bias_.suspend();
+  asking.kept_ = kept = self_;
+  asking.queued_ = true;
+  waiters_.push_back(asking);
+  return true;
+}
+
+bool buffer_store::leave_queue(buffer_pool::taking &leaving) {
+  lock held(mutex_);
+  if (!std::exchange(leaving.queued_, false)) return false;
+  leaving.unlink();
+  // Those behind it may want less. Cancelling must resume nobody.
+  settle(std::move(held), leaving.home());
+  return true;
+}
+
+void buffer_store::give_back_slowly(block &returned) noexcept {
+  lock held(mutex_);
+  if (!returned.is_kept) {
+    heap_.release(returned);
+  } else if (bias_.favours_another()) {
+    strays_.push_back(returned);
+  } else if (is_closed_ || !waiters_.empty()) {
+    heap_.merge(returned);
+  } else {
+    heap_.push(returned);
+  }
+  settle(std::move(held));
+}
+
+// Tells whether its wait is over.
+bool buffer_store::serve(buffer_pool::taking &first) noexcept {
+  try {
+    if (is_closed_)
+      throw failure(errc::closed, "a pool was destroyed during a wait for {} bytes", first.size_);
+    first.taken_ = pooled(heap_.take_at_cap(first.size_));
+  } catch (...) {
+    first.failure_ = std::current_exception();
+  }
+  return first.taken_ || first.failure_;
+}
+
+// Acts on whatever has changed, and unlocks. It may destroy the store.
+void buffer_store::settle(lock held, reactor *for_homeless) noexcept {
+  list<waiter> homeless;
+  while (!waiters_.empty() && serve(static_cast<buffer_pool::taking &>(waiters_.front()))) {
+    auto &served = static_cast<buffer_pool::taking &>(waiters_.pop_front());
+    served.queued_ = false;
+    if (auto *home = served.home() != nullptr ? served.home() : for_homeless) {
+      home->schedule(served);
+    } else {
+      homeless.push_back(served);
+    }
+  }
+  std::shared_ptr<buffer_store> last;
+  if (is_closed_) {
+    heap_.release_idle_chunks();
+    if (heap_.registered_bytes() == 0) last = std::move(self_);
+  } else if (waiters_.empty()) {
+    bias_.restore();
+  }
+  held.unlock();
+  if (!homeless.empty()) resume_in_turn(homeless);
+}
+
+std::size_t buffer_store::registered_bytes() {
+  lock const held(mutex_);
+  return heap_.registered_bytes();
+}
+
+}  // namespace verbena::detail

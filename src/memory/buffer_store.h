@@ -1,0 +1,67 @@
+#pragma once
+
+#include <mutex>
+
+#include "memory/buddy_heap.h"
+#include "memory/thread_bias.h"
+
+namespace verbena::detail {
+
+// The inside of a pool, the user's or the library's: a heap, who may touch it, and who waits for it.
+//
+// Its owner takes and returns without the mutex, and other threads leave what they return among the strays.
+// While somebody waits, and once it is closed, nobody is favoured and every return is merged at once.
+class buffer_store {
+ public:
+  // It lives until it is closed and every buffer is back. A buffer above `largest_kept` has a registration to
+  // itself, which ends with the loan and ignores the cap.
+  static buffer_store *open(std::shared_ptr<native_domain const> domain, pool_options const &options,
+                            std::size_t largest_kept = SIZE_MAX);
+  void close() noexcept;
+
+  // Null unless the caller is the owner and a buffer is at hand.
+  loan *take_quickly(std::size_t size) {
+    if (!bias_.enter()) return nullptr;
+    auto *const found = heap_.pop(size);
+    bias_.leave();
+    return found;
+  }
+  // Null if it would have to wait.
+  loan *try_take(std::size_t size);
+  // Tells whether the caller must suspend.
+  bool take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain);
+  // Tells whether it was still queued.
+  bool leave_queue(buffer_pool::taking &leaving);
+
+  void give_back(block &returned) noexcept {
+    if (!returned.is_kept || !bias_.enter()) [[unlikely]]
+      return give_back_slowly(returned);
+    heap_.push(returned);
+    bias_.leave();
+  }
+
+  std::size_t registered_bytes();
+
+ private:
+  using lock = std::unique_lock<std::mutex>;
+
+  buffer_store(std::shared_ptr<native_domain const> domain, pool_options const &options,
+               std::size_t largest_kept)
+      : heap_(*this, std::move(domain), options, largest_kept) {}
+
+  void give_back_slowly(block &returned) noexcept;
+  void seize_heap();
+  loan *take_in_turn(std::size_t size);
+  bool serve(buffer_pool::taking &first) noexcept;
+  void settle(lock held, reactor *for_homeless = nullptr) noexcept;
+
+  thread_bias bias_;
+  buddy_heap heap_;
+  std::mutex mutex_;
+  list<block> strays_;
+  list<waiter> waiters_;
+  std::shared_ptr<buffer_store> self_;
+  bool is_closed_ = false;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,86 @@
+#include "memory/mapped_file.h"
+
+#include <asm-generic/hugetlb_encode.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <verbena/huge_pages.h>
+
+#include <fstream>
+
+#include "async/errors.h"
+
+namespace verbena::detail {
+namespace {
+
+constexpr char const *huge_page_folder = "/sys/kernel/mm/hugepages/hugepages-2048kB";
+
+std::size_t huge_page_count(char const *name) {
+  std::size_t count = 0;
+  std::ifstream(fmt::format("{}/{}", huge_page_folder, name)) >> count;
+  return count;
+}
+
+error lack_of_huge_pages(int number, std::size_t pages) {
+  if (number != ENOMEM && number != ENOSPC) {
+    return failure(errno_code(number),
+                   "cannot allocate huge pages of 2 MiB: {}; the kernel must offer that size, or use "
+                   "huge_pages::prefer",
+                   errno_code(number).message());
+  }
+  return failure(errno_code(ENOMEM),
+                 "cannot allocate {} huge pages of 2 MiB: {} are free. Reserve more as root with `echo {} > "
+                 "{}/nr_hugepages`, raise a container's hugetlb limit, or use huge_pages::prefer",
+                 pages, huge_page_count("free_hugepages"), huge_page_count("nr_hugepages") + pages,
+                 huge_page_folder);
+}
+
+}  // namespace
+
+mapped_file::~mapped_file() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+bool mapped_file::map(std::size_t size, bool writable) {
+  void *mapped = mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file_.get(), 0);
+  if (mapped != MAP_FAILED) bytes_ = {static_cast<std::byte *>(mapped), size};
+  return mapped != MAP_FAILED;
+}
+
+bool mapped_file::resize_and_map(std::size_t size) {
+  return file_ && ftruncate(file_.get(), static_cast<off_t>(size)) == 0 && map(size, true);
+}
+
+mapped_file mapped_file::of_zeros(std::size_t size) {
+  mapped_file made(memfd_create("verbena-arena", MFD_CLOEXEC));
+  if (!made.resize_and_map(size)) throw system_failure(errno, "cannot allocate {} bytes", size);
+  return made;
+}
+
+mapped_file mapped_file::of_huge_pages(std::size_t size) {
+  if (size > PTRDIFF_MAX - huge_page_size) throw system_failure(ENOMEM, "cannot allocate {} bytes", size);
+  auto const pages = (size + huge_page_size - 1) / huge_page_size;
+  size = pages * huge_page_size;
+  mapped_file made(memfd_create("verbena-huge", MFD_CLOEXEC | MFD_HUGETLB | HUGETLB_FLAG_ENCODE_2MB));
+  if (!made.resize_and_map(size)) throw lack_of_huge_pages(errno, pages);
+  // Mapping only reserves them. A cgroup's limit would show at the first touch, as SIGBUS.
+  while (fallocate(made.file_.get(), 0, 0, static_cast<off_t>(size)) != 0) {
+    if (errno != EINTR) throw lack_of_huge_pages(errno, pages);
+  }
+  return made;
+}
+
+mapped_file mapped_file::of_path(std::string const &path, bool writable) {
+  // Opening a FIFO would block.
+  mapped_file made(open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  struct stat about{};
+  if (!made.file_ || fstat(made.file_.get(), &about) != 0)
+    throw system_failure(errno, "cannot open {:?} for {}", path, writable ? "writing" : "reading");
+  if (!S_ISREG(about.st_mode)) throw failure(errno_code(EINVAL), "cannot map {:?}: not a regular file", path);
+  if (about.st_size != 0 && !made.map(static_cast<std::size_t>(about.st_size), writable))
+    throw system_failure(errno, "cannot map the {} bytes of {:?}", about.st_size, path);
+  return made;
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "device/open_port.h"
+
+namespace verbena::detail {
+
+// An ibv_pd and its device. Buffers that outlive their pd keep it.
+struct native_domain {
+  explicit native_domain(std::shared_ptr<device> parent);
+
+  std::shared_ptr<device> const opened;
+  open_port &port;
+  native<ibv_pd, ibv_dealloc_pd> const handle;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "memory/buffer_store.h"
+
+namespace verbena::detail {
+
+// The library's own buffers in one domain, with no remote access. It has no cap, so nobody ever waits. A
+// domain may serve many loops, so each thread has a store to itself.
+class staging_pool {
+ public:
+  // Beyond this size, registering costs less than copying.
+  static constexpr std::size_t copy_limit = std::size_t{64} << 10;
+
+  explicit staging_pool(std::shared_ptr<native_domain const> domain) : domain_(std::move(domain)) {}
+  ~staging_pool();
+
+  // At least `size` bytes.
+  pooled take(std::size_t size) {
+    // Pairs with the store in take_slowly(), for the threads that have no seat and so share an entry.
+    auto *const own = stores_[thread_seat::current()].load(std::memory_order_acquire);
+    auto *const at_hand = own != nullptr ? own->take_quickly(size) : nullptr;
+    return pooled(at_hand != nullptr ? at_hand : take_slowly(size));
+  }
+
+ private:
+  static constexpr std::size_t largest_kept = std::size_t{4} << 20;
+
+  loan *take_slowly(std::size_t size);
+
+  std::shared_ptr<native_domain const> domain_;
+  std::mutex opening_;
+  std::array<std::atomic<buffer_store *>, thread_seat::count> stores_{};
+};
+
+}  // namespace verbena::detail
