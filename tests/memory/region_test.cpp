@@ -1,17 +1,15 @@
 #include <sys/mman.h>
 
-#include "support/library.h"
+#include "memory/fixture.h"
 
 namespace {
 
+using support::new_domain;
+using support::refuses_with;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 using verbena::access;
 using verbena::remote_mr;
-
-std::shared_ptr<verbena::pd> new_domain() {
-  return std::make_shared<verbena::pd>(std::make_shared<verbena::device>());
-}
 
 }  // namespace
 
@@ -93,6 +91,31 @@ TEST(Region, TakesOverANativeRegistration) {
   EXPECT_EQ(moved.native_handle(), native);
   EXPECT_EQ(moved.lkey(), native->lkey);
   EXPECT_EQ(moved.addr(), bytes.data());
+}
+
+TEST(Region, LeavesABorrowedRegistrationToItsOwner) {
+  auto const domain = new_domain();
+  auto const owner = domain->allocate(16);
+  {
+    verbena::local_mr const view(domain, owner->native_handle(), verbena::local_mr::ownership::borrowed);
+    EXPECT_EQ(view.serialize(), owner->serialize());
+  }
+  // The device refuses to free a domain that still has a region.
+  EXPECT_EQ(ibv_dealloc_pd(domain->native_handle()), EBUSY);
+}
+
+TEST(Region, AdoptsNeitherNullNorAnotherDomains) {
+  auto const foreign = new_domain()->allocate(16);
+  EXPECT_THAT([] { verbena::local_mr(new_domain(), nullptr); },
+              refuses_with(std::errc::invalid_argument, "null"));
+  EXPECT_THAT([&] { verbena::local_mr(new_domain(), foreign->native_handle()); },
+              refuses_with(std::errc::invalid_argument, "another protection domain"));
+}
+
+TEST(RemoteRegion, HasNoSlicePastTheEndOfMemory) {
+  remote_mr const wrapping(reinterpret_cast<void *>(UINTPTR_MAX - 8), 100, 1);
+  EXPECT_EQ(wrapping.slice(0, 8).length(), 8);
+  EXPECT_THROW(wrapping.slice(16, 8), verbena::error);
 }
 
 TEST(Slice, StaysWithinItsRegion) {
