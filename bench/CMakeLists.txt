@@ -15,6 +15,8 @@ if(PROJECT_IS_TOP_LEVEL)
   file(GLOB sources CONFIGURE_DEPENDS compare/*.cpp)
   add_executable(compare ${sources})
   target_link_libraries(compare PRIVATE verbena_bench_process PkgConfig::VERBS CLI11::CLI11)
+  add_library(paced_clock MODULE paced_clock.cpp)
+  add_dependencies(compare paced_clock)
   # CLI11 takes long to compile and longer to optimise, and nothing that is timed is in this file.
   set_source_files_properties(compare/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 endif()
