@@ -59,6 +59,11 @@ std::optional<ibv_gid_entry> gid_slot(ibv_context *handle, std::uint32_t number,
   return port::gid(index);
 }
 
+template <class Subject>
+void acknowledge(auto *handle) {
+  if (context::is_usable(handle->context)) static_cast<Subject *>(handle)->async_events.acknowledge(1);
+}
+
 }  // namespace
 
 extern "C" {
@@ -85,10 +90,11 @@ ibv_context *ibv_open_device(ibv_device *device) {
     operations.query_device_ex = query_device;
     add_memory_operations(operations);
     add_queue_operations(operations);
+    add_extended_cq_operations(operations);
     add_extended_qp_operations(operations);
     auto opened = std::make_unique<context>(device, operations);
     auto *handle = opened->native();
-    adopt(handle, std::move(opened));
+    adopt(handle, std::move(opened), mark_destroyed<ibv_context>);
     return handle;
   });
 }
@@ -175,16 +181,12 @@ int ibv_get_async_event(ibv_context *context, ibv_async_event *event) {
 // The object may be waiting in its destructor for this very call, so it is not looked up.
 void ibv_ack_async_event(ibv_async_event *event) {
   switch (event->event_type) {
-    case IBV_EVENT_CQ_ERR:
-      static_cast<completion_queue *>(event->element.cq)->async_events.acknowledge(1);
-      break;
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
-      static_cast<shared_receive_queue *>(event->element.srq)->async_events.acknowledge(1);
-      break;
+    case IBV_EVENT_CQ_ERR: acknowledge<completion_queue>(event->element.cq); break;
+    case IBV_EVENT_SRQ_LIMIT_REACHED: acknowledge<shared_receive_queue>(event->element.srq); break;
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR: break;
-    default: static_cast<queue_pair *>(event->element.qp)->async_events.acknowledge(1);
+    default: acknowledge<queue_pair>(event->element.qp);
   }
 }
 

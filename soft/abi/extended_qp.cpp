@@ -1,4 +1,4 @@
-#include "abi/extended_qp.h"
+#include "abi/creation.h"
 
 #include <bit>
 

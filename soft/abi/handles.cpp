@@ -10,53 +10,71 @@
 namespace soft::abi {
 namespace {
 
+struct adopted {
+  std::unique_ptr<object> body;
+  void *handle = nullptr;
+  void (*mark)(void *) = nullptr;
+};
+
 // Guarded by the control mutex, and never destroyed: a program may exit with its objects in use.
 auto &objects() {
-  static auto *const only = new std::unordered_map<void const *, std::unique_ptr<object>>;
+  static auto *const only = new std::unordered_map<void const *, adopted>;
   return *only;
+}
+
+// The destructor may wait, so the caller holds no lock.
+void dispose_of(adopted doomed) {
+  static std::array<void *, 4096> kept{};
+  static std::size_t oldest = 0;
+  void *memory = dynamic_cast<void *>(doomed.body.get());
+  std::destroy_at(doomed.body.release());
+  doomed.mark(doomed.handle);
+  std::scoped_lock const lock(control_mutex());
+  ::operator delete(std::exchange(kept[oldest++ % kept.size()], memory));
 }
 
 }  // namespace
 
-void adopt(void const *handle, std::unique_ptr<object> created) {
+void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *)) {
   std::scoped_lock const lock(control_mutex());
-  objects().emplace(handle, std::move(created));
+  objects()[handle] = {std::move(created), handle, mark};
 }
 
 object &find_any(void const *handle) {
   std::scoped_lock const lock(control_mutex());
   auto const found = objects().find(handle);
-  require(found != objects().end() && !found->second->is_inherited());
-  return *found->second;
+  require(found != objects().end() && !found->second.body->is_inherited());
+  return *found->second.body;
 }
 
 void destroy_any(void const *handle, std::type_info const &type) {
-  std::unique_ptr<object> doomed;  // Its destructor may wait, so it runs after the lock is gone.
-  std::scoped_lock const lock(control_mutex());
+  std::unique_lock lock(control_mutex());
   auto const found = objects().find(handle);
   require(found != objects().end());
-  auto const &target = *found->second;
+  auto const &target = *found->second.body;
   require(typeid(target) == type);
   if (target.is_inherited()) return;
   require(!target.is_in_use(), EBUSY);
-  doomed = std::move(found->second);
+  auto doomed = std::move(found->second);
   objects().erase(found);
+  lock.unlock();
+  dispose_of(std::move(doomed));
 }
 
 void destroy_children(object const &parent) {
-  std::vector<std::unique_ptr<object>> doomed;
+  std::vector<adopted> doomed;
   {
     std::scoped_lock const lock(control_mutex());
     for (auto &[handle, each] : objects()) {
-      if (each->belongs_to(parent)) doomed.push_back(std::move(each));
+      if (each.body->belongs_to(parent)) doomed.push_back(std::move(each));
     }
-    std::erase_if(objects(), [](auto const &entry) { return !entry.second; });
+    std::erase_if(objects(), [](auto const &entry) { return !entry.second.body; });
   }
   // A region may have moved to a domain that is newer than itself, so domains go last.
-  std::ranges::sort(doomed, {}, [](auto const &each) {
-    return std::pair(dynamic_cast<protection_domain *>(each.get()) == nullptr, each->serial());
+  std::ranges::sort(doomed, std::greater(), [](adopted const &each) {
+    return std::pair(dynamic_cast<protection_domain *>(each.body.get()) == nullptr, each.body->serial());
   });
-  while (!doomed.empty()) doomed.pop_back();
+  for (auto &each : doomed) dispose_of(std::move(each));
 }
 
 }  // namespace soft::abi

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "device/context.h"
 #include "device/hostility.h"
 #include "device/object.h"
 #include "os/failure.h"
@@ -14,7 +15,19 @@
 // failures become each function's own convention.
 namespace soft::abi {
 
-void adopt(void const *handle, std::unique_ptr<object> created);
+// The inline verbs follow a handle's pointers before they call us. So a destroyed object's memory is kept
+// for a while, and its handle leads to calls that fail.
+template <class Native>
+void mark_destroyed(void *handle) {
+  auto *stale = static_cast<Native *>(handle);
+  if constexpr (std::is_same_v<Native, ibv_context>) {
+    *stale = *context::nowhere();
+  } else if constexpr (requires { stale->context; }) {
+    stale->context = context::nowhere();
+  }
+}
+
+void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *));
 object &find_any(void const *handle);
 
 // Fails with EBUSY while others use the object. What a forked child inherited is left alone.
@@ -37,9 +50,10 @@ T *find_optional(void const *handle) {
 
 template <class Native, class T, class... Arguments>
 Native *create(Arguments &&...arguments) {
+  static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__, "its memory is freed as plain bytes");
   auto created = std::make_unique<T>(std::forward<Arguments>(arguments)...);
   Native *handle = created.get();
-  adopt(handle, std::move(created));
+  adopt(handle, std::move(created), mark_destroyed<Native>);
   return handle;
 }
 

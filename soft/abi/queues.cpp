@@ -1,4 +1,4 @@
-#include "abi/extended_qp.h"
+#include "abi/creation.h"
 #include "abi/handles.h"
 #include "abi/operations.h"
 #include "queue/queue_pair.h"
@@ -6,7 +6,8 @@
 using namespace soft;
 using namespace soft::abi;
 
-// The data path believes its handles, as every provider does: a look-up would cost more than the verb.
+// The data path believes its handles, since a look-up would cost more than the verb. A destroyed one never
+// gets here: see mark_destroyed().
 void soft::abi::add_queue_operations(verbs_context &table) {
   auto &operations = table.context.ops;
   operations.post_send = [](ibv_qp *qp, ibv_send_wr *request, ibv_send_wr **bad) {
@@ -41,12 +42,9 @@ int ibv_destroy_comp_channel(ibv_comp_channel *channel) {
 
 ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_channel *channel,
                       int comp_vector) {
-  return pointer_from("ibv_create_cq", [&] {
-    auto &owner = find<soft::context>(context);
-    auto *events = find_optional<completion_channel>(channel);
-    require(comp_vector >= 0 && comp_vector < context->num_comp_vectors &&
-            (events == nullptr || events->belongs_to(owner)));
-    return create<ibv_cq, completion_queue>(owner, cqe, cq_context, events);
+  return pointer_from("ibv_create_cq", [&]() -> ibv_cq * {
+    return &create_completion_queue(context, {static_cast<std::uint32_t>(cqe), cq_context, channel,
+                                              static_cast<std::uint32_t>(comp_vector)});
   });
 }
 
@@ -65,7 +63,8 @@ int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context) 
 
 // The CQ may be waiting in its destructor for this very call, so it is not looked up.
 void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents) {
-  static_cast<completion_queue *>(cq)->completion_events.acknowledge(nevents);
+  if (context::is_usable(cq->context))
+    static_cast<completion_queue *>(cq)->completion_events.acknowledge(nevents);
 }
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr) {
@@ -107,6 +106,14 @@ int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int /*attr_mask*/, ibv_qp_init_a
 
 // Only a write's last bytes are ordered, not all of them.
 int ibv_query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*op*/, std::uint32_t /*flags*/) { return 0; }
+
+int ibv_attach_mcast(ibv_qp *qp, ibv_gid const *gid, std::uint16_t lid) {
+  return status_of("ibv_attach_mcast", [&] { find<queue_pair>(qp).attach(*gid, lid); });
+}
+
+int ibv_detach_mcast(ibv_qp *qp, ibv_gid const *gid, std::uint16_t /*lid*/) {
+  return status_of("ibv_detach_mcast", [&] { find<queue_pair>(qp).detach(*gid); });
+}
 
 int ibv_destroy_qp(ibv_qp *qp) { return destroy<queue_pair>("ibv_destroy_qp", qp); }
 

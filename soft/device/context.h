@@ -38,7 +38,6 @@ class context : public object {
 
   // In a forked child: makes the data-path calls of every inherited context fail.
   static void disown_all();
-  static void disable(ibv_context &handle);
 
   // What the handles of destroyed objects point at: a context whose every call fails.
   static ibv_context *nowhere();
@@ -51,6 +50,7 @@ class context : public object {
     ibv_async_event event;
   };
 
+  static void disable(ibv_context &handle);
   static int refuse_poll(ibv_cq *cq, int count, ibv_wc *into);
   void enqueue(std::uint32_t serial, queued entry);
 

@@ -70,7 +70,7 @@ std::vector<ibv_gid_entry> read_host_gids() {
 std::vector<ibv_gid_entry> const &host_gids() {
   // Never destroyed: verbs may be called during exit. The lock keeps a fork out of the first use.
   static std::vector<ibv_gid_entry> const *only = nullptr;
-  std::scoped_lock const lock(hostility::instance().mutex());
+  std::scoped_lock const lock(hostility::mutex());
   if (only == nullptr) only = new std::vector(read_host_gids());
   return *only;
 }

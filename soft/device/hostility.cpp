@@ -6,8 +6,23 @@ namespace soft {
 
 hostility &hostility::instance() {
   // Never destroyed: verbs may be called during exit.
-  static auto *const only = new hostility;
+  // Not a plain static, whose guard a fork could copy while it is held.
+  static std::atomic<hostility *> only = nullptr;
+  if (only == nullptr) {
+    std::scoped_lock const lock(creating_);
+    if (only == nullptr) only = new hostility;
+  }
   return *only;
+}
+
+void hostility::lock_for_fork() {
+  creating_.lock();
+  mutex_.lock();
+}
+
+void hostility::unlock_after_fork() {
+  mutex_.unlock();
+  creating_.unlock();
 }
 
 hostility::hostility() : settings_(settings::from_environment()) {

@@ -50,7 +50,11 @@ class hostility {
   // A seeded number below `bound`, or 0 without chaos.
   std::uint32_t roll(std::uint32_t bound);
 
-  std::mutex &mutex() { return mutex_; }
+  static std::mutex &mutex() { return mutex_; }
+
+  // Neither reads the settings.
+  static void lock_for_fork();
+  static void unlock_after_fork();
 
  private:
   using clock = std::chrono::steady_clock;
@@ -66,7 +70,8 @@ class hostility {
   settings settings_;
   std::atomic<bool> chaotic_ = false;
   std::atomic<std::uint64_t> random_ = 0;
-  std::mutex mutex_;
+  static inline std::mutex creating_;
+  static inline std::mutex mutex_;
   std::vector<planned> faults_;
 };
 

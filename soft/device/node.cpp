@@ -23,6 +23,7 @@ node::node(std::string_view fabric)
       identity(names_),
       heap(segment),
       directory(names_, identity, segment_file_, segment),
+      groups(names_, segment),
       files(segment, directory),
       backings(files),
       binder(segment, identity),

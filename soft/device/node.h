@@ -3,7 +3,9 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "device/port.h"
 #include "fabric/directory.h"
+#include "fabric/groups.h"
 #include "memory/backing.h"
 #include "memory/binder.h"
 #include "os/spin_lock.h"
@@ -70,11 +72,13 @@ class node {
   soft::identity identity;
   soft::heap heap;
   soft::directory directory;
+  soft::groups groups;
   file_table files;
   soft::backings backings;
   soft::binder binder;
   soft::scheduler scheduler;
   index_pool queue_pair_indices{0, shared::max_queue_pairs, 1024};
+  index_pool shared_queue_indices{0, port::max_shared_queues, 0};
   roster<completion_queue> completion_queues;
   roster<context> contexts;
   std::atomic<std::uint64_t> pinned_bytes = 0;

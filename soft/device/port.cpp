@@ -7,6 +7,7 @@
 
 #include "device/gids.h"
 #include "device/hostility.h"
+#include "os/clock.h"
 #include "shared/layout.h"
 
 namespace soft::port {
@@ -34,8 +35,9 @@ __be64 guid() { return htobe64(host_guid); }
 
 ibv_device_attr device_attributes() {
   constexpr int unbounded = std::numeric_limits<int>::max();
-  constexpr unsigned always_capable =
-      IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  constexpr unsigned always_capable = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                                      IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+                                      IBV_DEVICE_CURR_QP_STATE_MOD;
   constexpr unsigned window_capable =
       IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
   auto const &most = device_limits();
@@ -61,8 +63,11 @@ ibv_device_attr device_attributes() {
       .max_qp_init_rd_atom = max_read_depth,
       .atomic_cap = IBV_ATOMIC_HCA,
       .max_mw = most.windows != 0 ? static_cast<int>(shared::max_keys - 1) : 0,
+      .max_mcast_grp = shared::max_memberships,
+      .max_mcast_qp_attach = shared::max_memberships,
+      .max_total_mcast_qp_attach = shared::max_memberships,
       .max_ah = unbounded,
-      .max_srq = unbounded,
+      .max_srq = max_shared_queues,
       .max_srq_wr = static_cast<int>(most.srq_depth),
       .max_srq_sge = static_cast<int>(most.entries),
       .max_pkeys = 1,
@@ -73,6 +78,8 @@ ibv_device_attr device_attributes() {
 ibv_device_attr_ex extended_attributes() {
   ibv_device_attr_ex extended{.orig_attr = device_attributes()};
   extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
+  extended.completion_timestamp_mask = UINT64_MAX;
+  extended.hca_core_clock = device_clock::kilohertz;
   extended.phys_port_cnt_ex = extended.orig_attr.phys_port_cnt;
   if (device_limits().on_demand != 0) {
     constexpr std::uint32_t messages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;

@@ -10,6 +10,8 @@ namespace soft::port {
 inline constexpr std::uint8_t number = 1;
 inline constexpr std::uint16_t default_pkey = 0xffff;
 inline constexpr std::uint8_t max_read_depth = 16;
+// Each reserves a part of the segment, in order to grow in place.
+inline constexpr std::uint32_t max_shared_queues = 2048;
 
 ibv_device &device();
 __be64 guid();

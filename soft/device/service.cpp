@@ -45,8 +45,6 @@ std::mutex &control_mutex() {
 }
 
 std::shared_ptr<service> service::acquire() {
-  static std::once_flag once;
-  std::call_once(once, guard_forks);
   std::scoped_lock const lock(control_mutex());
   auto found = running().lock();
   if (!found) running() = found = std::make_shared<service>();
@@ -62,14 +60,14 @@ void service::guard_forks() {
   static std::shared_ptr<service> forking;
   static constexpr auto unlock = [] {
     if (forking) forking->node_.directory.mutex().unlock();
-    hostility::instance().mutex().unlock();
+    hostility::unlock_after_fork();
     auto const released = std::move(forking);
     control_mutex().unlock();
   };
   pthread_atfork(
       [] {
         control_mutex().lock();
-        hostility::instance().mutex().lock();
+        hostility::lock_for_fork();
         forking = running().lock();
         if (forking) forking->node_.directory.mutex().lock();
       },

@@ -28,7 +28,8 @@ class service {
   bool is_inherited() const { return inherited_ != nullptr; }
 
  private:
-  static void guard_forks();
+  // At load time, since a fork may overlap the first use. The CM's handlers must come after these.
+  [[gnu::constructor(101)]] static void guard_forks();
   void run();
   void turn();
   void apply_faults();

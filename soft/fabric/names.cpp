@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <cstddef>
+#include <fstream>
 
 #include "os/failure.h"
 
@@ -32,6 +33,17 @@ descriptor names::claim(std::string_view name, int type) const {
 
 descriptor names::dial(std::string_view name, int type) const {
   return open_named(connect, prefix_ + std::string(name), type, ECONNREFUSED);
+}
+
+std::vector<std::string> names::list(std::string_view beginning) const {
+  auto const wanted = fmt::format(" @{}{}", prefix_, beginning);
+  std::vector<std::string> rests;
+  std::ifstream sockets("/proc/thread-self/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    if (auto const at = line.find(wanted); at != std::string::npos)
+      rests.push_back(line.substr(at + wanted.size()));
+  }
+  return rests;
 }
 
 std::optional<ucred> same_user(descriptor const &socket) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "os/descriptor.h"
 
@@ -21,6 +22,9 @@ class names {
 
   // A non-blocking socket connected to the name, or none if nobody holds it.
   descriptor dial(std::string_view name, int type) const;
+
+  // The rest of each name that begins so. Any user may have claimed it.
+  std::vector<std::string> list(std::string_view beginning) const;
 
  private:
   std::string prefix_;

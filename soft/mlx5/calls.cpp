@@ -1,6 +1,6 @@
 #include "mlx5/calls.h"
 
-#include "abi/extended_qp.h"
+#include "abi/creation.h"
 #include "abi/handles.h"
 #include "mlx5/indirect_key.h"
 #include "mlx5/umr_builder.h"

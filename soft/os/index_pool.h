@@ -12,6 +12,16 @@ namespace soft {
 // number seldom names a new object.
 class index_pool {
  public:
+  // Holds a row while it lives.
+  struct lease {
+    explicit lease(index_pool &from) : pool(from), index(from.take()) {}
+    lease(lease const &) = delete;
+    ~lease() { pool.give_back(index); }
+
+    index_pool &pool;
+    std::uint32_t index;
+  };
+
   index_pool(std::uint32_t first, std::uint32_t end, std::uint32_t rest)
       : next_(first), end_(end), rest_(rest) {}
 

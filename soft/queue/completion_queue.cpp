@@ -7,12 +7,14 @@
 namespace soft {
 
 completion_queue::completion_queue(soft::context &owner, int entries, void *user_context,
-                                   completion_channel *events)
+                                   completion_channel *events, bool keeps_times)
     : child(owner),
-      ibv_cq{.context = owner.native(), .channel = events, .cq_context = user_context, .handle = serial()},
+      extensible{
+          {.context = owner.native(), .channel = events, .cq_context = user_context, .handle = serial()}},
       channel_(events),
       ring_block_(node().heap.allocate(sizeof(shared::completion_ring))),
-      ring_(*ring_block_.as<shared::completion_ring>()) {
+      ring_(*ring_block_.as<shared::completion_ring>()),
+      keeps_times_(keeps_times) {
   ring_.channel = channel_ ? channel_->file() : 0;
   ring_.serial = serial();
   resize(entries);
@@ -34,6 +36,9 @@ void completion_queue::resize(int entries) {
   auto block = node().heap.allocate((std::size_t{mask} + 1) * sizeof(shared::completion));
   auto *receives = block.as<shared::completion>();
   auto sends = std::make_unique_for_overwrite<send_completion[]>(mask + 1);
+  auto send_times = keeps_times_ ? std::make_unique_for_overwrite<std::uint64_t[]>(mask + 1) : nullptr;
+  auto receive_times =
+      keeps_times_ ? node().heap.allocate((std::size_t{mask} + 1) * sizeof(std::uint64_t)) : heap::block();
   // A zero would pass for the stamp of the last position before the count wraps.
   receives[mask].stamp = 1;
 
@@ -47,9 +52,17 @@ void completion_queue::resize(int entries) {
       moved.about = receive_at(position).about;
       moved.message = receive_at(position).message;
       moved.stamp = position + 1;
+      if (keeps_times_)
+        receive_times.as<std::uint64_t>()[position & mask] =
+            receive_times_.as<std::uint64_t>()[position & mask_];
     }
-    for (auto position = sends_head_.load(); position != sends_tail_; ++position)
+    for (auto position = sends_head_.load(); position != sends_tail_; ++position) {
       sends[position & mask] = sends_[position & mask_];
+      if (keeps_times_) send_times[position & mask] = send_times_[position & mask_];
+    }
+    std::swap(send_times_, send_times);
+    std::swap(receive_times_, receive_times);
+    ring_.times = receive_times_.offset();
     std::swap(sends_, sends);
     std::swap(receives_block_, block);
     receives_ = receives;
@@ -74,7 +87,8 @@ bool completion_queue::looks_empty() const {
   return static_cast<std::int32_t>(next->stamp.load() - head) <= 0 && next == next_receive_.load();
 }
 
-int completion_queue::poll(std::span<ibv_wc> into) {
+template <class Take>
+[[gnu::always_inline]] inline int completion_queue::poll_with(Take take_some) {
   node().scheduler.nudge(prompter::caller);
   if (hostility::is_on()) [[unlikely]] {
     if (is_struck("ibv_poll_cq")) return -EIO;
@@ -82,9 +96,7 @@ int completion_queue::poll(std::span<ibv_wc> into) {
   }
   if (looks_empty()) return 0;
   std::scoped_lock const lock(guard);
-  auto const sends = take_sends(into);
-  if (!is_published(ring_.head.load(std::memory_order_relaxed))) return static_cast<int>(sends);
-  return static_cast<int>(sends + take_receives(into.subspan(sends)));
+  return static_cast<int>(take_some());
 }
 
 [[gnu::always_inline]] inline std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
@@ -121,6 +133,52 @@ std::size_t completion_queue::take_receives(std::span<ibv_wc> into) {
   return count;
 }
 
+[[gnu::always_inline]] inline std::size_t completion_queue::take(std::span<ibv_wc> into) {
+  if (!is_published(ring_.head.load(std::memory_order_relaxed))) return take_sends(into);
+  if (sends_tail_.load(std::memory_order_relaxed) - sends_head_.load(std::memory_order_relaxed) >=
+      into.size()) [[unlikely]]
+    return take_in_turns(into);
+  auto const sends = take_sends(into);
+  return sends + take_receives(into.subspan(sends));
+}
+
+// Sends complete inside their post, so a program that posts one for each that it polls would never see a
+// receive. Later sends therefore wait behind the receives that are here now.
+std::size_t completion_queue::take_in_turns(std::span<ibv_wc> into) {
+  if (receives_due_ == 0) {
+    sends_due_ = sends_tail_ - sends_head_;
+    for (auto position = ring_.head.load(); is_published(position); ++position) ++receives_due_;
+  }
+  auto const sends = take_sends(into.first(std::min(into.size(), sends_due_)));
+  sends_due_ = sends == into.size() ? sends_due_ - sends : 0;
+  auto const wanted = std::min(into.size() - sends, receives_due_);
+  auto const receives = take_receives(into.subspan(sends, wanted));
+  receives_due_ = receives == wanted ? receives_due_ - receives : 0;
+  return sends + receives;
+}
+
+int completion_queue::poll(std::span<ibv_wc> into) {
+  return poll_with([&]() __attribute__((always_inline)) { return take(into); });
+}
+
+int completion_queue::advance_cursor() {
+  return poll_with([&] {
+    auto const send = sends_head_.load();
+    auto const receive = ring_.head.load();
+    // Read first: once the entry is taken, a peer may use its place.
+    auto const received_at =
+        keeps_times_ && is_published(receive) ? receive_times_.as<std::uint64_t>()[receive & mask_] : 0;
+    auto const count =
+        received_at == 0 && keeps_times_ ? take_sends({&cursor.entry, 1}) : take({&cursor.entry, 1});
+    if (keeps_times_) cursor.time = send != sends_head_ ? send_times_[send & mask_] : received_at;
+    return count;
+  });
+}
+
+void completion_queue::stamp_time(std::uint32_t position) {
+  send_times_[position & mask_] = device_clock::now();
+}
+
 void completion_queue::arm(bool solicited_only) {
   {
     std::scoped_lock const lock(guard);
@@ -144,8 +202,10 @@ void completion_queue::wait_for_writers() {
 void completion_queue::erase(queue_pair &source) {
   auto kept = sends_tail_.load();
   for (auto position = kept; position != sends_head_;) {
-    if (auto const &entry = sends_[--position & mask_]; entry.source != &source)
+    if (auto const &entry = sends_[--position & mask_]; entry.source != &source) {
       sends_[--kept & mask_] = entry;
+      if (keeps_times_) send_times_[kept & mask_] = send_times_[position & mask_];
+    }
   }
   sends_head_ = kept;
   concealed_ = std::min(concealed_, sends_tail_ - kept);
@@ -158,6 +218,9 @@ void completion_queue::erase(queue_pair &source) {
     } else if (--kept != position) {
       receive_at(kept).about = entry.about;
       receive_at(kept).message = entry.message;
+      if (keeps_times_)
+        receive_times_.as<std::uint64_t>()[kept & mask_] =
+            receive_times_.as<std::uint64_t>()[position & mask_];
     }
   }
   next_receive_ = &receive_at(kept);

@@ -13,7 +13,7 @@ class queue_pair;
 
 // Two rings behind one poll. Receive completions come from peers, through shared memory. Send
 // completions come from our own posts and stay private, so no cache line has writers in two processes.
-class completion_queue : public child, public ibv_cq {
+class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
  public:
   struct send_completion {
     std::uint64_t wr_id;
@@ -24,10 +24,13 @@ class completion_queue : public child, public ibv_cq {
     ibv_wc_opcode opcode;
   };
 
-  completion_queue(soft::context &owner, int entries, void *user_context, completion_channel *events);
+  completion_queue(soft::context &owner, int entries, void *user_context, completion_channel *events,
+                   bool keeps_times);
   ~completion_queue() override;
 
   int poll(std::span<ibv_wc> into);
+  // Polls one entry into `cursor`.
+  int advance_cursor();
   void arm(bool solicited_only);
   void resize(int entries);
 
@@ -39,6 +42,8 @@ class completion_queue : public child, public ibv_cq {
       return false;
     }
     sends_[tail & mask_] = entry;
+    if (send_times_) [[unlikely]]
+      stamp_time(tail);
     // The lock orders the entry; a poll only reads this to skip the lock.
     sends_tail_.store(tail + 1, std::memory_order_relaxed);
     if (hostility::is_on() && conceal_newest()) [[unlikely]]
@@ -70,6 +75,13 @@ class completion_queue : public child, public ibv_cq {
   spin_lock guard;
   unacknowledged completion_events;
 
+  // Where the extended interface stands.
+  struct {
+    spin_lock held;  // from ibv_start_poll to ibv_end_poll
+    ibv_wc entry{};
+    std::uint64_t time = 0;
+  } cursor;
+
  private:
   shared::completion &receive_at(std::uint32_t position) const { return receives_[position & mask_]; }
   bool is_published(std::uint32_t position) const {
@@ -84,6 +96,11 @@ class completion_queue : public child, public ibv_cq {
   }
 
   bool looks_empty() const;
+  template <class Take>
+  int poll_with(Take take_some);
+  std::size_t take(std::span<ibv_wc> into);
+  std::size_t take_in_turns(std::span<ibv_wc> into);
+  void stamp_time(std::uint32_t position);
   std::size_t take_sends(std::span<ibv_wc> into);
   std::size_t take_receives(std::span<ibv_wc> into);
   bool conceal_newest();
@@ -96,11 +113,17 @@ class completion_queue : public child, public ibv_cq {
   shared::completion *receives_ = nullptr;
   std::atomic<shared::completion *> next_receive_ = nullptr;
   std::unique_ptr<send_completion[]> sends_;
+  std::unique_ptr<std::uint64_t[]> send_times_;  // null unless the CQ keeps times
   std::atomic<std::uint32_t> sends_head_ = 0;
   std::atomic<std::uint32_t> sends_tail_ = 0;
   std::uint32_t mask_ = 0;
   std::uint32_t concealed_ = 0;  // the newest send completions, which trail under chaos
   std::atomic<bool> overrun_reported_ = false;
+  bool keeps_times_;
+  heap::block receive_times_;
+  // What was waiting when the two rings last competed for a poll, and has not come out yet.
+  std::size_t sends_due_ = 0;
+  std::size_t receives_due_ = 0;
 };
 
 }  // namespace soft

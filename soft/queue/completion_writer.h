@@ -2,6 +2,7 @@
 
 #include "fabric/identity.h"
 #include "fabric/peer.h"
+#include "os/clock.h"
 #include "queue/take_receive.h"
 
 namespace soft {
@@ -54,6 +55,8 @@ class completion_writer {
     }
     auto &entry = segment.at<shared::completion>(ring_.entries)[tail & ring_.mask];
     fill(entry);
+    if (ring_.times != 0) [[unlikely]]
+      stamp_time();
     // Pairs with the load in completion_queue::poll.
     entry.stamp.store(tail + 1, std::memory_order_release);
     settle_receive(segment, target, ticket);
@@ -95,6 +98,10 @@ class completion_writer {
     ring_.known_head = ring_.tail - ring_.capacity;  // An overrun CQ stays full.
     ring_.overrun = needs_attention_ = true;
     return false;
+  }
+
+  [[gnu::noinline]] void stamp_time() {
+    host_.segment().at<std::uint64_t>(ring_.times)[ring_.tail & ring_.mask] = device_clock::now();
   }
 
   [[gnu::noinline]] void wake() {

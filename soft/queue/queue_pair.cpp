@@ -37,14 +37,14 @@ queue_pair::queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options ex
       shared_receives_(from.shared_receives),
       sizes_(grant(asked, extras.least_inline_size)),
       signal_all_(asked.sq_sig_all != 0),
-      row_(node()),
+      row_(node().queue_pair_indices),
       shared_(node().segment.queue_pairs[row_.index]),
       receives_(shared_receives_ ? shared_receives_->receives()
                                  : own_receives_.emplace(from.domain, sizes_.max_recv_wr, sizes_.max_recv_sge,
                                                          receive_queue::sharing::one_queue_pair)),
-      sends_(*this, shared_, from.send_completions, sizes_, signal_all_) {
+      sends_(*this, shared_, from.send_completions, sizes_, signal_all_, extras.blocks_own_multicast) {
   qp_num = node().directory.number_of(index());
-  if (qp_type == IBV_QPT_UD) receives_.admit_datagrams(node().heap);
+  if (qp_type == IBV_QPT_UD) receives_.admit_datagrams();
   shared_.type = qp_type;
   shared_.serial = serial();
   shared_.scatters_from_completion = extras.scatters_from_completion;
@@ -57,10 +57,21 @@ queue_pair::queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options ex
 }
 
 queue_pair::~queue_pair() {
+  node().groups.detach_all(index());
   reset();
   node().scheduler.remove(index());
   owner().retire(*this);
 }
+
+void queue_pair::attach(ibv_gid const &group, std::uint16_t lid) {
+  constexpr std::uint16_t first_multicast_lid = 0xc000;
+  constexpr std::uint16_t permissive_lid = 0xffff;
+  require(qp_type == IBV_QPT_UD && groups::is_multicast(group) &&
+          (port::is_roce() || (lid >= first_multicast_lid && lid != permissive_lid)));
+  node().groups.attach(groups::id_of(group), index(), qp_num);
+}
+
+void queue_pair::detach(ibv_gid const &group) { node().groups.detach(groups::id_of(group), index()); }
 
 int queue_pair::post_receive(ibv_recv_wr *request, ibv_recv_wr **bad) {
   std::unique_lock lock(receive_completions_->guard);

@@ -32,6 +32,10 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   void modify(ibv_qp_attr const &asked, int mask);
   void query(ibv_qp_attr &attributes, ibv_qp_init_attr &created);
 
+  void attach(ibv_gid const &group, std::uint16_t lid);
+  void detach(ibv_gid const &group);
+  bool is_in_use() const override { return node().groups.is_attached(index()); }
+
   int post_receive(ibv_recv_wr *request, ibv_recv_wr **bad);
 
   // Turns a receive's completion into what the program sees, under the receive CQ's lock.
@@ -54,16 +58,6 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   std::unique_ptr<work_builder> builder;  // null without the ibv_wr_* interface
 
  private:
-  // Our place in the shared table, while we live.
-  struct row {
-    explicit row(soft::node &host) : indices(host.queue_pair_indices), index(indices.take()) {}
-    row(row const &) = delete;
-    ~row() { indices.give_back(index); }
-
-    index_pool &indices;
-    std::uint32_t index;
-  };
-
   void apply(ibv_qp_attr const &asked, int mask);
   void connect(ibv_qp_attr const &asked);
   void drain(bool notify);
@@ -79,7 +73,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   ibv_qp_cap sizes_;
   bool signal_all_;
   std::uint16_t lid_ = port::lid();
-  row row_;
+  index_pool::lease row_;  // in the shared table
   shared::queue_pair &shared_;
   std::optional<receive_queue> own_receives_;
   receive_queue &receives_;

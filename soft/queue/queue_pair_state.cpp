@@ -109,6 +109,7 @@ void queue_pair::reset() {
       settle_receive(node().segment, shared_, left->ticket);
       receives_.release(left->slot);
     }
+    if (shared_receives_ && receive_completions_->has_overrun()) receives_.release_claims(index());
     initiator_ = nullptr;
     flushed_ = false;
   });

@@ -17,7 +17,12 @@ class receive_queue {
   int post(ibv_recv_wr *request, ibv_recv_wr **bad);
 
   // Makes room for a datagram beside each slot.
-  void admit_datagrams(heap &from);
+  void admit_datagrams();
+
+  // For a shared queue, under its guard. Fails with EINVAL if more receives than that are outstanding.
+  void resize(std::uint32_t depth);
+  // Frees the shared slots that a reset QP still claims: an overrun CQ dropped their completions.
+  void release_claims(std::uint32_t queue_pair);
 
   // Whether a sleeping initiator asked to be rung when a receive is posted. Asking clears it.
   bool take_wish() { return ring_.wanted.load(std::memory_order_relaxed) && ring_.wanted.exchange(false); }
@@ -45,13 +50,18 @@ class receive_queue {
  private:
   bool is_shared() const { return ring_.order != 0; }
   void release_shared(std::uint16_t slot);
+  void add_datagrams(std::uint32_t slots);
 
+  heap &heap_;
   shared::segment &segment_;
   heap::block ring_block_;
   shared::receive_ring &ring_;
   heap::block slots_;
   heap::block order_;
-  heap::block datagrams_;
+  heap::block datagram_table_;
+  std::vector<heap::block> datagrams_;
+  std::uint32_t slots_used_ = 0;  // the greatest depth so far
+  std::uint32_t slots_with_datagrams_ = 0;
   std::uint32_t depth_;
   std::uint32_t max_entries_;
   std::uint32_t posted_ = 0;

@@ -14,7 +14,7 @@ std::chrono::microseconds rnr_delay(std::uint32_t code) {
 }  // namespace
 
 send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_queue &completions,
-                       ibv_qp_cap const &sizes, bool signal_all)
+                       ibv_qp_cap const &sizes, bool signal_all, bool blocks_own_multicast)
     : owner_(owner),
       node_(completions.node()),
       state_(state),
@@ -23,7 +23,7 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
       max_message_(device_limits().message_size),
       always_set_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
       backlog_(sizes, owner.qp_type),
-      datagrams_(node_, state, owner),
+      datagrams_(node_, state, owner, blocks_own_multicast),
       unreliable_(node_, link) {}
 
 [[gnu::always_inline]] inline bool send_queue::fits(ibv_send_wr const &request) const {

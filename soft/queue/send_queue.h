@@ -24,7 +24,7 @@ class send_queue {
   };
 
   send_queue(queue_pair &owner, shared::queue_pair &state, completion_queue &completions,
-             ibv_qp_cap const &sizes, bool signal_all);
+             ibv_qp_cap const &sizes, bool signal_all, bool blocks_own_multicast);
 
   int post(ibv_send_wr *request, ibv_send_wr **bad);
   // Posts all of a linked batch or none. `changes` has one for each request that binds or configures a key.

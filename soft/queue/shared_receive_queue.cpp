@@ -17,6 +17,7 @@ shared_receive_queue::shared_receive_queue(protection_domain &domain, ibv_srq_in
     : child(domain.owner()),
       ibv_srq{.context = domain.context, .srq_context = asked.srq_context, .pd = &domain, .handle = serial()},
       domain_(domain),
+      counted_(node().shared_queue_indices),
       receives_(domain, checked_depth(asked.attr), asked.attr.max_sge, receive_queue::sharing::shared) {
   asked.attr.max_sge = receives_.max_entries();
 }
@@ -36,13 +37,18 @@ int shared_receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
 }
 
 void shared_receive_queue::modify(ibv_srq_attr const &attributes, int mask) {
-  require((mask & ~IBV_SRQ_LIMIT) == 0);
-  if (mask == 0) return;
-  require(attributes.srq_limit <= receives_.depth());
-  receives_.ring().limit = attributes.srq_limit;
+  require((mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) == 0);
+  std::scoped_lock const lock(receives_.shared_guard());
+  bool const resizes = (mask & IBV_SRQ_MAX_WR) != 0;
+  bool const arms = (mask & IBV_SRQ_LIMIT) != 0;
+  auto const depth = resizes ? checked_depth({.max_wr = attributes.max_wr}) : receives_.depth();
+  require((arms ? attributes.srq_limit : receives_.ring().limit.load()) <= depth);
+  if (resizes) receives_.resize(depth);
+  if (arms) receives_.ring().limit = attributes.srq_limit;
 }
 
-ibv_srq_attr shared_receive_queue::query() const {
+ibv_srq_attr shared_receive_queue::query() {
+  std::scoped_lock const lock(receives_.shared_guard());
   return {
       .max_wr = receives_.depth(), .max_sge = receives_.max_entries(), .srq_limit = receives_.ring().limit};
 }

@@ -11,7 +11,7 @@ class shared_receive_queue : public child, public ibv_srq {
 
   int post(ibv_recv_wr *request, ibv_recv_wr **bad);
   void modify(ibv_srq_attr const &attributes, int mask);
-  ibv_srq_attr query() const;
+  ibv_srq_attr query();
 
   // Raises the limit event, if an initiator left one.
   void relay_events();
@@ -20,6 +20,7 @@ class shared_receive_queue : public child, public ibv_srq {
 
  private:
   use<protection_domain> domain_;
+  index_pool::lease counted_;
   receive_queue receives_;
 };
 

@@ -50,11 +50,15 @@ constexpr std::array condition_rows{
 };
 
 constexpr std::array failable_verbs{
+    "ibv_advise_mr"sv,       "ibv_alloc_mw"sv,
+    "ibv_alloc_pd"sv,        "ibv_attach_mcast"sv,
     "ibv_create_ah"sv,       "ibv_create_comp_channel"sv,
     "ibv_create_cq"sv,       "ibv_create_qp"sv,
+    "ibv_create_srq"sv,      "ibv_dealloc_mw"sv,
     "ibv_dealloc_pd"sv,      "ibv_dereg_mr"sv,
     "ibv_destroy_ah"sv,      "ibv_destroy_comp_channel"sv,
     "ibv_destroy_cq"sv,      "ibv_destroy_qp"sv,
+    "ibv_destroy_srq"sv,     "ibv_detach_mcast"sv,
     "ibv_get_async_event"sv, "ibv_get_cq_event"sv,
     "ibv_get_device_list"sv, "ibv_modify_qp"sv,
     "ibv_modify_srq"sv,      "ibv_open_device"sv,
@@ -63,6 +67,7 @@ constexpr std::array failable_verbs{
     "ibv_query_device"sv,    "ibv_query_gid"sv,
     "ibv_query_port"sv,      "ibv_query_qp"sv,
     "ibv_query_srq"sv,       "ibv_reg_mr"sv,
+    "ibv_req_notify_cq"sv,   "ibv_rereg_mr"sv,
     "ibv_resize_cq"sv,       "mlx5dv_create_mkey"sv,
     "mlx5dv_destroy_mkey"sv,
 };

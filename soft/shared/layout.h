@@ -15,6 +15,7 @@
 //   segment
 //   ├─ visitors     who is working on which QP and key right now
 //   ├─ attention    QPs that the owner's service thread must look at
+//   ├─ memberships  which QP is in which multicast group
 //   ├─ files        descriptors that a peer may open: shared memory, completion channels
 //   ├─ queue_pairs ──┬──> receive_ring ──> receive slots    the owner fills, initiators take
 //   │                │                   └─> datagrams        senders fill, the owner takes
@@ -33,6 +34,7 @@ inline constexpr std::uint32_t max_keys = 1U << 20;
 inline constexpr std::uint32_t max_files = 1U << 16;
 inline constexpr std::uint32_t max_visitors = 256;
 inline constexpr std::uint32_t max_entries = 30;
+inline constexpr std::uint32_t max_memberships = 1024;
 
 // A QP number is a block, which a process claims fabric-wide, and a place in that block.
 inline constexpr std::uint32_t block_size = 1U << 12;
@@ -82,6 +84,7 @@ struct completion_ring {
   offset entries;
   std::uint32_t mask;
   std::uint32_t capacity;
+  offset times;  // one for each entry, if the CQ keeps them
 
   alignas(cache_line) std::atomic<arming> armed;
   std::atomic<bool> overrun;
@@ -124,7 +127,7 @@ struct receive_ring {
   std::uint32_t domain;
   // Only for a shared queue, whose slots come free in any order: a ring of ticket << 32 | slot.
   offset order;
-  offset datagrams;  // one for each slot, once a datagram QP uses the ring
+  offset datagrams;  // the offset of one for each slot, once a datagram QP uses the ring
   std::atomic<std::uint32_t> limit;
   std::atomic<bool> limit_reached;
   std::atomic<bool> wanted;  // a sleeping initiator found no receive
@@ -251,7 +254,7 @@ struct segment {
   }
 
   shared::datagram &datagram(receive_ring const &ring, std::uint32_t index) {
-    return at<shared::datagram>(ring.datagrams)[index];
+    return *at<shared::datagram>(at<offset>(ring.datagrams)[index]);
   }
 
   // The kernel clears a robust mutex's owner when that thread dies, so this costs one load.
@@ -282,6 +285,7 @@ struct segment {
 
   std::array<visitor, max_visitors> visitors;
   std::array<std::atomic<std::uint64_t>, max_queue_pairs / 64> attention;
+  std::array<std::atomic<std::uint64_t>, max_memberships> memberships;  // a group | a QP's index
   std::array<file, max_files> files;
   std::array<shared::queue_pair, max_queue_pairs> queue_pairs;
   std::array<key, max_keys> keys;

@@ -201,6 +201,18 @@ void use_every_verb() {
   ibv_ack_cq_events(cq, 1);
   ibv_wc wc{};
   must(std::max(0, -ibv_poll_cq(cq, 1, &wc)), "ibv_poll_cq");
+  must(ibv_rereg_mr(box.memory.mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                    IBV_ACCESS_ON_DEMAND),
+       "ibv_rereg_mr");
+  auto range = box.memory.local(0, 8);
+  must(ibv_advise_mr(nic.pd.get(), IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &range, 1), "ibv_advise_mr");
+  auto window = own(ibv_alloc_mw(nic.pd.get(), IBV_MW_TYPE_1));
+  destroy(window, ibv_dealloc_mw);
+  must(ibv_attach_mcast(box.qp.get(), &group_gid, group_lid), "ibv_attach_mcast");
+  if (int const error = ibv_detach_mcast(box.qp.get(), &group_gid, group_lid); error != 0) {
+    must(ibv_detach_mcast(box.qp.get(), &group_gid, group_lid), "ibv_detach_mcast");
+    must(error, "ibv_detach_mcast");
+  }
   support::soft_fault const down("port-down");
   EXPECT_TRUE(nic.event(IBV_EVENT_PORT_ERR));
   destroy(box.handle, ibv_destroy_ah);

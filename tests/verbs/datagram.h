@@ -6,6 +6,8 @@ namespace verbs {
 
 constexpr std::uint32_t qkey = 0x11223344;
 constexpr std::uint32_t header_size = sizeof(ibv_grh);
+constexpr ibv_gid group_gid{.raw = {0xff, 0x0e, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4}};
+constexpr std::uint16_t group_lid = 0xc001;
 
 // An unreliable datagram QP, ready to send. Its handle leads to every QP of its own port.
 struct mailbox : endpoint {

@@ -45,6 +45,7 @@ struct release {
   void operator()(ibv_context *context) const { EXPECT_EQ(ibv_close_device(context), 0); }
   void operator()(ibv_pd *pd) const { EXPECT_EQ(ibv_dealloc_pd(pd), 0); }
   void operator()(ibv_mr *mr) const { EXPECT_EQ(ibv_dereg_mr(mr), 0); }
+  void operator()(ibv_mw *mw) const { EXPECT_EQ(ibv_dealloc_mw(mw), 0); }
   void operator()(ibv_comp_channel *channel) const { EXPECT_EQ(ibv_destroy_comp_channel(channel), 0); }
   void operator()(ibv_cq *cq) const { EXPECT_EQ(ibv_destroy_cq(cq), 0); }
   void operator()(ibv_srq *srq) const { EXPECT_EQ(ibv_destroy_srq(srq), 0); }

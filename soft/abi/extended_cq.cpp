@@ -1,0 +1,88 @@
+#include "abi/creation.h"
+#include "abi/handles.h"
+#include "abi/operations.h"
+#include "queue/completion_queue.h"
+
+using namespace soft;
+using namespace soft::abi;
+
+namespace {
+
+completion_queue &queue_of(ibv_cq_ex *cq) { return *static_cast<completion_queue *>(ibv_cq_ex_to_cq(cq)); }
+
+int next_poll(ibv_cq_ex *cq) {
+  auto &queue = queue_of(cq);
+  int const count = queue.advance_cursor();
+  if (count <= 0) return count == 0 ? ENOENT : -count;
+  cq->status = queue.cursor.entry.status;
+  cq->wr_id = queue.cursor.entry.wr_id;
+  return 0;
+}
+
+int start_poll(ibv_cq_ex *cq, ibv_poll_cq_attr *asked) {
+  if (!context::is_usable(cq->context) || (asked != nullptr && asked->comp_mask != 0)) return EINVAL;
+  std::unique_lock lock(queue_of(cq).cursor.held);
+  int const error = next_poll(cq);
+  if (error == 0) lock.release();  // Until ibv_end_poll.
+  return error;
+}
+
+template <auto Field, class Result>
+Result read_field(ibv_cq_ex *cq) {
+  return queue_of(cq).cursor.entry.*Field;
+}
+
+void add_readers(ibv_cq_ex &table) {
+  table.start_poll = start_poll;
+  table.next_poll = next_poll;
+  table.end_poll = [](ibv_cq_ex *cq) { queue_of(cq).cursor.held.unlock(); };
+  table.read_opcode = read_field<&ibv_wc::opcode>;
+  table.read_vendor_err = read_field<&ibv_wc::vendor_err>;
+  table.read_byte_len = read_field<&ibv_wc::byte_len>;
+  table.read_imm_data = [](ibv_cq_ex *cq) { return queue_of(cq).cursor.entry.imm_data; };
+  table.read_qp_num = read_field<&ibv_wc::qp_num>;
+  table.read_src_qp = read_field<&ibv_wc::src_qp>;
+  table.read_wc_flags = read_field<&ibv_wc::wc_flags>;
+  table.read_slid = read_field<&ibv_wc::slid>;
+  table.read_sl = read_field<&ibv_wc::sl>;
+  table.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
+  table.read_completion_ts = [](ibv_cq_ex *cq) { return queue_of(cq).cursor.time; };
+  table.read_completion_wallclock_ns = [](ibv_cq_ex *cq) {
+    return device_clock::as_wall_time(queue_of(cq).cursor.time);
+  };
+}
+
+}  // namespace
+
+completion_queue &soft::abi::create_completion_queue(ibv_context *context, ibv_cq_init_attr_ex const &asked) {
+  constexpr std::uint64_t times =
+      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+  auto &owner = find<soft::context>(context);
+  auto *events = find_optional<completion_channel>(asked.channel);
+  require(std::cmp_less(asked.comp_vector, context->num_comp_vectors) &&
+          (events == nullptr || events->belongs_to(owner)));
+  auto const flags = (asked.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? asked.flags : 0;
+  require((asked.wc_flags & ~(times | IBV_WC_STANDARD_FLAGS)) == 0 &&
+              asked.comp_mask <= IBV_CQ_INIT_ATTR_MASK_FLAGS && flags <= IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+          EOPNOTSUPP);
+  return *static_cast<completion_queue *>(create<ibv_cq, completion_queue>(
+      owner, static_cast<int>(asked.cqe), asked.cq_context, events, (asked.wc_flags & times) != 0));
+}
+
+void soft::abi::add_extended_cq_operations(verbs_context &table) {
+  table.create_cq_ex = [](ibv_context *context, ibv_cq_init_attr_ex *asked) {
+    return pointer_from("ibv_create_cq", [&] {
+      auto *created = create_completion_queue(context, *asked).extended();
+      add_readers(*created);
+      return created;
+    });
+  };
+  table.query_rt_values = [](ibv_context *context, ibv_values_ex *values) {
+    return status_of("", [&] {
+      find<soft::context>(context);
+      require(values->comp_mask <= IBV_VALUES_MASK_RAW_CLOCK);
+      // As with mlx5, this is a count of cycles and no timespec.
+      if (values->comp_mask != 0) values->raw_clock = {0, static_cast<long>(device_clock::now())};
+    });
+  };
+}
