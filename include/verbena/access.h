@@ -13,7 +13,7 @@ enum class access : unsigned {
   remote_write = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE,
   remote_atomic = IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE,
   all = remote_read | remote_write | remote_atomic,
-  /// Memory windows may be bound to it.
+  /// Grants on it may be memory windows. `pd::allocate` and pools add this where the device has them.
   bind_windows = IBV_ACCESS_MW_BIND,
   /// Pages are not pinned, but faulted in as the device uses them. `EOPNOTSUPP` on a device that cannot.
   on_demand = IBV_ACCESS_ON_DEMAND,

@@ -27,6 +27,8 @@ class message {
   /// How many bytes the peer sent or wrote.
   std::size_t length() const { return length_; }
   std::optional<std::uint32_t> immediate() const { return immediate_; }
+  /// The key of the window that the peer gave back with this message. It is dead already.
+  std::optional<std::uint32_t> invalidated_key() const { return invalidated_key_; }
 
   /// For a message from an SRQ, the QP that it came on, unless that has been dropped. Otherwise null.
   std::shared_ptr<qp> const &qp_ptr() const { return from_; }
@@ -39,6 +41,7 @@ class message {
   std::shared_ptr<qp> from_;
   std::size_t length_ = 0;
   std::optional<std::uint32_t> immediate_;
+  std::optional<std::uint32_t> invalidated_key_;
   bool has_bytes_ = false;
 };
 

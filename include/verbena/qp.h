@@ -7,6 +7,7 @@
 #include <verbena/completion_status.h>
 #include <verbena/cq.h>
 #include <verbena/detail/operation.h>
+#include <verbena/grant.h>
 #include <verbena/pd.h>
 #include <verbena/qp_options.h>
 #include <verbena/srq.h>
@@ -174,6 +175,16 @@ class qp : public std::enable_shared_from_this<qp> {
   /// The next message, in a buffer of the library's. From its first use on, the QP keeps such buffers posted,
   /// every message must fit `qp_options::message_size`, and `recv` copies from them.
   detail::message_operation receive() { return detail::message_operation(*receives_); }
+
+  /// Lets the peer at one range, with `remote_read`, `remote_write` or `remote_atomic`, until that is
+  /// revoked. A slice gets a memory window where the device and its region allow one; anything else is
+  /// registered.
+  /// - **Memory:** see `grant`. **Thread:** any.
+  /// - **Errors:** `EINVAL` for other rights or a slice of no region, and those of a registration or a
+  /// request.
+  /// - **Cancelling:** a window is bound by a request on the send queue, which is cancelled like any other.
+  task<grant> lend(local_slice const &range, access rights);
+  task<grant> lend(void const *data, std::size_t length, access rights);
 
   /// Raw posts follow the operations before them, and complete through `cq::poll` or `cq::on_completion`. On
   /// a failure they set `bad` and throw; a full queue is `ENOMEM`. From another thread than that of the loop

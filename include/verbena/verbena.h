@@ -12,6 +12,7 @@
 #include <verbena/device_events.h>
 #include <verbena/error.h>
 #include <verbena/event.h>
+#include <verbena/grant.h>
 #include <verbena/loop.h>
 #include <verbena/loop_thread.h>
 #include <verbena/pd.h>

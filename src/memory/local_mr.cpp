@@ -2,13 +2,15 @@
 #include <verbena/pd.h>
 
 #include "async/errors.h"
+#include "memory/domain.h"
 #include "memory/registration.h"
 
 namespace verbena {
 namespace {
 
-ibv_mr *made_in(pd const &domain, ibv_mr *registered) {
-  if (registered != nullptr && registered->pd == domain.native_handle()) return registered;
+detail::registration adopt(pd const &domain, ibv_mr *registered, bool is_owned) {
+  if (registered != nullptr && registered->pd == domain.native_handle())
+    return detail::registration::of_native(*detail::inside::of(domain).shared, registered, is_owned);
   throw detail::failure(detail::errno_code(EINVAL),
                         "cannot adopt an ibv_mr that {}: register it with this pd's native_handle()",
                         registered == nullptr ? "is null" : "belongs to another protection domain");
@@ -26,8 +28,7 @@ local_mr::local_mr(std::shared_ptr<pd> domain, detail::registration registered)
 
 local_mr::local_mr(std::shared_ptr<pd> const &domain, ibv_mr *registered, ownership kind)
     : local_mr(domain,
-               detail::registration::of_native(made_in(detail::required(domain, "a region's pd"), registered),
-                                               kind == ownership::taken)) {}
+               adopt(detail::required(domain, "a region's pd"), registered, kind == ownership::taken)) {}
 
 local_mr::local_mr(local_mr &&other) noexcept
     : whole_(std::exchange(other.whole_, {})), parts_(std::move(other.parts_)) {}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/open_port.h"
+#include "memory/grant_ledger.h"
 
 namespace verbena::detail {
 
@@ -11,6 +12,7 @@ struct native_domain {
   std::shared_ptr<device> const opened;
   open_port &port;
   native<ibv_pd, ibv_dealloc_pd> const handle;
+  mutable grant_ledger ledger;
 };
 
 }  // namespace verbena::detail

@@ -30,6 +30,8 @@ std::size_t within_limit(open_port const &port, std::size_t size) {
                 port.limits.max_mr_size);
 }
 
+}  // namespace
+
 ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights) {
   check_rights(in.port, rights);
   if (within_limit(in.port, size) == 0) return nullptr;
@@ -39,8 +41,6 @@ ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, ac
   throw failure(errno_code(number), "cannot register {} bytes at {} with access {:#x} on {}: {}{}", size,
                 data, flags, in.port.name, errno_code(number).message(), remedy_for(number));
 }
-
-}  // namespace
 
 void check_rights(open_port const &port, access rights) {
   if (allows(rights, access::on_demand) && !port.capabilities.on_demand_paging) {
@@ -63,19 +63,26 @@ registration registration::allocate(native_domain const &in, std::size_t size, a
   }
   if (!made.has_huge_pages_) made.carved_ = allocation(size);
   auto *const data = made.has_huge_pages_ ? made.mapped_.bytes().data() : made.carved_.data();
-  made.hold(register_range(in, data, size, rights | access::local_write));
+  rights = rights | access::local_write;
+  // By itself this lets no peer in, and it makes grants cheap.
+  if (in.port.capabilities.type_2_windows && !allows(rights, access::on_demand))
+    rights = rights | access::bind_windows;
+  made.hold(in, register_range(in, data, size, rights), rights);
   return made;
 }
 
 registration registration::of_range(native_domain const &in, void *data, std::size_t size, access rights) {
-  return of_native(register_range(in, data, size, rights), true);
+  registration made;
+  made.hold(in, register_range(in, data, size, rights), rights);
+  return made;
 }
 
 registration registration::of_file(native_domain const &in, std::string const &path, access rights) {
   registration made;
   made.mapped_ = mapped_file::of_path(path, allows(rights, access::local_write));
   try {
-    made.hold(register_range(in, made.mapped_.bytes().data(), made.mapped_.bytes().size(), rights));
+    made.hold(in, register_range(in, made.mapped_.bytes().data(), made.mapped_.bytes().size(), rights),
+              rights);
   } catch (error const &refusal) {
     throw failure(refusal.code(), "{:?}: {}", path, refusal.what());
   }
@@ -99,25 +106,30 @@ registration registration::of_dmabuf(native_domain const &in, int fd, std::uint6
     throw system_failure(errno, "cannot register {} bytes at offset {} of dma-buf descriptor {} on {}", size,
                          offset, fd, in.port.name);
   }
-  made.native_.reset(registered);
+  made.hold(in, registered, rights);
   made.whole_ = {reinterpret_cast<void *>(address), size, registered->lkey};
   return made;
 }
 
-registration registration::of_native(ibv_mr *registered, bool is_owned) {
+registration registration::of_native(native_domain const &in, ibv_mr *registered, bool is_owned) {
   registration made;
-  made.hold(registered);
   made.is_owned_ = is_owned;
+  made.hold(in, registered, access::none);  // An ibv_mr does not tell its rights.
   return made;
 }
 
-void registration::hold(ibv_mr *registered) {
+void registration::hold(native_domain const &in, ibv_mr *registered, access rights) {
   native_.reset(registered);
-  if (registered != nullptr) whole_ = {registered->addr, registered->length, registered->lkey};
+  if (registered == nullptr) return;
+  whole_ = {registered->addr, registered->length, registered->lkey};
+  ledger_ = &in.ledger;
+  ledger_->add_region(registered, rights);
 }
 
 registration::~registration() {
-  if (!native_ || !is_owned_ || mark_.is_inherited() || destroy_native(ibv_dereg_mr, get())) return;
+  if (!native_ || mark_.is_inherited()) return;
+  bool const has_no_grants = ledger_->remove_region(get());
+  if (!is_owned_ || (destroy_native(ibv_dereg_mr, get()) && has_no_grants)) return;
   // While the key lives, a peer could write into the memory's next user.
   carved_.abandon();
   mapped_.abandon();

@@ -13,8 +13,10 @@ namespace verbena::detail {
 
 // Throws if they ask for something that the device lacks.
 void check_rights(open_port const &port, access rights);
+// Null for an empty range. The caller deregisters it.
+ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights);
 
-// An ibv_mr, and its memory if that is ours. It keeps no domain alive. An empty range needs no ibv_mr, and
+// An ibv_mr, and its memory if that is ours. Its domain must outlive it. An empty range needs no ibv_mr, and
 // gets none.
 class registration {
  public:
@@ -23,7 +25,7 @@ class registration {
   static registration of_file(native_domain const &in, std::string const &path, access rights);
   static registration of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
                                 access rights);
-  static registration of_native(ibv_mr *registered, bool is_owned);
+  static registration of_native(native_domain const &in, ibv_mr *registered, bool is_owned);
 
   registration(registration &&other) noexcept = default;
   ~registration();
@@ -39,11 +41,12 @@ class registration {
   };
 
   registration() = default;
-  void hold(ibv_mr *registered);
+  void hold(native_domain const &in, ibv_mr *registered, access rights);
 
   allocation carved_;
   mapped_file mapped_;
   std::unique_ptr<ibv_mr, keep> native_;
+  grant_ledger *ledger_ = nullptr;
   local_slice whole_;
   process_mark mark_;
   bool is_owned_ = true;

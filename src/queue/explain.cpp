@@ -24,6 +24,7 @@ char const *name_of(verb what) {
     case verb::read: return "a read";
     case verb::compare_and_swap: return "a compare-and-swap";
     case verb::fetch_and_add: return "a fetch-and-add";
+    case verb::bind: return "the binding of a memory window";
     case verb::receive: return "a receive";
   }
   return "a raw request";
@@ -39,7 +40,13 @@ char const *right_for(verb what) {
 // Soft-RoCE reports a short receive as a QP or remote operation error, so those name that cause too.
 std::string likely_cause(operation const &failed, ibv_wc_status status) {
   auto const what = failed.what;
+  if (failed.what == verb::send && failed.request.opcode == IBV_WR_SEND_WITH_INV &&
+      (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR)) {
+    return "The grant that it returns was revoked or returned before, or the peer's receive buffer is too "
+           "short";
+  }
   switch (status) {
+    case IBV_WC_MW_BIND_ERR: return "Its region was destroyed, or its grant revoked, while it was posted";
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_LOC_QP_OP_ERR:
       if (what != verb::receive) return "The request is longer than the port allows, or malformed";
@@ -51,7 +58,8 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
              "or lacks local_write";
     case IBV_WC_REM_ACCESS_ERR:
       return fmt::format(
-          "The remote key is wrong or stale (its region was deregistered), the range is out of that region's "
+          "The remote key is wrong or stale (its region was deregistered, or its grant revoked), the range "
+          "is out of that region's "
           "bounds, or the region does not grant {}",
           right_for(what));
     case IBV_WC_REM_INV_REQ_ERR:
@@ -74,7 +82,7 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
 
 std::string describe(operation const &described) {
   auto const what = described.what;
-  if (what == verb::receive && described.length == 0) return name_of(what);
+  if (what == verb::bind || (what == verb::receive && described.length == 0)) return name_of(what);
   if (what == verb::receive) return fmt::format("a receive into {} bytes", described.length);
   if (is_send(what)) return fmt::format("{} of {} bytes", name_of(what), described.length);
   if (described.length == 0 && described.rkey() == 0) return "an empty write that probes the peer";
@@ -111,6 +119,8 @@ error explain_cancellation(operation const &cancelled, std::errc reason, error::
 
 // The library counts the slots itself, so ENOMEM from the device has one of its other two meanings.
 error explain_refused_post(std::string const &what, int number, ibv_qp_cap const &granted) {
+  if (number == ECANCELED)
+    return failure(errno_code(number), "{} was not posted: its region or grant ended while it waited", what);
   if (number != ENOMEM && number != EINVAL) return system_failure(number, "the device refused {}", what);
   return failure(errno_code(number),
                  "the device refused {}: {}; it may have more than {} send or {} receive entries, more than "

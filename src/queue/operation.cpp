@@ -104,6 +104,18 @@ void operation::address(destination const &to) {
   request.wr.ud = {to.path->native_handle(), to.qp_num, to.qkey};
 }
 
+void operation::give_back(remote_grant const &borrowed) {
+  if (what != verb::send) {
+    return refuse(failure(errno_code(EINVAL), "{} cannot return a grant: only a send with no immediate can",
+                          describe(*this)));
+  }
+  // A send may otherwise overtake the reads before it, which still need the key.
+  request.send_flags |= IBV_SEND_FENCE;
+  if (!borrowed.is_window()) return;
+  request.opcode = IBV_WR_SEND_WITH_INV;
+  request.invalidate_rkey = borrowed.rkey();
+}
+
 void operation::admit(fiber const *chain) {
   if (now > stage::doubted) throw std::logic_error("an operation was awaited twice");
   if (chain != nullptr && chain->is_cancelled())
@@ -113,6 +125,8 @@ void operation::admit(fiber const *chain) {
 }
 
 void operation::end(ibv_wc const & /*completion*/) { queue->resume(*this); }
+
+int operation::post_itself(ibv_qp * /*handle*/) { return EOPNOTSUPP; }
 
 // An operation that does not keep its queue alive is on that queue's thread, and the queue outlives it
 // until it has ended.
@@ -150,6 +164,7 @@ message operation::take_message() {
   taken.from_ = std::move(extras_.from);
   taken.length_ = received_length;
   taken.immediate_ = immediate();
+  taken.invalidated_key_ = invalidated_key();
   taken.has_bytes_ = received_opcode == IBV_WC_RECV;
   return taken;
 }

@@ -53,7 +53,8 @@ template <side Which>
   return false;
 }
 
-// Only the last send of a chain is signalled, and its completion retires those before it.
+// Only the last send of a chain is signalled, and its completion retires those before it. A custom
+// request is a chain of its own.
 template <side Which>
 [[gnu::always_inline]] inline work_queue::refusal work_queue::post_chain(std::uint32_t most) {
   auto &first = waiting_.front();
@@ -62,7 +63,13 @@ template <side Which>
   auto *last = &first;
   for (auto const end = waiting_.end();;) {
     last->now = operation::stage::posted;
-    if (last->memory == form::list) [[unlikely]] {
+    if (last->memory >= form::list) [[unlikely]] {
+      if (Which == side::sends && last->memory == form::custom) {
+        if (last == &first) return post_custom();
+        last->now = operation::stage::waiting;
+        last = static_cast<operation *>(last->previous_link);
+        break;
+      }
       entries = gather(*last, entries);
       if (entries > &cq_.scratch[cq_.scratch.size() - completion_queue::most_entries])
         most -= std::exchange(left, 1) - 1;

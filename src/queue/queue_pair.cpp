@@ -4,6 +4,7 @@
 
 #include "async/errors.h"
 #include "device/gid.h"
+#include "memory/domain.h"
 
 namespace verbena::detail {
 namespace {
@@ -177,6 +178,8 @@ void queue_pair::release(std::shared_ptr<queue_pair> dropped) {
 
 void queue_pair::side_drained() {
   if (--undrained_sides_ != 0) return;
+  // Some devices refuse to destroy a QP while a window is bound through it, and Soft-RoCE waits for that.
+  inside::of(*domain()).shared->ledger.revoke_all(windows);
   port_.events.remove_owner(handle());
   std::unique_lock lock(mutex_);
   auto doomed = std::move(handle_);

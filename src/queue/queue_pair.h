@@ -3,6 +3,7 @@
 #include <verbena/event.h>
 #include <verbena/qp.h>
 
+#include "memory/grant_ledger.h"
 #include "queue/qp_address.h"
 #include "queue/receive_queue.h"
 #include "queue/send_queue.h"
@@ -99,6 +100,7 @@ class queue_pair final : public event_listener, public std::enable_shared_from_t
 
   event ended;
   event destroyed;
+  list<through_qp> windows;  // that it has bound; the ledger guards this
 
  private:
   enum class phase : std::uint8_t { created, connected, failed };

@@ -27,7 +27,7 @@ bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fi
   if (shared_ != nullptr)
     return wait_while(started, caller, chain, [&] { return shared_->start_for(owner_, started); });
   if (started.memory > form::region || started.length > longest_) prepare(started);
-  if (started.memory < form::list && is_at_home(chain) && !mailbox_)
+  if (started.memory <= form::unregistered && is_at_home(chain) && !mailbox_)
     return launch<side::receives>(started, caller, *chain);
   wait_while(started, caller, chain, [&] { submit(started); });
   return true;

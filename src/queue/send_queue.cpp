@@ -46,7 +46,7 @@ bool send_queue::start(operation &started, std::coroutine_handle<> caller, fiber
   if (started.memory > form::region || started.length > longest_) prepare(started);
   limit_inline(started);
   auto const *const kept = started.find_extras();
-  if ((kept == nullptr || kept->pieces.empty()) && started.memory != form::list && is_at_home(chain))
+  if ((kept == nullptr || kept->pieces.empty()) && started.memory < form::list && is_at_home(chain))
     return launch<side::sends>(started, caller, *chain);
   wait_while(started, caller, chain, [&] { submit(started); });
   return true;

@@ -32,6 +32,13 @@ bool work_queue::wait_posted(operation &started, int count, ibv_wc const &comple
   return true;
 }
 
+work_queue::refusal work_queue::post_custom() {
+  auto &first = waiting_.front();
+  if (int const number = first.post_itself(handle_); number != 0) return {number};
+  mark_posted(first, 1, side_);
+  return {};
+}
+
 // A receive's buffer may be longer than any message.
 ibv_sge *work_queue::gather(operation &listed, ibv_sge *into) const {
   listed.request.sg_list = into;

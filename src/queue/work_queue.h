@@ -119,6 +119,7 @@ class work_queue : public operation_queue, public link {
     free_slots_ -= count;
     cq_.room.take(which, count);
   }
+  refusal post_custom();
   // Writes a list's entries, and gives the place after them.
   ibv_sge *gather(operation &listed, ibv_sge *into) const;
   // Throws unless a raw request can be posted now, and gives how many.

@@ -11,6 +11,8 @@
 #include <verbena/error.h>
 #include <verbena/local_mr.h>
 #include <verbena/message.h>
+#include <verbena/receipt.h>
+#include <verbena/remote_grant.h>
 
 namespace verbena {
 
@@ -52,14 +54,16 @@ enum class verb : std::uint8_t {
   read = IBV_WR_RDMA_READ,
   compare_and_swap = IBV_WR_ATOMIC_CMP_AND_SWP,
   fetch_and_add = IBV_WR_ATOMIC_FETCH_AND_ADD,
+  bind = IBV_WR_BIND_MW,
   receive = 0xff,
 };
 
 constexpr bool is_atomic(verb what) { return what == verb::compare_and_swap || what == verb::fetch_and_add; }
 constexpr std::size_t atomic_size = 8;
 
-// How the caller gave its memory. A `refused` operation throws its failure when it is awaited.
-enum class form : std::uint8_t { slice, region, unregistered, list, message, piece, refused };
+// How the caller gave its memory. A `refused` operation throws its failure when it is awaited. The last two
+// need attention when they are posted, and a `custom` one posts itself.
+enum class form : std::uint8_t { slice, region, unregistered, message, piece, refused, list, custom };
 
 struct unregistered {
   void const *data;
@@ -141,6 +145,8 @@ class operation : public waiter {
 
   // The queue is done with it. Requests of the library's own override this.
   virtual void end(ibv_wc const &completion);
+  // For a `custom` one: posts exactly one signalled request with its wr_id, or gives an errno.
+  virtual int post_itself(ibv_qp *handle);
 
   extras &more();
   extras *find_extras() { return has_extras_ ? &extras_ : nullptr; }
@@ -172,7 +178,7 @@ class operation : public waiter {
   std::uint8_t received_opcode = 0;
   std::uint16_t received_flags = 0;
   std::uint32_t received_length;
-  std::uint32_t received_immediate;
+  std::uint32_t received_immediate;  // or the invalidated key
 
   std::uint64_t length;
   ibv_sge entry;        // for a list, the address and count of its slices
@@ -199,9 +205,13 @@ class operation : public waiter {
   message take_message();
 
   void address(destination const &to);
+  void give_back(remote_grant const &borrowed);
 
   std::optional<std::uint32_t> immediate() const {
     return (received_flags & IBV_WC_WITH_IMM) != 0 ? std::optional(received_immediate) : std::nullopt;
+  }
+  std::optional<std::uint32_t> invalidated_key() const {
+    return (received_flags & IBV_WC_WITH_INV) != 0 ? std::optional(received_immediate) : std::nullopt;
   }
 
  private:
@@ -264,11 +274,33 @@ class [[nodiscard]] send_operation final : public awaiter<send_operation<Length>
     return std::move(*this);
   }
 
+  /// Has a send with no immediate end the loan, after the reads before it. A window's key is dead by the time
+  /// the peer receives the message; for any other grant this is a plain send.
+  send_operation returning(remote_grant const &borrowed) && {
+    give_back(borrowed);
+    return std::move(*this);
+  }
+
   using operation::suspend;
   Length await_resume() { return static_cast<Length>(take_length()); }
 
  private:
   friend datagram_qp;
+};
+
+class [[nodiscard]] receipt_operation final : public awaiter<receipt_operation>, operation {
+ public:
+  explicit receipt_operation(operation &&receive) : operation(std::move(receive)) {}
+
+  receipt_operation(receipt_operation const &) = default;
+  receipt_operation(receipt_operation &&) noexcept = default;
+  ~receipt_operation() { abandon(); }
+
+  using operation::suspend;
+  receipt await_resume() {
+    take_length();
+    return {received_length, immediate(), invalidated_key()};
+  }
 };
 
 template <class Length>
@@ -280,6 +312,9 @@ class [[nodiscard]] receive_operation final : public awaiter<receive_operation<L
   receive_operation(receive_operation const &) = default;
   receive_operation(receive_operation &&) noexcept = default;
   ~receive_operation() { abandon(); }
+
+  /// The same receive, giving a `receipt`.
+  receipt_operation with_receipt() && { return receipt_operation(static_cast<operation &&>(*this)); }
 
   using operation::suspend;
   std::pair<Length, std::optional<std::uint32_t>> await_resume() {

@@ -1,0 +1,49 @@
+#include <verbena/grant.h>
+
+#include "async/errors.h"
+#include "memory/native_domain.h"
+
+namespace verbena {
+
+std::vector<std::uint8_t> remote_grant::serialize() const {
+  auto bytes = remote_mr::serialize();
+  bytes.push_back(is_window_ ? 1 : 0);
+  return bytes;
+}
+
+remote_grant remote_grant::deserialize(std::span<std::byte const> bytes) {
+  detail::check_bounds(0, serialized_size, bytes.size());
+  auto const mark = static_cast<unsigned>(bytes[remote_mr::serialized_size]);
+  if (mark > 1) {
+    throw detail::failure(detail::errno_code(EINVAL),
+                          "these bytes are not a remote_grant: the last is {}, and must be 0 or 1", mark);
+  }
+  return {remote_mr::deserialize(bytes), mark == 1};
+}
+
+grant &grant::operator=(grant &&other) noexcept {
+  grant taken(std::move(other));
+  std::swap(inside_, taken.inside_);
+  remote_ = taken.remote_;
+  return *this;
+}
+
+grant::~grant() {
+  if (inside_) inside_->domain->ledger.revoke(*inside_);
+}
+
+grant::kind grant::made_of() const {
+  return inside_ ? inside_->domain->ledger.kind_of(*inside_) : kind::none;
+}
+
+void grant::revoke_after(std::optional<std::uint32_t> invalidated_key) {
+  if (!inside_) return;
+  if (!inside_->domain->ledger.revoke(*inside_, invalidated_key == remote_.rkey())) {
+    throw detail::failure(errc::device_failed,
+                          "{} refused to revoke key {:#x}: close the connection before reusing its {} bytes",
+                          inside_->domain->port.name, remote_.rkey(), remote_.length());
+  }
+  inside_.reset();
+}
+
+}  // namespace verbena

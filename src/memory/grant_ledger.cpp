@@ -1,0 +1,125 @@
+#include "memory/grant_ledger.h"
+
+#include "async/errors.h"
+#include "memory/registration.h"
+
+namespace verbena::detail {
+namespace {
+
+constexpr std::size_t longest_window = std::size_t{1} << 31;  // on mlx5
+
+template <class T>
+bool destroy_and_clear(int (*destroy)(T *), T *&handle) {
+  if (handle != nullptr && destroy_native(destroy, handle)) handle = nullptr;
+  return handle == nullptr;
+}
+
+// A bind that the device refuses fails the QP, so it is tried only where it must work.
+bool can_bind(access region_rights, access lent_rights, std::size_t length) {
+  return allows(region_rights, access::bind_windows) && length <= longest_window &&
+         (allows(region_rights, access::local_write) || !allows(lent_rights, access::local_write));
+}
+
+}  // namespace
+
+grant_ledger::~grant_ledger() {
+  if (!mark_.is_inherited()) windows_.deallocate_all();
+}
+
+void grant_ledger::add_region(ibv_mr *registered, access rights) {
+  std::scoped_lock const lock(mutex_);
+  auto const [place, is_new] = regions_.try_emplace(registered->lkey);
+  if (!is_new) return;  // It has been adopted twice.
+  place->second.native = registered;
+  place->second.rights = rights;
+}
+
+bool grant_ledger::remove_region(ibv_mr const *registered) {
+  std::scoped_lock const lock(mutex_);
+  auto const found = regions_.find(registered->lkey);
+  if (found == regions_.end()) return true;
+  bool all_dead = true;
+  for (auto &grants = found->second.grants; !grants.empty();)
+    all_dead &= revoke_locked(static_cast<lent_key &>(grants.pop_front()), false);
+  regions_.erase(found);
+  return all_dead;
+}
+
+grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access rights,
+                               list<through_qp> &windows_of_qp) {
+  auto const &domain = *lent.domain;
+  std::unique_lock lock(mutex_);
+  auto const find_region = [&]() -> region & {
+    auto const found = regions_.find(range.lkey());
+    if (found != regions_.end()) return found->second;
+    throw failure(
+        errno_code(EINVAL),
+        "cannot lend {} bytes at {}: their key {:#x} names no region of this QP's pd; was the region "
+        "destroyed? Lend other memory by pointer and length",
+        range.length(), range.addr(), range.lkey());
+  };
+  if (range.lkey() != 0) {
+    auto &beneath = find_region();
+    if (range.is_host_memory()) {
+      check_bounds(reinterpret_cast<std::uintptr_t>(range.addr()) -
+                       reinterpret_cast<std::uintptr_t>(beneath.native->addr),
+                   range.length(), beneath.native->length);
+    }
+    bool const may_bind =
+        domain.port.capabilities.type_2_windows && can_bind(beneath.rights, rights, range.length());
+    if (auto const offered = may_bind ? windows_.take(domain.handle.get()) : std::nullopt) {
+      lent.window = offered->window;
+      lent.key = offered->key;
+      lent.beneath = beneath.native;
+      beneath.grants.push_back(lent);
+      windows_of_qp.push_back(lent);
+      return grant::kind::window;
+    }
+    if (allows(beneath.rights, access::on_demand)) rights = rights | access::on_demand;
+  }
+  lock.unlock();
+  if (!range.is_host_memory()) {
+    throw failure(errno_code(EOPNOTSUPP),
+                  "part of a dma-buf can be lent only through a memory window, of 2 GiB at most: that needs "
+                  "access::bind_windows, and a device that has them");
+  }
+  auto *const registered = register_range(domain, range.addr(), range.length(), rights);
+  lock.lock();
+  lent.registration = registered;
+  lent.key = registered->rkey;
+  if (range.lkey() != 0) find_region().grants.push_back(lent);
+  return grant::kind::registration;
+}
+
+bool grant_ledger::revoke(lent_key &lent, bool is_invalidated) {
+  // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone.
+  if (mark_.is_inherited()) return true;
+  std::scoped_lock const lock(mutex_);
+  return revoke_locked(lent, is_invalidated);
+}
+
+void grant_ledger::revoke_all(list<through_qp> &windows_of_qp) {
+  std::scoped_lock const lock(mutex_);
+  while (!windows_of_qp.empty()) revoke_locked(static_cast<lent_key &>(windows_of_qp.pop_front()), false);
+}
+
+bool grant_ledger::revoke_locked(lent_key &lent, bool is_invalidated) {
+  if (kind_locked(lent) == grant::kind::none) return true;
+  lent.on_region::unlink();
+  lent.through_qp::unlink();
+  windows_.note_revoked(lent.key);
+  if (is_invalidated && lent.window != nullptr && windows_.keep(lent.window)) lent.window = nullptr;
+  return destroy_and_clear(ibv_dealloc_mw, lent.window) && destroy_and_clear(ibv_dereg_mr, lent.registration);
+}
+
+grant::kind grant_ledger::kind_of(lent_key const &lent) {
+  std::scoped_lock const lock(mutex_);
+  return kind_locked(lent);
+}
+
+grant::kind grant_ledger::kind_locked(lent_key const &lent) {
+  if (lent.window != nullptr) return grant::kind::window;
+  return lent.registration != nullptr ? grant::kind::registration : grant::kind::none;
+}
+
+}  // namespace verbena::detail

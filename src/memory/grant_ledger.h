@@ -1,0 +1,75 @@
+#pragma once
+
+#include <verbena/access.h>
+#include <verbena/detail/list.h>
+#include <verbena/grant.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "async/process.h"
+#include "memory/window_store.h"
+
+namespace verbena::detail {
+
+struct native_domain;
+
+struct on_region : link {};
+struct through_qp : link {};
+
+// The inside of a grant. One of its handles is set until it is revoked, and the ledger's mutex guards them.
+struct lent_key : on_region, through_qp {
+  explicit lent_key(std::shared_ptr<native_domain const> parent) : domain(std::move(parent)) {}
+
+  std::shared_ptr<native_domain const> const domain;
+  std::uint32_t key = 0;
+  ibv_mw *window = nullptr;
+  ibv_mr *beneath = nullptr;  // that window
+  ibv_mr *registration = nullptr;
+};
+
+// A domain's regions, and the keys that are lent out on them. A slice names its region only by key, and a
+// region or a QP must take its grants with it when it ends. Safe from any thread.
+class grant_ledger {
+ public:
+  grant_ledger() = default;
+  ~grant_ledger();
+
+  void add_region(ibv_mr *registered, access rights);
+  // Revokes its grants too, and tells whether all are dead.
+  bool remove_region(ibv_mr const *registered);
+
+  // Gives `lent` a window that is yet to be bound through that QP, or else a registration. The slice's key is
+  // 0 for unregistered memory.
+  grant::kind open(lent_key &lent, local_slice const &range, access rights, list<through_qp> &windows_of_qp);
+
+  // Tells whether the key is dead.
+  bool revoke(lent_key &lent, bool is_invalidated = false);
+  void revoke_all(list<through_qp> &windows_of_qp);
+
+  grant::kind kind_of(lent_key const &lent);
+
+  // Runs `post` unless the key has been revoked, and keeps it from that meanwhile. Gives an errno.
+  template <class Post>
+  int post_for(lent_key const &lent, Post post) {
+    std::scoped_lock const lock(mutex_);
+    return kind_locked(lent) != grant::kind::none ? post() : ECANCELED;
+  }
+
+ private:
+  struct region {
+    ibv_mr *native = nullptr;
+    access rights{};
+    list<on_region> grants;
+  };
+
+  static grant::kind kind_locked(lent_key const &lent);
+  bool revoke_locked(lent_key &lent, bool is_invalidated);
+
+  std::mutex mutex_;
+  std::unordered_map<std::uint32_t, region> regions_;  // by local key
+  window_store windows_;
+  process_mark mark_;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,245 @@
+#include <verbena/buffer_pool.h>
+
+#include <set>
+
+#include "queue/by_hand.h"
+
+namespace grant_test {
+
+using namespace support;
+using namespace verbena;
+using verbena::access;
+
+constexpr std::size_t size = 256;
+
+// The far end lends. A slice of `allocate` gets a window, and the same bytes by pointer a registration.
+task<grant> lend_as(grant::kind kind, ends const &both, local_slice range, access rights) {
+  auto lending = kind == grant::kind::window ? both.far->lend(range, rights)
+                                             : both.far->lend(range.addr(), range.length(), rights);
+  auto lent = co_await std::move(lending);
+  EXPECT_EQ(lent.made_of(), kind);
+  co_return lent;
+}
+
+#define GRANT_TEST(name)                                                                        \
+  task<void> name(grant::kind kind);                                                            \
+  TEST(Window, name) { run(with_timeout(deadline, name(grant::kind::window))); }                \
+  TEST(OwnRegistration, name) { run(with_timeout(deadline, name(grant::kind::registration))); } \
+  task<void> name(grant::kind kind)
+
+task<void> expect_dead(ends const &both, remote_mr key, std::span<std::byte const> lent) {
+  auto const source = both.buffer(key.length());
+  fill(source->bytes(), 9);
+  auto const why = co_await failure_of(both.near->write(key, source));
+  EXPECT_EQ(why.code(), completion_code(IBV_WC_REM_ACCESS_ERR)) << why.what();
+  EXPECT_TRUE(is_zero(lent));
+}
+
+GRANT_TEST(LetsThePeerReadAndWriteItsRange) {
+  by_hand const both;
+  auto const memory = both.target(3 * size, access::none);
+  auto const range = memory->slice(size, size);
+  auto const lent = co_await lend_as(kind, both, range, access::remote_read | access::remote_write);
+  auto const borrowed = remote_grant::deserialize(lent.remote().serialize());
+  EXPECT_EQ(borrowed.is_window(), kind == grant::kind::window);
+  auto const buffer = both.buffer(size);
+  fill(buffer->bytes(), 1);
+  co_await both.near->write(borrowed, buffer);
+  EXPECT_TRUE(holds(range.bytes(), 1));
+  fill(range.bytes(), 2);
+  co_await both.near->read(borrowed, buffer);
+  EXPECT_TRUE(holds(buffer->bytes(), 2));
+}
+
+GRANT_TEST(OpensNothingBeyondItsRange) {
+  by_hand const both;
+  auto const memory = both.target(2 * size);
+  auto const lent = co_await lend_as(kind, both, memory->slice(0, size), access::remote_write);
+  co_await expect_dead(both, {memory->addr(), size + 1, lent.remote().rkey()}, memory->bytes());
+}
+
+GRANT_TEST(GivesOnlyTheStatedRights) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto const lent = co_await lend_as(kind, both, memory->slice(), access::remote_read);
+  co_await expect_dead(both, lent.remote(), memory->bytes());
+}
+
+GRANT_TEST(IsDeadOnceDestroyed) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  auto const key = lent.remote();
+  lent = {};
+  co_await expect_dead(both, key, memory->bytes());
+}
+
+task<void> send_unheard(qp &from) { static_cast<void>(co_await as_result(from.send("?", 1))); }
+
+GRANT_TEST(IsRevokedWhileTheSendQueueIsStalled) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  scope stalled;
+  stalled.spawn(send_unheard(*both.far));
+  co_await sleep_for(a_moment);
+  lent.revoke();
+  EXPECT_EQ(lent.made_of(), grant::kind::none);
+  co_await expect_dead(both, lent.remote(), memory->bytes());
+  co_await both.far->close();
+  co_await stalled.join();
+}
+
+GRANT_TEST(IsReturnedByASendThatTheLenderHearsOf) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  char text[5]{};
+  auto const [reply, sent] = co_await when_all(both.far->recv(text, 4).with_receipt(),
+                                               both.near->send("done", 4).returning(lent.remote()));
+  EXPECT_STREQ(text, "done");
+  EXPECT_EQ(reply.length, sent);
+  EXPECT_EQ(reply.immediate, std::nullopt);
+  EXPECT_EQ(reply.invalidated_key,
+            kind == grant::kind::window ? std::optional(lent.remote().rkey()) : std::nullopt);
+  lent.revoke(reply);
+  co_await expect_dead(both, lent.remote(), memory->bytes());
+}
+
+GRANT_TEST(IsRevokedEvenByAReplyThatDidNotReturnIt) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  auto const other = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  auto const [reply, sent] =
+      co_await when_all(both.far->receive(), both.near->send("done", 4).returning(other.remote()));
+  lent.revoke(reply);
+  co_await expect_dead(both, lent.remote(), memory->bytes());
+}
+
+GRANT_TEST(OutlivesItsQpAndDomain) {
+  grant lent;
+  std::shared_ptr<local_mr> memory;
+  {
+    by_hand const both;
+    memory = both.target(size);
+    lent = co_await lend_as(kind, both, memory->slice(), access::remote_read);
+    co_await both.far->close();
+    EXPECT_EQ(lent.made_of(), kind == grant::kind::window ? grant::kind::none : kind);
+    EXPECT_EQ((co_await failure_of(lend_as(kind, both, memory->slice(), access::remote_read))).cause(),
+              errc::closed);
+  }
+  memory.reset();
+  lent.revoke();
+}
+
+TASK_TEST(Grant, EndsWithItsRegion) {
+  for (auto const binding : {access::bind_windows, access::none}) {
+    by_hand const both;
+    std::vector<std::byte> bytes(size);
+    std::optional region(both.domain->reg_mr(bytes.data(), size, access::local_write | binding));
+    auto const lent = co_await both.far->lend(region->slice(), access::remote_write);
+    EXPECT_EQ(lent.made_of(), binding == access::none ? grant::kind::registration : grant::kind::window);
+    region.reset();
+    EXPECT_EQ(lent.made_of(), grant::kind::none);
+    co_await expect_dead(both, lent.remote(), bytes);
+  }
+}
+
+TASK_TEST(Grant, OfAPooledBufferIsAWindow) {
+  by_hand const both;
+  buffer_pool pool(both.domain);
+  auto const buffer = co_await pool.take(size);
+  fill(buffer.bytes(), 1);
+  auto const lent = co_await both.far->lend(buffer, access::remote_read);
+  EXPECT_EQ(lent.made_of(), grant::kind::window);
+  auto const copy = both.buffer(size);
+  co_await both.near->read(lent.remote(), copy);
+  EXPECT_TRUE(holds(copy->bytes(), 1));
+}
+
+TASK_TEST(Grant, AReusedWindowRepeatsNoKey) {
+  by_hand const both;
+  auto const memory = both.target(8);
+  auto const old = both.buffer(8);
+  std::set<std::uint32_t> keys;
+  std::set<std::uint32_t> windows;
+  constexpr std::size_t rounds = 600;
+  for (std::size_t round = 0; round < rounds; ++round) {
+    auto lent = co_await both.far->lend(memory->slice(), access::remote_atomic);
+    keys.insert(lent.remote().rkey());
+    windows.insert(lent.remote().rkey() >> 8);
+    co_await both.near->fetch_and_add(lent.remote(), old, 1);
+    auto const [reply, sent] =
+        co_await when_all(both.far->receive(), both.near->send("", 0).returning(lent.remote()));
+    lent.revoke(reply);
+  }
+  EXPECT_EQ(memory->as<std::uint64_t>()[0], rounds);
+  EXPECT_EQ(keys.size(), rounds);
+  EXPECT_LT(windows.size(), 10U);
+}
+
+TASK_TEST(Grant, KeepsItsPlaceAmongOtherRequests) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto const [a, first, b, second, c, one, two, three] = co_await when_all(
+      both.far->send("1", 1), both.far->lend(memory->slice(), access::remote_read), both.far->send("2", 1),
+      both.far->lend(memory->slice(), access::remote_read), both.far->send("3", 1), both.near->receive(),
+      both.near->receive(), both.near->receive());
+  EXPECT_EQ(std::string(one.text()).append(two.text()).append(three.text()), "123");
+  EXPECT_NE(first.remote().rkey(), second.remote().rkey());
+}
+
+TASK_TEST(Grant, ABindBehindAStalledSendEndsAtItsDeadline) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  scope stalled;
+  stalled.spawn(send_unheard(*both.far));
+  co_await sleep_for(a_moment);
+  // Soft-RoCE may bind at once, but reports that only after the send.
+  auto const why = co_await failure_of(with_timeout(a_moment, both.far->lend(memory->slice(), access::all)));
+  EXPECT_EQ(why.code(), std::errc::timed_out);
+  co_await both.far->close();
+  co_await stalled.join();
+}
+
+task<void> drop_then_receive(std::shared_ptr<local_mr> &memory, qp &at) {
+  co_await sleep_for(a_moment);
+  memory.reset();
+  co_await at.receive();
+}
+
+TASK_TEST(Grant, ABindWhoseRegionEndsBeforeItIsPostedSparesTheQp) {
+  by_hand const both({.send_depth = 1});
+  auto memory = both.target(size);
+  auto const [sent, why, nothing] =
+      co_await when_all(both.far->send("?", 1), failure_of(both.far->lend(memory->slice(), access::all)),
+                        drop_then_receive(memory, *both.near));
+  EXPECT_THAT(why, fails_with(std::errc::operation_canceled, "region or grant ended"));
+  EXPECT_FALSE(both.far->failure());
+}
+
+TASK_TEST(Grant, RefusesMistakesAndSparesTheQp) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto const stale = both.target(size)->slice();
+  local_slice const too_long(memory->addr(), size + 1, memory->lkey());
+  EXPECT_THAT(co_await failure_of(both.far->lend(memory->slice(), access::local_write)),
+              fails_with(std::errc::invalid_argument, "remote_read"));
+  EXPECT_THAT(co_await failure_of(both.far->lend(stale, access::all)),
+              fails_with(std::errc::invalid_argument, "names no region"));
+  EXPECT_EQ((co_await failure_of(both.far->lend(too_long, access::all))).code(), errc::out_of_bounds);
+  EXPECT_THAT(co_await failure_of(both.far->send_with_imm("", 0, 1).returning({})),
+              fails_with(std::errc::invalid_argument, "no immediate"));
+  EXPECT_EQ((co_await both.far->lend(memory->slice(0, 0), access::all)).made_of(), grant::kind::none);
+  EXPECT_FALSE(both.far->failure());
+}
+
+TEST(Grant, DeserializingRefusesShortAndForeignBytes) {
+  auto bytes = remote_grant().serialize();
+  EXPECT_THROW(remote_grant::deserialize(std::span(bytes).first(20)), error);
+  bytes.back() = 2;
+  EXPECT_THROW(remote_grant::deserialize(bytes), error);
+}
+
+}  // namespace grant_test
