@@ -12,7 +12,7 @@ constexpr unsigned known_rights = IBV_ACCESS_LOCAL_WRITE | remote_writes | IBV_A
 
 bool is_on_demand(region::description const &asked) { return (asked.access & IBV_ACCESS_ON_DEMAND) != 0; }
 
-region::description const &validated(region::description const &asked) {
+region::description validated(region::description const &asked) {
   auto const access = asked.access;
   require(!is_on_demand(asked) || (device_limits().on_demand != 0 && (access & IBV_ACCESS_MW_BIND) == 0),
           EOPNOTSUPP);

@@ -63,7 +63,7 @@ void receive_queue::resize(std::uint32_t depth) {
 
 void receive_queue::release_claims(std::uint32_t queue_pair) {
   std::unique_lock lock(shared_guard_);
-  auto const end = slots_used_;
+  auto const end = static_cast<std::uint16_t>(slots_used_);
   lock.unlock();
   for (std::uint16_t index = 0; index < end; ++index) {
     if (shared::receive_slot::claimant_of(slot(index).state) == queue_pair + 1) release_shared(index);

@@ -3,41 +3,11 @@
 #include <set>
 
 #include "soft/lender.h"
+#include "soft/stumbling_block.h"
 #include "verbs/datagram.h"
 
 namespace verbs {
 namespace {
-
-// Registered memory whose second half faults. A copy from it stops there, tells the parent, and goes on
-// when the parent says so.
-class stumbling_block {
- public:
-  stumbling_block(device const &nic, support::line const &parent) : source_(nic.pd.get(), pages()) {
-    std::ranges::fill(pages(), 0xab);
-    parent_ = &parent;
-    std::signal(SIGSEGV, [](int) {
-      char byte = 0;
-      if (write(parent_->fd(), &byte, 1) != 1 || read(parent_->fd(), &byte, 1) != 1) _exit(1);
-      mprotect(pages().data(), pages().size(), PROT_READ);
-    });
-    must(mprotect(&pages()[half], half, PROT_NONE), "mprotect");
-  }
-
-  ibv_sge across() const { return source_.local(half - length / 2, length); }
-
-  static constexpr std::uint32_t length = 2048;
-
- private:
-  static constexpr std::size_t half = 1 << 16;
-  static std::span<std::uint8_t> pages() {
-    static void *const start =
-        mmap(nullptr, 2 * half, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return {static_cast<std::uint8_t *>(start), 2 * half};
-  }
-
-  static inline support::line const *parent_ = nullptr;
-  region source_;
-};
 
 // Its initiator makes three small sends, and then stops in the middle of a large one. The CQ has just
 // room for all four.

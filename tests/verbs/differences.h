@@ -63,5 +63,17 @@ constexpr difference<ibv_wc_status> oversized_datagram{IBV_WC_LOC_LEN_ERR, IBV_W
 // It drops a datagram that is longer than its receive, and completes nothing.
 constexpr difference<bool> reports_short_datagram_receive{true, false};
 
+// As with a wrong source key, its requester fails the QP before the bind's own status is reported.
+constexpr difference<ibv_wc_status> failed_bind{IBV_WC_MW_BIND_ERR, IBV_WC_WR_FLUSH_ERR};
+
+// It takes a region that a window is bound to for a wrong argument.
+constexpr difference<int> deregistering_under_a_window{EBUSY, EINVAL};
+
+// It lets a write run past the end of a window, as long as that stays inside the region.
+constexpr difference<ibv_wc_status> write_past_a_window{IBV_WC_REM_ACCESS_ERR, IBV_WC_SUCCESS};
+
+// Its receive gives the invalidated key, but not IBV_WC_WITH_INV.
+constexpr difference<unsigned> invalidation_flag{IBV_WC_WITH_INV, 0};
+
 }  // namespace differs
 }  // namespace verbs

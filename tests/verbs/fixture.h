@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "support/process.h"
 #include "verbs/resources.h"
 
@@ -16,10 +18,12 @@ struct request {
   std::uint64_t compare_add = 1;
   std::uint64_t swap = 0;
   decltype(ibv_send_wr::wr.ud) destination{};  // of a datagram
+  decltype(ibv_send_wr::bind_mw) bind{};
 
   ibv_send_wr native() {
     ibv_send_wr wr{id, nullptr, local.data(), static_cast<int>(local.size()), opcode, flags};
     wr.imm_data = immediate;
+    wr.bind_mw = bind;
     if (destination.ah != nullptr)
       wr.wr.ud = destination;
     else if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
@@ -63,7 +67,8 @@ struct qp_options {
   ibv_comp_channel *channel = nullptr;
   ibv_srq *srq = nullptr;
   bool signal_all = false;
-  ibv_cq *shared_cq = nullptr;  // takes the place of recv_cq
+  ibv_cq *shared_cq = nullptr;                            // takes the place of recv_cq
+  std::function<ibv_qp *(ibv_qp_init_attr_ex &)> create;  // takes the place of ibv_create_qp
 };
 
 constexpr int mask_for(ibv_qp_state state) {
@@ -85,10 +90,11 @@ struct endpoint {
       : memory(owner.pd.get()),
         send_cq(owner.make_cq(options.cq_size, options.channel, this)),
         recv_cq(owner.make_cq(options.cq_size, options.channel, this)) {
-    ibv_qp_init_attr init{this,        send_cq.get(), recv_cq.get(),     options.srq,
-                          options.cap, options.type,  options.signal_all};
+    ibv_qp_init_attr_ex init{this,          send_cq.get(), recv_cq.get(),      options.srq,
+                             options.cap,   options.type,  options.signal_all, IBV_QP_INIT_ATTR_PD,
+                             owner.pd.get()};
     if (options.shared_cq != nullptr) init.recv_cq = options.shared_cq;
-    qp = own(ibv_create_qp(owner.pd.get(), &init));
+    qp = own(options.create ? options.create(init) : ibv_create_qp_ex(owner.context.get(), &init));
     granted = init.cap;
     self = {owner.gid, owner.link.lid, qp->qp_num};
     attr.port_num = port;
@@ -117,7 +123,11 @@ struct endpoint {
     attr.qp_state = state;
     return ibv_modify_qp(qp.get(), &attr, mask);
   }
-  void move(ibv_qp_state state) { must(try_move(state, mask_for(state)), "ibv_modify_qp"); }
+  void move(ibv_qp_state state) {
+    constexpr int reliability = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_TIMEOUT |
+                                IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    must(try_move(state, mask_for(state) & (qp->qp_type == IBV_QPT_UC ? ~reliability : ~0)), "ibv_modify_qp");
+  }
   void advance(ibv_qp_state last) {
     for (auto step : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS})
       if (step > state() && step <= last) move(step);

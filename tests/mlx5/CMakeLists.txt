@@ -1,0 +1,5 @@
+if(TARGET verbena_soft_mlx5)
+  verbena_suite(mlx5 FOLDERS . LIBRARIES PkgConfig::VERBS ${verbena_soft_mlx5_original})
+  verbena_test(mlx5 COMMAND $<TARGET_FILE:mlx5_tests>)
+  verbena_test(mlx5_chaos DEVICE --chaos 1 COMMAND $<TARGET_FILE:mlx5_tests>)
+endif()
