@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
+#include "channel/wire.h"
 #include "connect/address.h"
 #include "connect/handshake.h"
 #include "connect/private_data.h"
@@ -58,6 +60,24 @@ void read_private_data(input bytes) {
   insist(std::ranges::equal(parsed.encode(private_data::message::request), bytes));
 }
 
+void read_channel_header(input bytes) {
+  std::uint32_t immediate = 0;
+  if (bytes.size() < sizeof immediate) return;
+  std::memcpy(&immediate, bytes.data(), sizeof immediate);
+  insist(wire::header::parse(immediate).encode() == immediate);
+}
+
+void read_channel_hello(input bytes) {
+  auto const stated = wire::parse_hello(bytes);
+  insist(wire::is_in_range(stated) && std::ranges::equal(wire::encode_hello(stated), bytes));
+}
+
+void read_channel_offer(input bytes) {
+  constexpr std::size_t longest = 1 << 20;
+  auto const range = wire::parse_offer(bytes, longest);
+  insist(range.length() != 0 && range.length() <= longest && std::ranges::equal(range.serialize(), bytes));
+}
+
 void refusing_with(verbena::errc expected, void (*read)(input), input bytes) {
   try {
     read(bytes);
@@ -76,6 +96,9 @@ extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const *data, std::size_t size
   refusing_with(verbena::errc::bad_handshake, read_handshake, bytes);
   refusing_with(verbena::errc::bad_address, read_address, bytes);
   refusing_with(verbena::errc::out_of_bounds, read_region, bytes);
+  refusing_with(verbena::errc::peer_violation, read_channel_header, bytes);
+  refusing_with(verbena::errc::bad_handshake, read_channel_hello, bytes);
+  refusing_with(verbena::errc::peer_violation, read_channel_offer, bytes);
   read_qp_address(bytes);
   read_private_data(bytes);
   return 0;

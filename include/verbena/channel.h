@@ -1,0 +1,195 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include <verbena/detail/channel_wait.h>
+#include <verbena/qp.h>
+#include <verbena/task.h>
+
+namespace verbena {
+
+/// Each end states these, and the smaller of each holds in both directions.
+struct channel_options {
+  /// The longest message, in bytes.
+  std::size_t longest = std::size_t{64} << 20;
+  /// Messages up to this size are copied, and longer ones are read from the sender's memory. From 64 bytes to
+  /// 1 MiB; lowered to what the port can send.
+  std::size_t small = 8192;
+  /// How many messages a writer may be ahead of its reader. From 1 to 4096; lowered to half of the QP's
+  /// receive depth.
+  std::uint32_t window = 16;
+};
+
+/// Messages of any size over a connection, in order and in bounded memory. A slow reader slows the writer.
+///
+/// A channel belongs to the loop that drives its QP's CQ, and awaiting it elsewhere gives `EPERM`. Any number
+/// of that loop's tasks may send and receive at once, and are served in the order in which they began. The
+/// channel must live until an operation is awaited.
+class channel {
+ public:
+  class message;
+  class sending;
+  class receiving;
+  class receiving_into;
+
+  /// Ends once the peer has opened its end too. The channel takes over the QP's sends and receives, which
+  /// must complete into one CQ, without an SRQ. Reads, writes and atomics on the QP stay yours.
+  /// - **Errors:** `EINVAL` for options or a QP that will not do, and then the QP is untouched.
+  ///   `errc::bad_handshake` if the peer is no channel of this version.
+  /// - **Cancelling:** closes the QP.
+  static task<channel> open(std::shared_ptr<qp> connection, channel_options options = {});
+
+  channel(channel &&other) noexcept = default;
+  channel &operator=(channel other) noexcept {
+    std::swap(core_, other.core_);
+    return *this;
+  }
+  /// From any thread. Closes the QP at once: what is pending gives `errc::closed`, messages on their way may
+  /// be lost, and the peer sees a failure unless `close()` came first.
+  ~channel();
+
+  /// Waits for room in the window. A small message has then been copied, and is on its way. A large one is
+  /// lent to the peer, and its send ends when the peer's `recv` has taken it.
+  /// - **Buffer:** must live, unchanged, until this ends. The peer cannot read it after that.
+  /// - **Errors:** `errc::too_long` leaves the channel alone. `errc::peer_closed` once the peer has closed.
+  /// - **Cancelling:** while it waits for room, sends nothing, and the channel lives. Once a large message
+  /// has
+  ///   been offered to the peer, fails the channel, and the error says that it may have taken effect.
+  sending send(std::span<std::byte const> bytes);
+  sending send(std::string_view text);
+  /// Registered memory spares a large message its registration.
+  sending send(local_slice const &bytes);
+
+  /// Gives the next `message`, or nothing once the peer has closed and all its messages have been taken.
+  /// - **Errors:** the channel's failure, after the messages that had arrived. `errc::peer_lost` if the peer
+  ///   went away without closing.
+  /// - **Cancelling:** ends it at once. No message is lost, and the channel lives.
+  receiving recv();
+
+  /// The same into the caller's memory, and gives the message's length.
+  /// - **Buffer:** must live until this ends.
+  /// - **Errors:** also `errc::too_long` if the message does not fit. It stays for the next `recv`.
+  /// - **Cancelling:** if a large message is already being read into the buffer, waits for the device and
+  /// gives
+  ///   that message. Either way none is lost, and the channel lives.
+  receiving_into recv(std::span<std::byte> into);
+  receiving_into recv(local_slice const &into);
+
+  /// Refuses new sends, waits until the earlier ones and a mark of their end have reached the peer, and
+  /// closes the QP. Messages that this end has not taken are dropped.
+  /// - **Errors:** the channel's failure, unless the peer had closed it.
+  /// - **Cancelling:** closes the QP at once, as the destructor does.
+  task<void> close();
+
+  /// What was settled with the peer.
+  channel_options const &limits() const;
+  std::shared_ptr<qp> const &qp_ptr() const;
+
+ private:
+  explicit channel(std::shared_ptr<detail::channel_core> core) : core_(std::move(core)) {}
+
+  std::shared_ptr<detail::channel_core> core_;
+};
+
+/// A message in a buffer of the library's, which goes back to its pool when this is destroyed. It may outlive
+/// its channel, and move to another thread.
+class channel::message {
+ public:
+  message(message &&other) noexcept
+      : buffer_(std::move(other.buffer_)), length_(std::exchange(other.length_, 0)) {}
+  message &operator=(message &&other) noexcept {
+    length_ = std::exchange(other.length_, 0);
+    buffer_ = std::move(other.buffer_);
+    return *this;
+  }
+
+  std::size_t length() const { return length_; }
+  /// Aligned to 64 bytes.
+  std::span<std::byte> bytes() const { return slice().bytes(); }
+  std::string_view text() const { return {static_cast<char const *>(slice().addr()), length_}; }
+  /// The same bytes as registered memory.
+  local_slice slice() const { return {buffer_.slice().addr(), length_, buffer_.slice().lkey()}; }
+
+ private:
+  friend receiving;
+  message(detail::pooled buffer, std::size_t length) : buffer_(std::move(buffer)), length_(length) {}
+
+  detail::pooled buffer_;
+  std::size_t length_;
+};
+
+/// What `channel::send` gives, to be awaited.
+class [[nodiscard]] channel::sending final : public detail::awaiter<sending>, detail::channel_wait {
+ public:
+  sending(sending &&) noexcept = default;
+
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
+  void await_resume() { large_ ? large_->await_resume() : conclude(); }
+
+ private:
+  friend channel;
+  sending(detail::channel_core &on, local_slice const &range, memory kind) : channel_wait(on, range, kind) {}
+
+  std::optional<task<void>> large_;
+};
+
+/// What `channel::recv()` gives, to be awaited.
+class [[nodiscard]] channel::receiving final : public detail::awaiter<receiving>, detail::channel_wait {
+ public:
+  receiving(receiving &&) noexcept = default;
+
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    return start_receiving(caller, chain);
+  }
+  std::optional<message> await_resume() {
+    conclude();
+    if (!has_message) return std::nullopt;
+    return message(std::move(buffer), length);
+  }
+
+ private:
+  friend channel;
+  receiving(detail::channel_core &on, local_slice const &range, memory kind)
+      : channel_wait(on, range, kind) {}
+};
+
+/// What `channel::recv(into)` gives, to be awaited.
+class [[nodiscard]] channel::receiving_into final : public detail::awaiter<receiving_into>,
+                                                    detail::channel_wait {
+ public:
+  receiving_into(receiving_into &&) noexcept = default;
+
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    return start_receiving(caller, chain);
+  }
+  std::optional<std::size_t> await_resume() {
+    conclude();
+    return has_message ? std::optional(length) : std::nullopt;
+  }
+
+ private:
+  friend channel;
+  receiving_into(detail::channel_core &on, local_slice const &range, memory kind)
+      : channel_wait(on, range, kind) {}
+};
+
+inline channel::sending channel::send(std::span<std::byte const> bytes) {
+  return {*core_, {const_cast<std::byte *>(bytes.data()), bytes.size(), 0}, sending::memory::unregistered};
+}
+inline channel::sending channel::send(std::string_view text) { return send(std::as_bytes(std::span(text))); }
+inline channel::sending channel::send(local_slice const &bytes) {
+  return {*core_, bytes, sending::memory::registered};
+}
+
+inline channel::receiving channel::recv() { return {*core_, {}, receiving::memory::library}; }
+inline channel::receiving_into channel::recv(std::span<std::byte> into) {
+  return {*core_, {into.data(), into.size(), 0}, receiving_into::memory::unregistered};
+}
+inline channel::receiving_into channel::recv(local_slice const &into) {
+  return {*core_, into, receiving_into::memory::registered};
+}
+
+}  // namespace verbena

@@ -1,0 +1,108 @@
+// What a frame from the peer means, and whether the peer may send it.
+#include <algorithm>
+
+#include "async/errors.h"
+#include "channel/channel_core.h"
+
+namespace verbena::detail {
+namespace {
+
+template <class... Values>
+[[noreturn, gnu::noinline, gnu::cold]] void accuse(fmt::format_string<Values &...> format, Values... values) {
+  throw failure(errc::peer_violation, format, values...);
+}
+
+bool has_header(ibv_wc const &completion) {
+  return completion.opcode == IBV_WC_RECV && (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
+}
+
+std::span<std::uint8_t const> body_of(pooled const &buffer, std::size_t size) {
+  return buffer.slice().as<std::uint8_t>().first(size);
+}
+
+// Over RDMA CM, only our own mark of the end tells a peer that closed from one that was killed.
+error explain_loss(error const &cause) {
+  if (cause.code() != errc::peer_closed) return cause;
+  return failure(errc::peer_lost,
+                 "the peer went away without closing the channel: it was killed, it dropped the channel, or "
+                 "its end failed");
+}
+
+}  // namespace
+
+void channel_core::letter::end(ibv_wc const &completion) {
+  if (core.failure_) [[unlikely]]
+    return;
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    core.note_failed_request(*this);
+    return core.fail(explain_loss(*core.pair_->failure()));
+  }
+  hold_room();
+  size = completion.byte_len;
+  try {
+    core.accept(*this, completion);
+  } catch (error const &violation) {
+    core.fail(violation);
+  }
+  core.run_soon();
+}
+
+[[gnu::always_inline]] inline void channel_core::accept(letter &filled, ibv_wc const &completion) {
+  if (!is_greeted_) [[unlikely]]
+    return accept_hello(filled, completion);
+  if (!has_header(completion) || has_peer_ended_) [[unlikely]]
+    accuse("the peer sent {}",
+           has_peer_ended_ ? "a frame after its end" : "something that is no frame of a channel's");
+  auto const header = wire::header::parse(completion.imm_data);
+  if (header.credits > credits_.spent()) [[unlikely]]
+    accuse("the peer returned {} credits, and had only {}", header.credits, credits_.spent());
+  filled.is_offer = header.what == wire::kind::offer;
+  filled.is_here = header.what == wire::kind::message;
+  if (!filled.is_here && !filled.is_offer) return accept_control(filled, header);
+
+  if (!credits_.peer_can_spend()) [[unlikely]]
+    accuse("the peer sent a message without credit: the window is {}", limits_.window);
+  if (filled.is_offer) [[unlikely]] {
+    filled.range = wire::parse_offer(body_of(filled.buffer, filled.size), limits_.longest);
+    filled.size = filled.range.length();
+  } else if (filled.size > copy_limit_) [[unlikely]] {
+    accuse("the peer sent {} bytes in one frame, and may send {}", filled.size, copy_limit_);
+  }
+  credits_.note_arrival();
+  credits_.regain(header.credits, false);
+  if (unread_.empty() && filled.is_here && !receivers_.empty() && can_hold(receivers_.front(), filled))
+      [[likely]] {
+    hand_over(filled, receivers_.front());
+    wake(receivers_.front());
+  } else {
+    unread_.push_back(filled);
+  }
+}
+
+void channel_core::accept_hello(letter &filled, ibv_wc const &completion) {
+  bool const is_hello =
+      has_header(completion) && completion.imm_data == wire::header{wire::kind::hello}.encode();
+  auto const theirs = wire::parse_hello(body_of(filled.buffer, is_hello ? filled.size : 0));
+  limits_.longest = std::min(limits_.longest, theirs.longest);
+  limits_.small = std::min(limits_.small, theirs.small);
+  limits_.window = std::min(limits_.window, theirs.window);
+  copy_limit_ = std::min(limits_.small, limits_.longest);
+  credits_.open(limits_.window);
+  is_greeted_ = true;
+  spent_.push_back(filled);
+}
+
+void channel_core::accept_control(letter &filled, wire::header header) {
+  if (header.what == wire::kind::hello) accuse("the peer sent a second hello");
+  if (filled.size != 0) accuse("the peer sent {} bytes in a frame that has no body", filled.size);
+  if (header.what == wire::kind::end) {
+    has_peer_ended_ = true;
+    takes_sends_ = false;
+  } else if (header.credits == 0) {
+    accuse("the peer sent a frame of credit that returns none");
+  }
+  credits_.regain(header.credits, true);
+  spent_.push_back(filled);
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include "async/errors.h"
+#include "channel/channel_core.h"
+#include "memory/domain.h"
+
+namespace verbena::detail {
+
+bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain) {
+  return core->start_receiving(*this, caller, chain);
+}
+
+bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain) {
+  if (!is_at_home(chain)) [[unlikely]]
+    admit("a recv on a channel", chain);
+  if (!unread_.empty() || has_peer_ended_ || failure_) {
+    // A reader that always finds a message never lets the loop turn.
+    if (credits_.has_batch()) {
+      restock();
+      return_credit();
+    }
+    if (receivers_.empty() && serve(receive)) {
+      run_soon();
+      return false;
+    }
+  }
+  receive.wait_in(caller, chain);
+  enqueue(receive, receivers_, stage::receiving);
+  return true;
+}
+
+void channel_core::serve_receivers() {
+  if (fetch_ && fetch_->now == operation::stage::ended) finish_fetch();
+  while (!receivers_.empty()) {
+    try {
+      if (!serve(receivers_.front())) return;
+      wake(receivers_.front());
+    } catch (error const &why) {
+      wake(receivers_.front(), why);
+    }
+  }
+}
+
+// Tells whether the receive is done: it has a message, or there will be no more.
+bool channel_core::serve(channel_wait &receive) {
+  if (fetch_) return false;
+  if (unread_.empty()) {
+    if (is_stopped_ || (failure_ && !has_peer_ended_)) throw explain("a recv");
+    return has_peer_ended_;
+  }
+  auto &oldest = unread_.front();
+  if (receive.whose != channel_wait::memory::library && oldest.size > receive.bytes.length()) {
+    throw failure(errc::too_long,
+                  "the next message has {} bytes, and the buffer {}: it stays for a recv with more room",
+                  oldest.size, receive.bytes.length());
+  }
+  if (!oldest.is_here) {
+    if (failure_ || has_peer_ended_) throw explain("a recv");
+    if (!pair_->has_failed()) start_fetch(oldest, receive);
+    return false;
+  }
+  if (!can_hold(receive, oldest)) {
+    throw failure(
+        errno_code(EINVAL),
+        "the next message has been copied to this host, and a device's memory cannot take it: use recv()");
+  }
+  hand_over(oldest, receive);
+  return true;
+}
+
+void channel_core::start_fetch(letter const &oldest, channel_wait &receive) {
+  auto const &domain = pair_->domain();
+  bool const is_unregistered = receive.whose == channel_wait::memory::unregistered;
+  if (receive.whose == channel_wait::memory::library ||
+      (is_unregistered && oldest.size <= staging_pool::copy_limit)) {
+    auto buffer = borrow(domain, oldest.size);
+    fetch_.emplace(*this, oldest.range, buffer.slice().slice(0, oldest.size));
+    fetch_->buffer = std::move(buffer);
+  } else if (is_unregistered) {
+    auto region = domain->reg_mr(receive.bytes.addr(), oldest.size, access::local_write);
+    fetch_.emplace(*this, oldest.range, region.slice());
+    fetch_->registration = std::move(region);
+  } else {
+    fetch_.emplace(*this, oldest.range, receive.bytes.slice(0, oldest.size));
+  }
+  if (!fetch_->buffer) fetch_->receiver = &receive;
+  pair_->sends.start(*fetch_, {}, nullptr);
+}
+
+void channel_core::finish_fetch() {
+  auto *const receiver = fetch_->receiver;
+  auto const *const kept = fetch_->find_extras();
+  if (kept != nullptr && kept->failure) {
+    note_failed_request(*fetch_);
+  } else if (!is_stopped_ && receiver != nullptr) {
+    mark_taken(unread_.front(), *receiver);
+    wake(*receiver);
+  } else if (!is_stopped_) {
+    unread_.front().buffer = std::move(fetch_->buffer);
+    unread_.front().is_here = true;
+  }
+  fetch_.reset();
+}
+
+void channel_core::restock() {
+  if (spent_.empty() || failure_ || has_peer_ended_) return;
+  try {
+    for (auto &each : spent_) {
+      if (!each.buffer) each.buffer = borrow(pair_->domain(), limits_.small);
+    }
+  } catch (error const &shortage) {
+    return fail(shortage);
+  }
+  while (!spent_.empty()) {
+    auto &next = spent_.pop_front();
+    next.aim_at({next.buffer.slice().addr(), limits_.small, next.buffer.slice().lkey()});
+    next.now = operation::stage::idle;
+    pair_->receives.start(next, {}, nullptr);
+    next.give_room_back();
+  }
+  pair_->receives.flush();
+  credits_.note_receives_posted();
+}
+
+}  // namespace verbena::detail

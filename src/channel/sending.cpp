@@ -1,0 +1,158 @@
+#include <verbena/cancellation.h>
+#include <verbena/grant.h>
+#include <verbena/result.h>
+
+#include <algorithm>
+
+#include "async/errors.h"
+#include "channel/channel_core.h"
+
+namespace verbena::detail {
+
+// A large message's place in line. It is taken before the grant is made, so that no later send overtakes it,
+// and holds up those behind it until it is awaited.
+class [[nodiscard]] channel_core::offering final : public channel_wait {
+ public:
+  offering(channel_core &on, local_slice const &message) : channel_wait(on, message, memory::lent) {
+    enqueue(*this, on.senders_, stage::sending);
+  }
+
+  // Ends when the peer has taken the message.
+  struct taken final : awaiter<taken> {
+    explicit taken(offering &offered) : place(offered) {}
+
+    bool suspend(std::coroutine_handle<> caller, fiber *chain) {
+      if (place.now == stage::ended) return false;
+      place.core->admit("a send on a channel", chain);
+      place.wait_in(caller, chain);
+      place.core->serve_senders();
+      return true;
+    }
+    void await_resume() { place.conclude(); }
+
+    offering &place;
+  };
+
+  remote_mr range;
+  std::uint64_t number = 0;
+};
+
+[[gnu::always_inline]] inline void channel_core::post(wire::kind what, std::span<std::byte const> body) {
+  auto &next = spare_.pop_front();
+  auto const &room = next.buffer.slice();
+  std::ranges::copy(body, room.bytes().begin());
+  next.aim_at({room.addr(), body.size(), room.lkey()});
+  next.holds = what;
+  next.now = operation::stage::idle;
+  // Solicited, for a peer whose CQ wakes for nothing else.
+  next.request.send_flags = IBV_SEND_INLINE | IBV_SEND_SOLICITED;
+  next.request.imm_data = wire::header{what, credits_.repay()}.encode();
+  pair_->sends.start(next, {}, nullptr);
+}
+
+bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
+  if (!is_at_home(chain) || !takes_sends_) [[unlikely]]
+    check_send(send.bytes.length(), chain);
+  if (senders_.empty() && credits_.can_spend() && can_post()) [[likely]] {
+    credits_.spend();
+    post(wire::kind::message, send.bytes.bytes());
+    // The caller goes on, and may be long in letting the loop turn.
+    pair_->sends.flush();
+    return false;
+  }
+  send.wait_in(caller, chain);
+  enqueue(send, senders_, stage::sending);
+  return true;
+}
+
+task<void> channel_core::start_large(channel_wait const &send, fiber const *chain) {
+  check_send(send.bytes.length(), chain);
+  return lend_and_offer(shared_from_this(), send.bytes, send.whose);
+}
+
+void channel_core::check_send(std::size_t length, fiber const *chain) {
+  admit("a send on a channel", chain);
+  if (!takes_sends_) throw explain("a send");
+  if (length > limits_.longest) {
+    throw failure(errc::too_long,
+                  "a message of {} bytes is too long for its channel, which takes {}: raise "
+                  "channel_options::longest at both ends",
+                  length, limits_.longest);
+  }
+}
+
+// However this ends, the grant is revoked before the caller resumes.
+task<void> channel_core::lend_and_offer(std::shared_ptr<channel_core> self, local_slice bytes,
+                                        channel_wait::memory whose) {
+  offering place(*self, bytes);
+  auto lending = whose == channel_wait::memory::registered
+                     ? self->qp_->lend(bytes, access::remote_read)
+                     : self->qp_->lend(bytes.addr(), bytes.length(), access::remote_read);
+  // Cancelling a window's bind would fail the QP.
+  auto lent = co_await as_result(uncancellable(std::move(lending)));
+  // If the QP has failed, the channel is about to, and can better say why.
+  if (!self->pair_->has_failed()) place.range = lent.value().remote();
+  co_await offering::taken(place);
+}
+
+void channel_core::serve_senders() {
+  while (!offered_.empty() && credits_.was_taken(static_cast<offering &>(offered_.front()).number))
+    wake(offered_.front());
+  if (failure_ || has_peer_ended_) [[unlikely]]
+    return refuse_senders();
+  while (!senders_.empty() && senders_.front().is_waiting() && credits_.can_spend() && can_post()) {
+    auto &first = senders_.pop_front();
+    auto const number = credits_.spend();
+    if (first.whose != channel_wait::memory::lent) {
+      post(wire::kind::message, first.bytes.bytes());
+      wake(first);
+      continue;
+    }
+    auto &large = static_cast<offering &>(first);
+    large.number = number;
+    enqueue(large, offered_, stage::offered);
+    auto const body = large.range.serialize();
+    post(wire::kind::offer, std::as_bytes(std::span(body)));
+  }
+}
+
+void channel_core::refuse_senders() {
+  while (!offered_.empty()) wake(offered_.front(), explain("a send", error::effect::possible));
+  while (!senders_.empty()) wake(senders_.front(), explain("a send"));
+}
+
+void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
+  post(what, body);
+  pair_->sends.flush();
+}
+
+void channel_core::return_credit() {
+  if (credits_.must_repay() && can_post() && !is_over()) post_now(wire::kind::credit, {});
+}
+
+void channel_core::end_if_closing() {
+  if (!is_closing_ || is_over() || !senders_.empty() || !offered_.empty() || !credits_.can_end() ||
+      !can_post())
+    return;
+  has_sent_end_ = true;
+  post_now(wire::kind::end, {});
+}
+
+void channel_core::envelope::end(ibv_wc const &completion) {
+  if (core.spare_.empty() || holds == wire::kind::end) core.run_soon();
+  core.spare_.push_front(*this);
+  if (completion.status == IBV_WC_SUCCESS) [[likely]] {
+    core.has_delivered_end_ |= holds == wire::kind::end;
+    return;
+  }
+  core.has_lost_message_ |= holds == wire::kind::message;
+  core.note_failed_request(*this);
+}
+
+}  // namespace verbena::detail
+
+bool verbena::channel::sending::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+  if (core->is_small(*this)) [[likely]]
+    return core->start_small(*this, caller, chain);
+  return large_.emplace(core->start_large(*this, chain)).suspend(caller, chain);
+}

@@ -1,0 +1,75 @@
+#include "fixture.h"
+
+namespace channels {
+namespace {
+
+// This is what gives the other tests their force.
+TASK_TEST(Credits, AreAllThatKeepsTheseQpsFromRnr) {
+  auto const ends = co_await connected(never_retrying);
+  EXPECT_EQ((co_await failure_of(ends.near->send("x", 1))).code(),
+            verbena::completion_code(IBV_WC_RNR_RETRY_EXC_ERR));
+}
+
+TASK_TEST(Credits, LetAWriterBeExactlyOneWindowAhead) {
+  auto ends = co_await opened({.window = 4});
+  co_await fill_window(ends.near);
+  for (unsigned number = 0; number < ends.near.limits().window; ++number) {
+    EXPECT_THAT(co_await failure_of(with_timeout(a_moment, ends.near.send("too many"))),
+                fails_with(timed_out, "window"));
+    EXPECT_EQ(co_await next_text(ends.far), std::to_string(number));
+    // The reader is in no recv now, and the credit comes all the same.
+    co_await ends.near.send("one more");
+  }
+}
+
+TASK_TEST(Credits, ComeBackThroughAFullWindow) {
+  auto ends = co_await opened({.window = 1});
+  co_await fill_window(ends.far);
+  for (std::size_t const size : {std::size_t{1}, large, std::size_t{1}})
+    co_await carry(ends.near, ends.far, size);
+  co_await empty_window(ends.near);
+}
+
+std::size_t size_for(unsigned number) { return number % 7 == 3 ? 65 + number * 131 % 9000 : number % 65; }
+
+task<void> write_many(channel &from, unsigned count) {
+  for (unsigned number = 0; number < count; ++number) co_await send_noise(from, size_for(number), number);
+}
+
+task<void> write_all_at_once(channel &from, unsigned count) {
+  verbena::scope tasks;
+  for (unsigned number = 0; number < count; ++number) tasks.spawn(send_noise(from, size_for(number), number));
+  co_await tasks.join();
+}
+
+task<void> read_many(channel &at, unsigned count, unsigned seed) {
+  std::minstd_rand random(seed);
+  for (unsigned number = 0; number < count; ++number) {
+    for (auto turns = random() % 4; turns != 0; --turns) co_await verbena::yield();
+    co_await expect_noise(at, size_for(number), number);
+  }
+}
+
+TASK_TEST(Credits, KeepBothDirectionsFlowingWhenSaturated) {
+  constexpr unsigned count = 300;
+  for (std::uint32_t const window : {1U, 2U, 3U, 16U}) {
+    auto ends = co_await opened({.small = 64, .window = window});
+    co_await when_all(write_many(ends.near, count), write_all_at_once(ends.far, count),
+                      read_many(ends.near, count, window), read_many(ends.far, count, window + 1));
+  }
+}
+
+task<void> send_then_recv(channel &end, unsigned count) {
+  for (unsigned number = 0; number < count; ++number) {
+    co_await send_noise(end, number % 50, number);
+    co_await expect_noise(end, number % 50, number);
+  }
+}
+
+TASK_TEST(Credits, ReachEndsThatAreBothInASend) {
+  auto ends = co_await opened({.window = 1});
+  co_await when_all(send_then_recv(ends.near, 300), send_then_recv(ends.far, 300));
+}
+
+}  // namespace
+}  // namespace channels

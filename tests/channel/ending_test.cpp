@@ -1,0 +1,153 @@
+#include "fixture.h"
+#include "support/process.h"
+#include "support/soft_device.h"
+
+namespace channels {
+namespace {
+
+task<void> expect_end(channel &at) { EXPECT_EQ(co_await next_text(at), "(the end)"); }
+
+TASK_TEST(Closing, DeliversWhatWasSentAndThenTheEnd) {
+  auto ends = co_await opened();
+  verbena::scope writer;
+  auto const size_of = [](unsigned number) { return number % 10 == 9 ? large : number; };
+  for (unsigned number = 0; number < 40; ++number)
+    writer.spawn(send_noise(ends.near, size_of(number), number));
+  writer.spawn(ends.near.close());
+  for (unsigned number = 0; number < 40; ++number) co_await expect_noise(ends.far, size_of(number), number);
+  co_await expect_end(ends.far);
+  co_await writer.join();
+  co_await ends.far.close();
+}
+
+TASK_TEST(Closing, LeavesMessagesToBeReadAfterTheConnectionHasGone) {
+  auto ends = co_await opened();
+  // The end needs a credit of either kind, and the window may be 1.
+  co_await ends.far.send("never read");
+  co_await ends.near.send("last words");
+  co_await ends.near.close();
+  co_await ends.far.qp_ptr()->closed();
+  EXPECT_THAT(co_await failure_of(ends.far.send("x")), fails_with(errc::peer_closed, "the peer has closed"));
+  EXPECT_EQ(co_await next_text(ends.far), "last words");
+  co_await expect_end(ends.far);
+  std::vector<std::byte> sink(1);
+  EXPECT_EQ(co_await ends.far.recv(sink), std::nullopt);
+}
+
+TASK_TEST(Closing, BothEndsWithFullWindowsDoesNotDeadlock) {
+  auto ends = co_await opened();
+  co_await when_all(fill_window(ends.near), fill_window(ends.far));
+  co_await when_all(ends.near.close(), ends.far.close());
+}
+
+TASK_TEST(Closing, EndsWhatIsPendingAtThePeer) {
+  auto ends = co_await opened();
+  auto const [received, sent, closed] = co_await when_all(
+      expect_end(ends.far), failure_of(send_noise(ends.far, large, 0)), after_a_moment(ends.near.close()));
+  EXPECT_EQ(sent.code(), errc::peer_closed);
+}
+
+TASK_TEST(Closing, RefusesFurtherWorkAndCanBeRepeated) {
+  auto ends = co_await opened();
+  auto const [pending, closed] = co_await when_all(failure_of(ends.near.recv()), ends.near.close());
+  EXPECT_EQ(pending.code(), errc::closed);
+  EXPECT_EQ((co_await failure_of(ends.near.send("x"))).code(), errc::closed);
+  EXPECT_EQ((co_await failure_of(ends.near.recv())).code(), errc::closed);
+  co_await ends.near.close();
+}
+
+TASK_TEST(Closing, ThatTimesOutDoesNotPassForACleanEnd) {
+  auto ends = co_await opened();
+  co_await fill_window(ends.near);
+  EXPECT_EQ((co_await failure_of(with_timeout(a_moment, ends.near.close()))).code(), timed_out);
+  co_await ends.far.qp_ptr()->closed();
+  co_await empty_window(ends.far);
+  EXPECT_EQ((co_await failure_of(ends.far.recv())).code(), errc::peer_lost);
+}
+
+task<void> drop(channel &dropped) {
+  channel const gone = std::move(dropped);
+  co_return;
+}
+
+TASK_TEST(Dropping, EndsWhatIsPendingAndIsAFailureToThePeer) {
+  auto ends = co_await opened();
+  auto const [received, sent, dropped] =
+      co_await when_all(failure_of(ends.near.recv()), failure_of(send_noise(ends.near, large, 0)),
+                        after_a_moment(drop(ends.near)));
+  EXPECT_EQ(received.code(), errc::closed);
+  EXPECT_EQ(sent.code(), errc::closed);
+  co_await ends.far.qp_ptr()->closed();
+  EXPECT_THAT(co_await failure_of(ends.far.recv()), fails_with(errc::peer_lost, "without closing"));
+  EXPECT_EQ((co_await failure_of(ends.far.close())).code(), errc::peer_lost);
+}
+
+TEST(Dropping, AfterTheLoopHasEndedFreesTheQp) {
+  std::optional ends = verbena::run(opened());
+  auto const link = ends->near.qp_ptr();
+  verbena::run(with_timeout(support::deadline, carry(ends->near, ends->far, large)));
+  ends.reset();
+  EXPECT_EQ(link->native_handle(), nullptr);
+}
+
+TASK_TEST(Dropping, FromAnotherThreadIsSafe) {
+  auto ends = co_await opened();
+  auto const link = ends.near.qp_ptr();
+  verbena::event done;
+  std::jthread const other([&] {
+    static_cast<void>(channel(std::move(ends.near)));
+    done.set();
+  });
+  co_await done.wait();
+  EXPECT_EQ(co_await link->closed(), errc::closed);
+}
+
+TEST(AKilledPeer, IsAFailureAfterItsMessages) {
+  support::child writer([](support::line &parent) {
+    auto const write = [&]() -> task<void> {
+      auto listener = co_await verbena::listen("127.0.0.1:0");
+      parent.put(listener.port());
+      auto link = co_await channel::open(co_await listener.accept());
+      co_await link.send("hello");
+      co_await link.recv();
+    };
+    verbena::run(write());
+  });
+  auto const read = [&]() -> task<void> {
+    auto const address = "127.0.0.1:" + std::to_string(writer.get<std::uint16_t>());
+    auto link = co_await channel::open(co_await verbena::connect(address));
+    EXPECT_EQ((co_await failure_of(link.recv(std::span<std::byte>()))).code(), errc::too_long);
+    writer.kill();
+    co_await link.qp_ptr()->closed();
+    EXPECT_EQ(co_await next_text(link), "hello");
+    EXPECT_THAT(co_await failure_of(link.recv()), fails_with(errc::peer_lost, "killed"));
+  };
+  verbena::run(with_timeout(support::deadline, read()));
+}
+
+task<void> trade_and_close() {
+  auto ends = co_await opened({.window = 2});
+  for (std::size_t const size : {std::size_t{1}, large, std::size_t{2}})
+    co_await carry(ends.near, ends.far, size);
+  co_await when_all(ends.near.close(), expect_end(ends.far));
+}
+
+TEST(SoftFailingVerb, GivesAnErrorAndNeverHangs) {
+  for (std::string const verb : {"ibv_post_send", "ibv_post_recv", "ibv_reg_mr"}) {
+    int call = 1;
+    for (bool has_struck = true; has_struck; ++call) {
+      support::soft_control("fault", ("fail=" + verb + ':' + std::to_string(call)).c_str());
+      auto const outcome =
+          verbena::run(verbena::as_result(with_timeout(support::deadline, trade_and_close())));
+      has_struck = support::soft_control("clear", "fail") == 0;
+      if (!outcome) {
+        EXPECT_TRUE(has_struck && outcome.error().code() != timed_out)
+            << verb << call << outcome.error().what();
+      }
+    }
+    EXPECT_GT(call, 2) << verb;
+  }
+}
+
+}  // namespace
+}  // namespace channels

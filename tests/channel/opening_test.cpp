@@ -1,0 +1,89 @@
+#include "fixture.h"
+
+namespace channels {
+namespace {
+
+TASK_TEST(Opening, SettlesOnTheSmallerOfEachLimit) {
+  auto const ends = co_await opened({.longest = 5000, .small = 1000, .window = 1},
+                                    {.longest = 9000, .small = 100, .window = 9});
+  for (auto const &limits : {ends.near.limits(), ends.far.limits()}) {
+    EXPECT_EQ(limits.longest, 5000U);
+    EXPECT_EQ(limits.small, 100U);
+    EXPECT_EQ(limits.window, 1U);
+  }
+}
+
+TASK_TEST(Opening, WaitsForALatePeer) {
+  auto const ends = co_await connected();
+  auto [near, far] = co_await when_all(channel::open(ends.near), after_a_moment(channel::open(ends.far)));
+  co_await carry(near, far, large);
+}
+
+TASK_TEST(Opening, WhileConnectingSparesEvenTheHelloAnRnr) {
+  for (auto const via : {verbena::via::rdma_cm, verbena::via::tcp}) {
+    auto const device = std::make_shared<verbena::device>();
+    auto const near_cq = std::make_shared<verbena::cq>(device);
+    auto const far_cq = std::make_shared<verbena::cq>(device);
+    std::optional<channel> far;
+    auto const open_far = [&](std::shared_ptr<verbena::qp> link) -> task<void> {
+      far = co_await channel::open(link);
+    };
+    verbena::scope server;
+    auto listener = co_await verbena::listen("127.0.0.1:0", {.via = via, .cq = far_cq, .qp = never_retrying});
+    listener.on_request([&](verbena::connection_request &request) { server.spawn(open_far(request.qp)); });
+
+    std::optional<channel> near;
+    auto const open_near = [&](std::shared_ptr<verbena::qp> link) -> task<void> {
+      near = co_await channel::open(link);
+    };
+    auto connecting = verbena::connect(listener.address(), {.via = via, .cq = near_cq, .qp = never_retrying},
+                                       [&](auto const &link) { server.spawn(open_near(link)); });
+    co_await std::move(connecting);
+    co_await server.join();
+    co_await carry(*near, *far, 10);
+  }
+}
+
+TASK_TEST(Opening, RefusesOptionsOutOfRangeAndLeavesTheQpAlone) {
+  auto const ends = co_await connected();
+  for (channel_options const options :
+       {channel_options{.window = 0}, {.window = 4097}, {.small = 63}, {.small = 2 << 20}})
+    EXPECT_THAT(co_await failure_of(channel::open(ends.near, options)),
+                fails_with(invalid, "the ranges are"));
+  EXPECT_THAT(co_await failure_of(channel::open(nullptr)), fails_with(invalid, "null"));
+  co_await when_all(channel::open(ends.near), channel::open(ends.far));
+}
+
+TASK_TEST(Opening, RefusesAQpWhoseReceivesAreInUse) {
+  auto const ends = co_await connected();
+  co_await failure_of(with_timeout(1ms, ends.near->receive()));
+  EXPECT_THAT(co_await failure_of(channel::open(ends.near)), fails_with(invalid, "receive()"));
+}
+
+TASK_TEST(Opening, ThatTimesOutClosesTheQp) {
+  auto const ends = co_await connected();
+  EXPECT_EQ((co_await failure_of(with_timeout(a_moment, channel::open(ends.near)))).code(), timed_out);
+  EXPECT_EQ(co_await ends.near->closed(), errc::closed);
+}
+
+TASK_TEST(Opening, FailsWhenThePeerLeaves) {
+  auto ends = co_await connected();
+  co_await ends.far->close();
+  co_await ends.near->closed();
+  EXPECT_THAT(co_await failure_of(channel::open(ends.near)),
+              fails_with(errc::peer_lost, "opening a channel"));
+}
+
+TASK_TEST(AnotherLoop, IsRefusedAndTheChannelLives) {
+  auto ends = co_await opened();
+  std::jthread([&] {
+    EXPECT_THAT(verbena::run(failure_of(ends.near.send("x"))),
+                fails_with(std::errc::operation_not_permitted, "loop"));
+    EXPECT_THAT(verbena::run(failure_of(ends.near.recv())),
+                fails_with(std::errc::operation_not_permitted, "loop"));
+  }).join();
+  co_await carry(ends.near, ends.far, 10);
+}
+
+}  // namespace
+}  // namespace channels
