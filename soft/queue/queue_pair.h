@@ -61,6 +61,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   void apply(ibv_qp_attr const &asked, int mask);
   void connect(ibv_qp_attr const &asked);
   void drain(bool notify);
+  void send_waiting_datagrams();
   void reset();
   bool flush_receives();
   bool unload_derived(shared::completion const &entry, std::span<ibv_sge const> list);

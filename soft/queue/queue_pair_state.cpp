@@ -93,7 +93,16 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.link.next_psn = asked.sq_psn & psn_bits;
 }
 
+// A NIC would have sent them long ago. Here they wait for their target's first answer, a second at most.
+void queue_pair::send_waiting_datagrams() {
+  for (backoff waiting; shared_.state == IBV_QPS_RTS; waiting.pause()) {
+    std::scoped_lock const lock(send_completions_->guard);
+    if (sends_.advance(prompter::timer)) return;
+  }
+}
+
 void queue_pair::reset() {
+  if (qp_type == IBV_QPT_UD) send_waiting_datagrams();
   shared_.state = IBV_QPS_RESET;
   node().wait_for_visitors(index());
   receive_completions_->wait_for_writers();

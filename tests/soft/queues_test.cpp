@@ -54,6 +54,21 @@ TEST(multicast, ends_with_the_detach_even_if_a_child_was_forked) {
   EXPECT_TRUE(quiet(listener.recv_cq));
 }
 
+TEST(a_first_datagram, arrives_although_its_qp_is_destroyed_at_once) {
+  support::child far([](support::line &parent) {
+    device const nic;
+    mailbox const box(nic);
+    box.expect_letter();
+    parent.put(box.self.qpn);
+    EXPECT_TRUE(completes(box.recv_cq));
+  });
+  device const nic;
+  mailbox sender(nic);
+  sender.post(sender.letter(far.get<std::uint32_t>()));
+  sender.qp.reset();
+  EXPECT_TRUE(far.passed());
+}
+
 TEST(an_extended_cq, tells_when_each_entry_completed) {
   device const nic;
   auto const now = [&] {
