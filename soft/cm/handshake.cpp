@@ -10,8 +10,11 @@ using kind = message::kind;
 constexpr std::chrono::seconds answer_timeout{69};
 constexpr std::chrono::milliseconds time_wait{512};
 // A wait at a full door lasts as long as all the earlier ones, so that a stopped listener costs little.
-constexpr reactor::clock::duration shortest_redial = std::chrono::milliseconds(50);
+constexpr reactor::clock::duration shortest_redial = std::chrono::milliseconds(2);
 constexpr reactor::clock::duration longest_redial = std::chrono::seconds(4);
+// On a network a request takes a while, and programs count on that: a server tells its client to connect,
+// and only then listens. So a request that finds no listener is on its way for this long.
+constexpr std::chrono::milliseconds longest_flight{100};
 
 // A request outlives a client that gave up, so one that keeps trying would fill a busy server's memory.
 constexpr std::size_t max_unread_requests = 1 << 14;
@@ -75,16 +78,18 @@ void identifier::connect(rdma_conn_param const *given) {
 }
 
 void identifier::dial(message const &request, reactor::clock::time_point began) {
+  auto const waited = reactor::clock::now() - began;
+  auto const redial = [&] {
+    timer_.start(std::clamp(waited, shortest_redial, longest_redial), [=, this] { dial(request, began); });
+  };
   try {
     line_ = manager_.ports.dial(ps, remote_);
   } catch (failure const &failed) {
-    auto const waited = reactor::clock::now() - began;
-    if (failed.code == EAGAIN && waited < answer_timeout)
-      return timer_.start(std::clamp(waited, shortest_redial, longest_redial),
-                          [=, this] { dial(request, began); });
+    if (failed.code == EAGAIN && waited < answer_timeout) return redial();
     end();
     return post(RDMA_CM_EVENT_UNREACHABLE, failed.code == EAGAIN ? -ETIMEDOUT : -failed.code);
   }
+  if (!line_ && waited < longest_flight) return redial();
   if (!line_) return take_rejection(compose(kind::reject, request.nobody_listens()));
   switchboard::join(*line_, *this);
   send(request);
