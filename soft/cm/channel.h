@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "cm/message.h"
+#include "cm/quarantined.h"
 #include "os/event_pipe.h"
 
 namespace soft::cm {
@@ -14,7 +15,7 @@ namespace soft::cm {
 class identifier;
 
 // An event, with the room that it points into.
-struct notice : rdma_cm_event {
+struct notice : rdma_cm_event, quarantined<notice> {
   // The id that cannot be destroyed until this is acknowledged. For a request, that is the listener.
   identifier *owner = nullptr;
   std::uint64_t serial = 0;
@@ -23,7 +24,7 @@ struct notice : rdma_cm_event {
 
 // The order of its ids' unread events. The ids keep the events, so that these follow an id that moves or
 // is destroyed. The descriptor is readable while there are any.
-class channel : public rdma_event_channel {
+class channel : public rdma_event_channel, public quarantined<channel> {
  public:
   channel() : rdma_event_channel{} { fd = pipe_.program_end(); }
 

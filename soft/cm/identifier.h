@@ -22,7 +22,7 @@ class manager;
 //        listening, whose new ids are at: requested - replied -+               +--- deserted ----+
 //
 // A rejection or a timeout leads to `ended` from anywhere in the handshake.
-class identifier final : public rdma_cm_id, private party {
+class identifier final : public rdma_cm_id, public quarantined<identifier>, private party {
  public:
   identifier(manager &owner, void *user_context, rdma_port_space space, ibv_qp_type type);
 

@@ -26,7 +26,8 @@ std::shared_ptr<channel> const &manager::find(rdma_event_channel const *handle) 
 }
 
 channel &manager::create_channel() {
-  auto const created = std::make_shared<channel>();
+  // make_shared would bypass the quarantine.
+  std::shared_ptr<channel> const created = std::make_unique<channel>();
   return *(channels_[created.get()] = created);
 }
 

@@ -26,10 +26,12 @@ ibv_qp_type qp_type_of(rdma_port_space space) {
   return IBV_QPT_RC;
 }
 
-// An id that has no address yet has zeros there.
-__be16 port_in(sockaddr_in const &either_family) {
+// An id that has no address yet has zeros there. A wrong handle also gives 0, and sets errno.
+__be16 port_in(rdma_cm_id *handle, sockaddr_in rdma_addr::*either_family) {
   static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
-  return either_family.sin_port;
+  __be16 port = 0;
+  with_id(handle, [&](identifier &own) { port = (own.route.addr.*either_family).sin_port; });
+  return port;
 }
 
 }  // namespace
@@ -123,7 +125,7 @@ int rdma_set_option(rdma_cm_id *id, int level, int optname, void *optval, std::s
   });
 }
 
-__be16 rdma_get_src_port(rdma_cm_id *id) { return port_in(id->route.addr.src_sin); }
-__be16 rdma_get_dst_port(rdma_cm_id *id) { return port_in(id->route.addr.dst_sin); }
+__be16 rdma_get_src_port(rdma_cm_id *id) { return port_in(id, &rdma_addr::src_sin); }
+__be16 rdma_get_dst_port(rdma_cm_id *id) { return port_in(id, &rdma_addr::dst_sin); }
 
 }  // extern "C"

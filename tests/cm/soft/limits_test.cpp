@@ -146,6 +146,20 @@ TEST_F(soft_cm, migrating_does_not_wait_for_an_event_from_the_new_channel) {
   EXPECT_EQ(migrating.wait_for(verbs::patience), std::future_status::ready);
 }
 
+TEST_F(soft_cm, a_request_reaches_a_listener_that_starts_just_after_it) {
+  // A loaded machine may hold us up for longer than the request's flight, but not every time.
+  for (int tries = 0; tries < 3; ++tries) {
+    auto const listener = server_events.make_id();
+    ASSERT_EQ(try_bind(listener, host), 0);
+    auto const client = bare_request(client_events, local_address(listener));
+    ASSERT_EQ(rdma_listen(listener.get(), 0), 0);
+    if (!readable(server_events.native->fd)) continue;
+    id const request(server_events.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+    return;
+  }
+  FAIL() << "no request arrived";
+}
+
 TEST_F(soft_cm, stale_handles_are_refused) {
   auto *const stale = client_events.make_id().release();
   ASSERT_EQ(rdma_destroy_id(stale), 0);
@@ -154,6 +168,38 @@ TEST_F(soft_cm, stale_handles_are_refused) {
   EXPECT_EQ(error_of(rdma_accept(stale, nullptr)), EINVAL);
   EXPECT_EQ(error_of(rdma_destroy_id(stale)), EINVAL);
   EXPECT_EQ(error_of(rdma_ack_cm_event(&never_given)), EINVAL);
+}
+
+TEST_F(soft_cm, a_stale_handle_does_not_name_the_next_object) {
+  auto *const stale_id = client_events.make_id().get();
+  auto const next_id = client_events.make_id();
+  EXPECT_EQ(error_of(rdma_destroy_id(stale_id)), EINVAL);
+
+  auto *const stale_channel = channel().native.get();
+  channel const next_channel;
+  rdma_cm_id *unmade = nullptr;
+  EXPECT_EQ(error_of(rdma_create_id(stale_channel, &unmade, nullptr, RDMA_PS_TCP)), EINVAL);
+
+  ASSERT_EQ(rdma_resolve_addr(next_id.get(), nullptr, address(host).native(), resolve_timeout_ms), 0);
+  auto *const stale_event = client_events.take().get();
+  ASSERT_EQ(rdma_resolve_route(next_id.get(), resolve_timeout_ms), 0);
+  auto const next_event = client_events.take();
+  EXPECT_EQ(error_of(rdma_ack_cm_event(stale_event)), EINVAL);
+}
+
+TEST_F(soft_cm, a_handle_of_another_kind_or_none_is_refused) {
+  auto const own = listen_on(client_events, host);
+  rdma_cm_event *event = nullptr;
+  EXPECT_EQ(error_of(rdma_get_cm_event(reinterpret_cast<rdma_event_channel *>(own.get()), &event)), EINVAL);
+  for (auto *const wrong : {reinterpret_cast<rdma_cm_id *>(client_events.native.get()), id().get()}) {
+    auto wanted = small_qp();
+    EXPECT_EQ(error_of(rdma_create_qp(wrong, nullptr, &wanted)), EINVAL);
+    EXPECT_EQ(error_of(rdma_migrate_id(wrong, server_events.native.get())), EINVAL);
+    EXPECT_EQ(rdma_get_src_port(wrong), 0);
+    EXPECT_EQ(rdma_get_dst_port(wrong), 0);
+    rdma_destroy_ep(wrong);
+  }
+  EXPECT_EQ(ntohs(rdma_get_src_port(own.get())), local_address(own).port());
 }
 
 // librdmacm itself reads the missing device, and crashes.
