@@ -61,7 +61,9 @@ class manager {
   cm::ports ports;
 
  private:
-  static void guard_forks();
+  // At load time, since a fork may overlap the first call. After the device's, so that a fork takes our lock
+  // before the device's.
+  [[gnu::constructor(102)]] static void guard_forks();
   void start_thread();
   [[noreturn]] void serve();
   refusal route(switchboard::line const &offered, message const &request);

@@ -34,12 +34,7 @@ std::string fabric_name() {
 }  // namespace
 
 manager::access::access() : lock_(process_mutex) {
-  if (current_manager == nullptr) {
-    current_manager = new manager(fabric_name());
-    // After the device has set its own handlers, so that a fork takes our lock before the device's.
-    static std::once_flag once;
-    std::call_once(once, guard_forks);
-  }
+  if (current_manager == nullptr) current_manager = new manager(fabric_name());
   manager_ = current_manager;
 }
 
@@ -102,10 +97,12 @@ void manager::guard_forks() {
   static std::array<int, 2> ends;
   static constexpr auto finish = [](bool is_parent) {
     uncancellable const cancellation;
-    ::close(ends[1]);
-    pollfd closed{ends[0], POLLIN, 0};
-    if (is_parent && ends[0] >= 0) TEMP_FAILURE_RETRY(poll(&closed, 1, child_patience.count()));
-    ::close(ends[0]);
+    if (ends[0] >= 0) {
+      ::close(ends[1]);
+      pollfd closed{ends[0], POLLIN, 0};
+      if (is_parent) TEMP_FAILURE_RETRY(poll(&closed, 1, child_patience.count()));
+      ::close(ends[0]);
+    }
     process_mutex.unlock();
   };
   pthread_atfork(
