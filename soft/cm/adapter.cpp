@@ -97,6 +97,14 @@ bool adapter::answers_on(host const &wanted) {
 
 std::optional<host> adapter::source_for(host const &destination) {
   if (answers_on(destination)) return destination;
+  if (destination.is_multicast()) {
+    auto const all = hosts();
+    auto const routable = std::ranges::find_if(all, [&](host const &own) {
+      return own.is_v4() == destination.is_v4() && !own.is_loopback() && !own.is_link_local() &&
+             answers_on(own);
+    });
+    return routable != all.end() ? *routable : destination.loopback();
+  }
   // A GID table that was arranged may lack an address that another process's has.
   auto const table = gids();
   if (table.empty() || !is_on_host(destination)) return std::nullopt;
@@ -122,6 +130,7 @@ std::optional<path> adapter::find_path(host const &from, host const &to) {
   if (link.link_layer == IBV_LINK_LAYER_ETHERNET) {
     auto const &source = best_gid(table, from);
     found.gid_index = static_cast<std::uint8_t>(source.gid_index);
+    found.is_roce_v2 = source.gid_type == IBV_GID_TYPE_ROCE_V2;
     found.record.sgid = source.gid;
     found.record.dgid = to.is_loopback() ? best_gid(table, to).gid : to.gid();
     found.record.hop_limit = hop_limit;

@@ -15,6 +15,7 @@ struct path {
   ibv_sa_path_rec record{};
   // Only a path over Ethernet has a routing header.
   std::optional<std::uint8_t> gid_index;
+  bool is_roce_v2 = false;
 
   ibv_ah_attr address_vector() const;
 };

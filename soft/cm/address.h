@@ -32,6 +32,7 @@ class host {
 
   bool is_v4() const { return std::equal(bytes_.begin(), bytes_.begin() + 12, any_v4().bytes_.begin()); }
   bool is_link_local() const { return bytes_[0] == 0xfe && (bytes_[1] & 0xc0) == 0x80; }
+  bool is_multicast() const { return is_v4() ? (bytes_[12] & 0xf0) == 0xe0 : bytes_[0] == 0xff; }
   bool is_loopback() const {
     return is_v4() ? bytes_[12] == IN_LOOPBACKNET : *this == host(in6addr_loopback);
   }

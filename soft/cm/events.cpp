@@ -61,6 +61,8 @@ std::unique_ptr<notice> identifier::take_event() {
     finish_connecting(next);
   } else if (next.event == RDMA_CM_EVENT_REJECTED) {
     fail_qp();
+  } else if (next.event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+    finish_joining(next);
   }
   reports_to()->remove(next);
   auto taken = std::move(unread_.front());

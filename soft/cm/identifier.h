@@ -49,6 +49,12 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
   void notify(ibv_event_type happened);
   void disconnect();
 
+  // Groups: multicast.cpp.
+  void join(host const &group, bool only_sends, void *user_context);
+  void leave(host const &group);
+  // Detaches it from the groups, without which it could not be destroyed.
+  ibv_qp *release_qp();
+
   // The QP's states: transitions.cpp.
   int attributes_for(ibv_qp_attr &attributes) const;
   void prepare(ibv_qp *created) const;
@@ -81,6 +87,14 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
     closed,
   };
 
+  struct membership {
+    host group;
+    ibv_gid gid;
+    std::uint16_t lid;
+    bool only_sends;
+    std::uint64_t event_serial;
+  };
+
   bool is_family_only(host const &own) const { return family_only_.value_or(own.is_v4()); }
   void attach_device();
   void adopt_path(path const &found);
@@ -111,6 +125,10 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
   void end();
   bool is_in_handshake() const { return stage_ >= stage::requesting && stage_ <= stage::replied; }
 
+  ibv_ah_attr route_to_group(host const &group) const;
+  void finish_joining(notice &joined);
+  void detach_qp(membership const &from) const;
+
   void start_qp(terms const &own) const;
   int fail_qp() const;
 
@@ -128,6 +146,7 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
   address remote_;
   std::optional<ports::lease> lease_;
   path path_;
+  std::vector<membership> memberships_;
 
   std::optional<switchboard::line> line_;
   reactor::timer timer_;

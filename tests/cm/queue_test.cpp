@@ -122,6 +122,32 @@ TEST_P(queues, the_extended_call_takes_its_domain_from_the_attributes) {
   client.reset();
 }
 
+TEST_P(queues, an_extended_qp_connects_and_sends_through_its_builders) {
+  rdma_destroy_qp(client.get());
+  ibv_qp_init_attr_ex asked{.cap = small_qp().cap,
+                            .qp_type = IBV_QPT_RC,
+                            .sq_sig_all = 1,
+                            .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                            .send_ops_flags = IBV_QP_EX_WITH_SEND};
+  ASSERT_EQ(rdma_create_qp_ex(client.get(), &asked), 0);
+  request();
+  accept();
+  constexpr std::uint32_t size = 64;
+  verbs::buffer from(client->pd);
+  verbs::buffer to(server->pd);
+  ASSERT_EQ(rdma_post_recv(server.get(), nullptr, to.data(), size, to.mr.get()), 0);
+  auto *const extended = ibv_qp_to_qp_ex(client->qp);
+  ASSERT_NE(extended, nullptr);
+  ibv_wr_start(extended);
+  extended->wr_flags = 0;
+  ibv_wr_send(extended);
+  ibv_wr_set_sge(extended, from.mr->lkey, reinterpret_cast<std::uintptr_t>(from.data()), size);
+  ASSERT_EQ(ibv_wr_complete(extended), 0);
+  ibv_wc wc{};
+  ASSERT_EQ(rdma_get_recv_comp(server.get(), &wc), 1);
+  EXPECT_EQ(to.at(0, size), from.at(0, size));
+}
+
 TEST_P(queues, an_ids_srq_serves_its_qp_and_is_announced) {
   ibv_srq_init_attr shared{.attr = {.max_wr = 4, .max_sge = 1}};
   ASSERT_EQ(rdma_create_srq(client.get(), nullptr, &shared), 0);

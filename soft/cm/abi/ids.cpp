@@ -118,6 +118,25 @@ int rdma_disconnect(rdma_cm_id *id) {
   return with_outcome(id, [](identifier &own) { own.disconnect(); });
 }
 
+int rdma_join_multicast_ex(rdma_cm_id *id, rdma_cm_join_mc_attr_ex *mc_join_attr, void *context) {
+  return with_outcome(id, [&](identifier &own) {
+    require(mc_join_attr != nullptr);
+    auto const [given, flags, group] = *mc_join_attr;
+    require(given < RDMA_CM_JOIN_MC_ATTR_RESERVED, ENOTSUP);
+    require(given == (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) &&
+            flags < RDMA_MC_JOIN_FLAG_RESERVED);
+    own.join(address::from(group).host, flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
+  });
+}
+
+int rdma_join_multicast(rdma_cm_id *id, sockaddr *addr, void *context) {
+  return with_outcome(id, [&](identifier &own) { own.join(address::from(addr).host, false, context); });
+}
+
+int rdma_leave_multicast(rdma_cm_id *id, sockaddr *addr) {
+  return with_id(id, [&](identifier &own) { own.leave(address::from(addr).host); });
+}
+
 int rdma_set_option(rdma_cm_id *id, int level, int optname, void *optval, std::size_t optlen) {
   return with_id(id, [&](identifier &own) {
     require(level == RDMA_OPTION_ID, level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);

@@ -91,8 +91,7 @@ int rdma_create_qp(rdma_cm_id *id, ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
 
 void rdma_destroy_qp(rdma_cm_id *id) {
   ibv_qp *taken = nullptr;
-  if (with_id(id, [&](identifier &own) { taken = std::exchange(own.qp, nullptr); }) == 0)
-    destroy_queues(id, taken);
+  if (with_id(id, [&](identifier &own) { taken = own.release_qp(); }) == 0) destroy_queues(id, taken);
 }
 
 int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr) {

@@ -222,9 +222,32 @@ TEST_F(soft_cm, a_signal_that_the_program_blocks_stays_pending) {
   pthread_sigmask(SIG_UNBLOCK, &blocked, nullptr);
 }
 
-TEST_F(soft_cm, multicast_is_unsupported) {
-  auto const own = aim_at(client_events, host, RDMA_PS_UDP);
-  EXPECT_EQ(error_of(rdma_join_multicast(own.get(), address(host).native(), nullptr)), EOPNOTSUPP);
+// librdmacm leaks it, since a QP that is attached cannot be destroyed.
+TEST_F(soft_cm, a_qp_that_never_left_its_group_is_destroyed) {
+  auto const own = client_events.make_id(RDMA_PS_UDP);
+  address group("239.1.2.3");
+  ASSERT_EQ(rdma_resolve_addr(own.get(), nullptr, group.native(), resolve_timeout_ms), 0);
+  client_events.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+  auto *const domain = ibv_alloc_pd(own->verbs);
+  auto wanted = small_qp(IBV_QPT_UD);
+  ASSERT_EQ(rdma_create_qp(own.get(), domain, &wanted), 0);
+  ASSERT_EQ(rdma_join_multicast(own.get(), group.native(), nullptr), 0);
+  client_events.expect(RDMA_CM_EVENT_MULTICAST_JOIN);
+  rdma_destroy_qp(own.get());
+  EXPECT_EQ(ibv_dealloc_pd(domain), 0);
+}
+
+TEST_F(soft_cm, on_infiniband_the_zero_address_makes_a_new_group_that_others_can_name) {
+  auto const own = client_events.make_id(RDMA_PS_UDP);
+  ASSERT_EQ(rdma_resolve_addr(own.get(), nullptr, address(host).native(), resolve_timeout_ms), 0);
+  client_events.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+  auto const join = [&](address group) {
+    must(rdma_join_multicast(own.get(), group.native(), nullptr), "rdma_join_multicast");
+    return host_in(client_events.expect(RDMA_CM_EVENT_MULTICAST_JOIN).param.ud.ah_attr.grh.dgid);
+  };
+  auto const made = join(wildcard(AF_INET));
+  EXPECT_NE(join(wildcard(AF_INET)), made);
+  EXPECT_EQ(join(made), made);
 }
 
 }  // namespace
