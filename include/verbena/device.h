@@ -5,8 +5,10 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace verbena {
 namespace detail {
@@ -59,6 +61,11 @@ class device {
   ibv_gid gid() const { return gid(gid_index()); }
   int gid_index() const { return 0; }
   ibv_gid gid(int index) const;
+  /// The entries of the port's GID table that are in use now.
+  std::vector<ibv_gid_entry> gids() const;
+  /// The one that `connect` and `listen` choose when none is the connection's own address: RoCE v2 before v1,
+  /// IPv4 before IPv6, link-local last. Nothing if the table is empty.
+  std::optional<ibv_gid_entry> preferred_gid() const;
 
   device_capabilities capabilities() const;
   bool is_fetch_and_add_supported() const { return capabilities().atomics; }

@@ -4,6 +4,7 @@
 #include <verbena/device.h>
 
 #include "async/errors.h"
+#include "device/gid.h"
 #include "device/open_port.h"
 
 namespace verbena {
@@ -104,6 +105,9 @@ ibv_gid device::gid(int index) const {
   }
   return found;
 }
+
+std::vector<ibv_gid_entry> device::gids() const { return detail::gid_table(*this); }
+std::optional<ibv_gid_entry> device::preferred_gid() const { return detail::best_gid(gids(), true); }
 
 std::string device::gid_hex_string(ibv_gid const &gid) {
   return fmt::format("{:02x}", fmt::join(gid.raw, ":"));

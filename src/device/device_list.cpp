@@ -22,7 +22,8 @@ std::string why_no_device() {
   if (hardware.empty()) return "the kernel has none (no RDMA NIC, or its driver is not loaded)";
   auto const interface = first_in("/sys/class/infiniband_verbs", "uverbs");
   if (interface.empty())
-    return fmt::format("the kernel has {}, but its ib_uverbs module is not loaded", hardware.string());
+    return fmt::format("the kernel has {}, but its ib_uverbs module is not loaded; run `modprobe ib_uverbs`",
+                       hardware.string());
   auto const node = "/dev/infiniband" / interface;
   if (::access(node.c_str(), R_OK | W_OK) != 0) {
     return fmt::format(
