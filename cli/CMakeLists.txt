@@ -1,15 +1,21 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 add_library(verbena_terminal STATIC terminal.cpp)
 target_include_directories(verbena_terminal PUBLIC .)
 target_link_libraries(verbena_terminal PRIVATE fmt::fmt)
 
-add_executable(verbena_cli bench.cpp main.cpp run.cpp)
+add_library(verbena_doctor STATIC doctor/exchange.cpp doctor/memory_checks.cpp doctor/port_checks.cpp)
+target_link_libraries(verbena_doctor
+  PUBLIC verbena::verbena verbena_terminal fmt::fmt PRIVATE verbena_soft_settings ${CMAKE_DL_LIBS})
+
+add_executable(verbena_cli bench.cpp doctor/doctor.cpp info.cpp main.cpp run.cpp)
 set_target_properties(verbena_cli PROPERTIES
   OUTPUT_NAME verbena RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}")
 file(RELATIVE_PATH soft_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/verbena")
 target_compile_definitions(verbena_cli PRIVATE
   VERBENA_VERSION="${PROJECT_VERSION}" VERBENA_SOFT_FROM_BIN="${soft_from_bin}")
-target_link_libraries(verbena_cli PRIVATE verbena_bench verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt)
+target_link_libraries(verbena_cli PRIVATE
+  verbena_bench verbena_doctor verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(verbena_cli verbena_soft_verbs verbena_soft_cm)
 install(TARGETS verbena_cli)

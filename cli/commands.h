@@ -5,9 +5,13 @@
 // Each adds a subcommand.
 namespace cli {
 
+// The exit codes.
+inline constexpr int failed = 1;
 inline constexpr int usage_error = 2;
 
 void add_bench(CLI::App &app);
+void add_doctor(CLI::App &app);
+void add_info(CLI::App &app);
 // Sets `status` if the command cannot be run.
 void add_run(CLI::App &app, int &status);
 

@@ -1,24 +1,67 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <cerrno>
 #include <exception>
+#include <system_error>
 
 #include "commands.h"
+#include "terminal.h"
 
-int main(int argc, char **argv) {
+namespace {
+
+std::string complaint(std::string_view text) {
+  return fmt::format("{} {}\n", cli::painted(stderr, cli::tone::bad, "verbena:"), cli::printable(text));
+}
+
+std::string usage_complaint(CLI::App const *app, CLI::Error const &wrong) {
+  auto const chosen = app->get_subcommands();
+  if (!chosen.empty())
+    return complaint(fmt::format("{}; see `verbena {} --help`", wrong.what(), chosen.front()->get_name()));
+  auto const words = app->remaining();
+  auto const what =
+      words.empty() ? "a command is needed" : fmt::format("{:?} is not a command", words.front());
+  return complaint(what + "; see `verbena --help`");
+}
+
+int run_command(int argc, char **argv) {
   CLI::App app("RDMA with C++20 coroutines, with or without a NIC.", "verbena");
   app.set_version_flag("--version", "verbena " VERBENA_VERSION);
   app.require_subcommand(1);
+  app.failure_message(usage_complaint);
   int status = 0;
-  cli::add_run(app, status);
+  cli::add_info(app);
+  cli::add_doctor(app);
   cli::add_bench(app);
+  // Last, or the others would inherit its way of passing unknown words on.
+  cli::add_run(app, status);
+  app.parse_complete_callback([&] {
+    if (!app.got_subcommand("run") && !app.remaining().empty()) throw CLI::ExtrasError(app.remaining());
+  });
+  app.footer(
+      "Examples:\n"
+      "  verbena doctor           does RDMA work here, and if not, why?\n"
+      "  verbena run ./server     run a program on the soft device\n"
+      "  verbena run verbena info");
   try {
     app.parse(argc, argv);
     return status;
   } catch (CLI::ParseError const &wrong) {
     return app.exit(wrong) == 0 ? 0 : cli::usage_error;
+  }
+}
+
+}  // namespace
+
+int main(int argc, char **argv) {
+  try {
+    int const status = run_command(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+    return status;
   } catch (std::exception const &failure) {
-    fmt::print(stderr, "verbena: {}\n", failure.what());
-    return 1;
+    std::fflush(stdout);
+    std::fputs(complaint(failure.what()).c_str(), stderr);
+    return cli::failed;
   }
 }

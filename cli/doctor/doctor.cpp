@@ -1,0 +1,171 @@
+#include <fmt/core.h>
+#include <verbena/verbena.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "commands.h"
+#include "doctor/checks.h"
+#include "doctor/exchange.h"
+#include "doctor/watchdog.h"
+
+namespace cli {
+namespace {
+
+using verbena::task;
+
+struct doctor_flags {
+  std::string address;
+  bool listen = false;
+  bool tcp = false;
+  std::string device;
+  unsigned timeout_seconds = 10;
+};
+
+// The real transfer, in each of its three roles.
+class trial {
+ public:
+  trial(report &findings, doctor_flags const &flags, std::size_t registrable)
+      : findings_(findings),
+        flags_(flags),
+        // Both ends and their queues may have to fit.
+        size_(std::clamp(registrable / 8, exchange::smallest, exchange::largest)),
+        greeting_(exchange::greeting(size_)),
+        options_{.via = flags.tcp ? verbena::via::tcp : verbena::via::rdma_cm,
+                 .user_data = greeting_,
+                 .device = flags.device,
+                 .timeout = std::chrono::seconds(flags.timeout_seconds)} {}
+
+  void run() {
+    try {
+      findings_.ok("transfer", verbena::run(flags_.address.empty() ? with_itself()
+                                            : flags_.listen        ? with_visitor()
+                                                                   : with_peer(flags_.address)));
+    } catch (verbena::error const &failure) {
+      if (failure.code() == verbena::errc::bad_address) throw CLI::ValidationError(failure.what());
+      findings_.fail("transfer", failure.what(), remedy_for(failure.cause()));
+    } catch (std::runtime_error const &failure) {
+      findings_.fail("transfer", failure.what(), {});
+    }
+  }
+
+ private:
+  task<std::string> with_itself() {
+    auto listener = co_await listen("127.0.0.1:0");
+    auto both = co_await verbena::when_all(with_peer(listener.address()), with_next(listener));
+    co_return std::move(std::get<0>(both));
+  }
+
+  task<std::string> with_visitor() {
+    auto listener = co_await listen(flags_.address);
+    findings_.note("transfer", fmt::format("waiting at {} for `verbena doctor {}HOST:{}`", listener.address(),
+                                           flags_.tcp ? "--tcp " : "", listener.port()));
+    listener.on_refusal([this](verbena::error const &why) { findings_.note("transfer", why.what()); });
+    co_return co_await with_next(listener);
+  }
+
+  task<verbena::listener> listen(std::string address) {
+    auto listener = co_await verbena::listen(address, options_);
+    listener.on_request([this](verbena::connection_request &request) {
+      if (exchange::size_in(request.qp->user_data()) == 0)
+        request.rejection = "this is `verbena doctor`, and you are not";
+      visitor_ = request.peer_address;
+    });
+    co_return listener;
+  }
+
+  task<std::string> with_next(verbena::listener &listener) {
+    auto const client = co_await listener.accept();
+    auto const name = visitor_;
+    co_return success(name, *client, co_await in_time(exchange::serve(client, size_)));
+  }
+
+  task<std::string> with_peer(std::string address) {
+    auto const server = co_await verbena::connect(address, options_);
+    co_return success(address, *server, co_await in_time(exchange::visit(server, size_)));
+  }
+
+  task<std::size_t> in_time(task<std::size_t> work) {
+    is_connected_ = true;
+    // Cancelling waits for the device to give the buffers back, which a device that hangs never does.
+    if (!watchdog_) watchdog_.emplace(options_.timeout + std::chrono::seconds(2), [this] { abandon(); });
+    co_return co_await verbena::with_timeout(options_.timeout, std::move(work));
+  }
+
+  [[noreturn]] void abandon() {
+    findings_.fail("transfer", "the device completes no requests, not even those that were cancelled",
+                   is_on_soft_device() ? "start `verbena run` without `--fault hold-completions`"
+                                       : "see `dmesg`, and reload its driver");
+    std::fputs("verbena: the device hangs\n", stderr);
+    std::_Exit(failed);
+  }
+
+  std::string success(std::string_view peer, verbena::qp const &used, std::size_t size) const {
+    auto const path = used.peer_path();
+    return fmt::format(
+        "with {}: a read and a write of {} and sends both ways, all bytes right ({}, GID {}, MTU {})",
+        flags_.address.empty() ? "itself" : peer, size_text(size), used.pd_ptr()->device_ptr()->name(),
+        path.gid_index, path.mtu);
+  }
+
+  std::string remedy_for(std::error_code const &cause) const {
+    if (cause == std::errc::not_enough_memory) return "allow more locked memory, as above";
+    if (cause == std::errc::connection_refused || cause == verbena::errc::rejected) {
+      return fmt::format("start `verbena doctor {}--listen :PORT` there{}", flags_.tcp ? "--tcp " : "",
+                         is_on_soft_device() ? ", under `verbena run` with the same user and --fabric" : "");
+    }
+    if (flags_.listen && !is_connected_)
+      return "give a free port, alone as :PORT or with an address of the RDMA port";
+    if (is_on_soft_device())
+      return "the soft device reaches only this host; check the flags of `verbena run` at both ends";
+    if (is_connected_)
+      return "check that the MTU is the same along the path, and that firewalls pass RoCE's UDP port 4791";
+    if (flags_.tcp) return "check the address, and that firewalls pass that TCP port";
+    return "RDMA CM needs `modprobe rdma_ucm`, and an IP address on the RDMA port; --tcp connects without it";
+  }
+
+  report &findings_;
+  doctor_flags const &flags_;
+  std::size_t size_;
+  std::vector<std::uint8_t> greeting_;
+  verbena::connection_options options_;
+  std::string visitor_;
+  bool is_connected_ = false;
+  std::optional<watchdog> watchdog_;
+};
+
+void examine(doctor_flags const &flags) {
+  report findings;
+  auto const port = check_ports(findings, flags.device);
+  auto const registrable = port ? check_locked_memory(findings, port) : 0;
+  check_huge_pages(findings);
+  if (findings.has_failure()) throw std::runtime_error("RDMA does not work here, so no transfer was tried");
+  trial(findings, flags, registrable).run();
+  if (findings.has_failure()) throw std::runtime_error("the transfer failed");
+}
+
+}  // namespace
+
+void add_doctor(CLI::App &app) {
+  auto &command = *app.add_subcommand("doctor", "Find out whether RDMA works here, and if not, why");
+  command.footer(
+      "Examples:\n"
+      "  verbena doctor                  check this host, and transfer to itself\n"
+      "  verbena doctor --listen :7471   on one host, and then\n"
+      "  verbena doctor storage1:7471    on another");
+  auto const flags = std::make_shared<doctor_flags>();
+  auto *address =
+      command.add_option("HOST:PORT", flags->address, "A peer that runs `verbena doctor --listen`");
+  address->check([](std::string const &text) { return text.empty() ? "it is empty" : ""; });
+  command.add_flag("--listen", flags->listen, "Be the peer: wait at the address for one other doctor")
+      ->needs(address);
+  command.add_flag("--tcp", flags->tcp, "Connect by Verbena's TCP handshake, and not by RDMA CM");
+  command.add_option("--device", flags->device, "Only this device")->type_name("NAME");
+  command
+      .add_option("--timeout", flags->timeout_seconds, "Seconds for connecting, and again for the transfer")
+      ->check(CLI::Range(1, 3600))
+      ->capture_default_str();
+  command.callback([flags] { examine(*flags); });
+}
+
+}  // namespace cli
