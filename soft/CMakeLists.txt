@@ -9,7 +9,7 @@ file(GLOB sources CONFIGURE_DEPENDS abi/*.cpp device/*.cpp fabric/*.cpp memory/*
 add_library(verbena_soft_verbs SHARED ${sources})
 target_include_directories(verbena_soft_verbs PRIVATE include ${VERBS_INCLUDE_DIRS})
 target_compile_definitions(verbena_soft_verbs PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
-target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition)
+target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_settings fmt::fmt Threads::Threads)
 set(own_symbols verbena_soft_control)
 

@@ -11,16 +11,16 @@ using namespace soft::abi;
 void soft::abi::add_queue_operations(verbs_context &table) {
   auto &operations = table.context.ops;
   operations.post_send = [](ibv_qp *qp, ibv_send_wr *request, ibv_send_wr **bad) {
-    return static_cast<queue_pair *>(qp)->sends().post(request, bad);
+    return static_cast<queue_pair &>(*qp).sends().post(request, bad);
   };
   operations.post_recv = [](ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr **bad) {
-    return static_cast<queue_pair *>(qp)->post_receive(request, bad);
+    return static_cast<queue_pair &>(*qp).post_receive(request, bad);
   };
   operations.post_srq_recv = [](ibv_srq *srq, ibv_recv_wr *request, ibv_recv_wr **bad) {
     return static_cast<shared_receive_queue *>(srq)->post(request, bad);
   };
   operations.poll_cq = [](ibv_cq *cq, int count, ibv_wc *into) {
-    return static_cast<completion_queue *>(cq)->poll({into, static_cast<std::size_t>(std::max(count, 0))});
+    return static_cast<completion_queue &>(*cq).poll(count, into);
   };
   operations.req_notify_cq = [](ibv_cq *cq, int solicited_only) {
     return status_of("ibv_req_notify_cq",

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "os/distraction.h"
 #include "settings/settings.h"
 
 namespace soft {
@@ -64,9 +65,13 @@ class hostility {
   };
 
   hostility();
-  void update_switch() { on_ = chaotic_ || !faults_.empty(); }
+  void update_switch() {
+    on_ = chaotic_ || !faults_.empty();
+    distraction_.set(on_);
+  }
 
   static inline std::atomic<bool> on_ = false;
+  distraction distraction_;
   settings settings_;
   std::atomic<bool> chaotic_ = false;
   std::atomic<std::uint64_t> random_ = 0;

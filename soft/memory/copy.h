@@ -58,10 +58,30 @@ class gathered {
   std::size_t length_ = 0;
 };
 
-// Spares the commonest small size a call.
-inline void copy_bytes(void *to, void const *from, std::size_t size) {
-  if (size == 8) {
-    std::memmove(to, from, 8);
+// Its first and last `Size` bytes, which may overlap.
+template <std::size_t Size>
+[[gnu::always_inline]] inline void copy_ends(std::byte *to, std::byte const *from, std::size_t size) {
+  std::array<std::byte, Size> first;
+  std::array<std::byte, Size> last;
+  std::memcpy(&first, from, Size);
+  std::memcpy(&last, from + size - Size, Size);
+  std::memcpy(to, &first, Size);
+  std::memcpy(to + size - Size, &last, Size);
+}
+
+inline constexpr std::size_t longest_short_copy = 32;
+static_assert(sizeof(shared::completion::message) <= longest_short_copy);
+
+// From 1 byte up. A call would cost more than these do.
+[[gnu::always_inline]] inline void copy_short(std::byte *to, std::byte const *from, std::size_t size) {
+  if (size >= 8) return size <= 16 ? copy_ends<8>(to, from, size) : copy_ends<16>(to, from, size);
+  if (size >= 4) return copy_ends<4>(to, from, size);
+  return size >= 2 ? copy_ends<2>(to, from, size) : copy_ends<1>(to, from, size);
+}
+
+[[gnu::always_inline]] inline void copy_bytes(void *to, void const *from, std::size_t size) {
+  if (size <= longest_short_copy) [[likely]] {
+    copy_short(static_cast<std::byte *>(to), static_cast<std::byte const *>(from), size);
   } else {
     std::memmove(to, from, size);
   }
@@ -73,20 +93,24 @@ template <class Word>
   auto const body = size - sizeof(Word);
   Word last;
   std::memcpy(&last, from + body, sizeof last);
-  if (body != 0) std::memmove(to, from, body);
+  if (body != 0) [[unlikely]]
+    std::memmove(to, from, body);
   // Pairs with the target's load, when it polls on this word.
   std::atomic_ref(*reinterpret_cast<Word *>(to + body)).store(last, std::memory_order_release);
   return true;
 }
 
 // Programs poll on a write's last byte or word, so that lands last, and whole.
+[[gnu::always_inline]] inline void copy_in_order(std::byte *to, std::byte const *from, std::size_t size) {
+  if (!copy_ending_in<std::uint64_t>(to, from, size) && !copy_ending_in<std::uint32_t>(to, from, size))
+      [[unlikely]] {
+    copy_ending_in<std::uint8_t>(to, from, size);
+  }
+}
+
 [[gnu::always_inline]] inline void copy_to(std::byte *to, auto const &from) {
   for (auto const &part : from.parts()) {
-    auto const *bytes = static_cast<std::byte const *>(part.iov_base);
-    if (!copy_ending_in<std::uint64_t>(to, bytes, part.iov_len) &&
-        !copy_ending_in<std::uint32_t>(to, bytes, part.iov_len)) {
-      copy_ending_in<std::uint8_t>(to, bytes, part.iov_len);
-    }
+    copy_in_order(to, static_cast<std::byte const *>(part.iov_base), part.iov_len);
     to += part.iov_len;
   }
 }

@@ -11,6 +11,7 @@ completion_queue::completion_queue(soft::context &owner, int entries, void *user
     : child(owner),
       extensible{
           {.context = owner.native(), .channel = events, .cq_context = user_context, .handle = serial()}},
+      scheduler_(node().scheduler),
       channel_(events),
       ring_block_(node().heap.allocate(sizeof(shared::completion_ring))),
       ring_(*ring_block_.as<shared::completion_ring>()),
@@ -44,7 +45,7 @@ void completion_queue::resize(int entries) {
 
   std::scoped_lock const lock(guard);
   lock_ring(node().identity, node().segment, ring_);
-  auto const head = ring_.head.load();
+  auto const head = receives_head_.load();
   bool const fits = (ring_.tail - head) + (sends_tail_ - sends_head_) <= capacity;
   if (fits) {
     for (auto position = head; position != ring_.tail; ++position) {
@@ -77,64 +78,59 @@ void completion_queue::resize(int entries) {
   require(fits);
 }
 
-// Takes no lock, so that a polling thread does not starve a posting one. It errs towards "not empty":
-// the head it reads is never newer than the entry, and a resize shows in the second look.
-bool completion_queue::looks_empty() const {
-  if (sends_head_.load(std::memory_order_relaxed) != sends_tail_.load(std::memory_order_relaxed))
-    return false;
-  auto const head = ring_.head.load();
-  auto const *next = next_receive_.load();
-  return static_cast<std::int32_t>(next->stamp.load() - head) <= 0 && next == next_receive_.load();
+[[gnu::always_inline]] inline void completion_queue::set_head(std::uint32_t position) {
+  // The first two pair with the loads in may_have_receives(), the last with completion_writer::has_room().
+  next_receive_.store(&receive_at(position), std::memory_order_release);
+  receives_head_.store(position, std::memory_order_release);
+  ring_.head.store(position, std::memory_order_release);
 }
 
 template <class Take>
 [[gnu::always_inline]] inline int completion_queue::poll_with(Take take_some) {
-  node().scheduler.nudge(prompter::caller);
+  scheduler_.nudge(prompter::caller);
   if (hostility::is_on()) [[unlikely]] {
     if (is_struck("ibv_poll_cq")) return -EIO;
     if (node().holding_completions) return 0;
   }
   if (looks_empty()) return 0;
   std::scoped_lock const lock(guard);
+  if (concealed_ != 0 && hostility::instance().roll(8) == 0) reveal_locked();
   return static_cast<int>(take_some());
 }
 
 [[gnu::always_inline]] inline std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
-  if (concealed_ != 0 && hostility::instance().roll(8) == 0) [[unlikely]]
-    reveal_locked();
-  std::size_t count = 0;
   auto head = sends_head_.load(std::memory_order_relaxed);
-  for (auto const tail = sends_tail_.load(std::memory_order_relaxed) - concealed_;
-       head != tail && count < into.size(); ++head) {
-    auto const &entry = sends_[head & mask_];
+  auto const count =
+      std::min<std::size_t>(sends_tail_.load(std::memory_order_relaxed) - concealed_ - head, into.size());
+  for (auto &polled : into.first(count)) {
+    auto const &entry = sends_[head++ & mask_];
+    polled = {.wr_id = entry.wr_id};
+    polled.status = entry.status;
+    polled.opcode = entry.opcode;
+    polled.byte_len = entry.length;
+    polled.qp_num = entry.source->qp_num;
     entry.source->sends().retire(entry.sequence);
-    into[count++] = {.wr_id = entry.wr_id,
-                     .status = entry.status,
-                     .opcode = entry.opcode,
-                     .byte_len = entry.length,
-                     .qp_num = entry.source->qp_num};
   }
   sends_head_.store(head, std::memory_order_relaxed);
   return count;
 }
 
-std::size_t completion_queue::take_receives(std::span<ibv_wc> into) {
-  std::size_t count = 0;
-  auto const first = ring_.head.load(std::memory_order_relaxed);
+[[gnu::always_inline]] inline std::size_t completion_queue::take_receives(std::span<ibv_wc> into) {
+  auto const first = receives_head_.load(std::memory_order_relaxed);
   auto head = first;
-  for (; count < into.size() && is_published(head); ++head) {
+  for (auto &polled : into) {
     auto const &entry = receive_at(head);
-    node().scheduler.at(entry.about.queue_pair).finish_receive(entry, into[count++]);
+    if (entry.stamp.load() != head + 1) break;
+    // From the second on, this is a stream.
+    if (head++ != first) __builtin_prefetch(&receive_at(head + 4));
+    scheduler_.at(entry.about.queue_pair).finish_receive(entry, polled);
   }
-  if (head == first) return 0;
-  // Both pair with the loads in looks_empty(); the second also with completion_writer::has_room().
-  next_receive_.store(&receive_at(head), std::memory_order_release);
-  ring_.head.store(head, std::memory_order_release);
-  return count;
+  set_head(head);
+  return head - first;
 }
 
 [[gnu::always_inline]] inline std::size_t completion_queue::take(std::span<ibv_wc> into) {
-  if (!is_published(ring_.head.load(std::memory_order_relaxed))) return take_sends(into);
+  if (!is_published(receives_head_.load(std::memory_order_relaxed))) return take_sends(into);
   if (sends_tail_.load(std::memory_order_relaxed) - sends_head_.load(std::memory_order_relaxed) >=
       into.size()) [[unlikely]]
     return take_in_turns(into);
@@ -147,7 +143,7 @@ std::size_t completion_queue::take_receives(std::span<ibv_wc> into) {
 std::size_t completion_queue::take_in_turns(std::span<ibv_wc> into) {
   if (receives_due_ == 0) {
     sends_due_ = sends_tail_ - sends_head_;
-    for (auto position = ring_.head.load(); is_published(position); ++position) ++receives_due_;
+    for (auto position = receives_head_.load(); is_published(position); ++position) ++receives_due_;
   }
   auto const sends = take_sends(into.first(std::min(into.size(), sends_due_)));
   sends_due_ = sends == into.size() ? sends_due_ - sends : 0;
@@ -157,14 +153,27 @@ std::size_t completion_queue::take_in_turns(std::span<ibv_wc> into) {
   return sends + receives;
 }
 
-int completion_queue::poll(std::span<ibv_wc> into) {
-  return poll_with([&]() __attribute__((always_inline)) { return take(into); });
+[[gnu::noinline]] int completion_queue::poll_sends(int most, ibv_wc *into) {
+  if (!guard.try_lock()) [[unlikely]]
+    return poll_with_care(most, into);
+  auto const count = take_sends({into, static_cast<unsigned>(most)});
+  guard.unlock();
+  return static_cast<int>(count);
+}
+
+[[gnu::noinline]] int completion_queue::poll_receives(int most, ibv_wc *into) {
+  std::scoped_lock const lock(guard);
+  return static_cast<int>(take_receives({into, static_cast<unsigned>(most)}));
+}
+
+[[gnu::noinline]] int completion_queue::poll_with_care(int most, ibv_wc *into) {
+  return poll_with([&] { return take({into, static_cast<unsigned>(std::max(most, 0))}); });
 }
 
 int completion_queue::advance_cursor() {
   return poll_with([&] {
     auto const send = sends_head_.load();
-    auto const receive = ring_.head.load();
+    auto const receive = receives_head_.load();
     // Read first: once the entry is taken, a peer may use its place.
     auto const received_at =
         keeps_times_ && is_published(receive) ? receive_times_.as<std::uint64_t>()[receive & mask_] : 0;
@@ -210,7 +219,7 @@ void completion_queue::erase(queue_pair &source) {
   sends_head_ = kept;
   concealed_ = std::min(concealed_, sends_tail_ - kept);
 
-  auto const head = ring_.head.load();
+  auto const head = receives_head_.load();
   for (kept = head; is_published(kept);) ++kept;
   for (auto position = kept; position != head;) {
     if (auto const &entry = receive_at(--position); entry.about.queue_pair == source.index()) {
@@ -223,8 +232,7 @@ void completion_queue::erase(queue_pair &source) {
             receive_times_.as<std::uint64_t>()[position & mask_];
     }
   }
-  next_receive_ = &receive_at(kept);
-  ring_.head = kept;
+  set_head(kept);
 }
 
 void completion_queue::relay_events() {

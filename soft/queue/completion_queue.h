@@ -28,28 +28,30 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
                    bool keeps_times);
   ~completion_queue() override;
 
-  int poll(std::span<ibv_wc> into);
+  // The commonest cases each have a function, so that none pays for the registers of another.
+  [[gnu::always_inline]] int poll(int most, ibv_wc *into) {
+    if (distraction::any() || most <= 0) [[unlikely]]
+      return poll_with_care(most, into);
+    if (may_have_receives()) return has_sends() ? poll_with_care(most, into) : poll_receives(most, into);
+    return has_sends() ? poll_sends(most, into) : 0;
+  }
   // Polls one entry into `cursor`.
   int advance_cursor();
   void arm(bool solicited_only);
   void resize(int entries);
 
   // The caller holds `guard`. Tells whether the entry found room.
-  [[gnu::always_inline]] bool add(send_completion const &entry) {
-    auto const tail = sends_tail_.load(std::memory_order_relaxed);
-    if (!has_room(tail - sends_head_.load(std::memory_order_relaxed))) [[unlikely]] {
-      ring_.overrun = true;
+  bool add(send_completion const &entry) {
+    if (!push(entry)) return false;
+    if (!hostility::is_on() || !conceal_newest()) wake(entry.status != IBV_WC_SUCCESS);
+    return true;
+  }
+  // The same, without chaos.
+  [[gnu::always_inline]] bool add_success(send_completion const &entry) {
+    if (!push(entry)) [[unlikely]]
       return false;
-    }
-    sends_[tail & mask_] = entry;
-    if (send_times_) [[unlikely]]
-      stamp_time(tail);
-    // The lock orders the entry; a poll only reads this to skip the lock.
-    sends_tail_.store(tail + 1, std::memory_order_relaxed);
-    if (hostility::is_on() && conceal_newest()) [[unlikely]]
-      return true;
-    if (disarm(ring_, entry.status != IBV_WC_SUCCESS)) [[unlikely]]
-      send_event();
+    if (ring_.armed.load() == shared::arming::any) [[unlikely]]
+      wake(false);
     return true;
   }
 
@@ -89,15 +91,49 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   }
 
   // Counts the peers' entries by looking at the one that would fill the CQ, not at their cache line.
-  bool has_room(std::uint32_t sends) const {
+  [[gnu::always_inline]] bool has_room(std::uint32_t sends) const {
     auto const left = static_cast<std::uint32_t>(cqe) - sends;
-    return left != 0 && !is_published(ring_.head.load(std::memory_order_relaxed) + left - 1) &&
+    return left != 0 && !is_published(receives_head_.load(std::memory_order_relaxed) + left - 1) &&
            !ring_.overrun.load(std::memory_order_relaxed);
   }
 
-  bool looks_empty() const;
+  [[gnu::always_inline]] bool push(send_completion const &entry) {
+    auto const tail = sends_tail_.load(std::memory_order_relaxed);
+    if (!has_room(tail - sends_head_.load(std::memory_order_relaxed))) [[unlikely]] {
+      ring_.overrun = true;
+      return false;
+    }
+    sends_[tail & mask_] = entry;
+    // The lock orders the entry; a poll only reads this to skip the lock.
+    sends_tail_.store(tail + 1, std::memory_order_relaxed);
+    if (keeps_times_) [[unlikely]]
+      stamp_time(tail);
+    return true;
+  }
+  [[gnu::noinline]] void wake(bool urgent) {
+    if (disarm(ring_, urgent)) send_event();
+  }
+
+  // These take no lock, so that a polling thread does not starve a posting one.
+  [[gnu::always_inline]] bool has_sends() const {
+    return sends_head_.load(std::memory_order_relaxed) != sends_tail_.load(std::memory_order_relaxed);
+  }
+  // It errs towards "yes": the head that it reads is never newer than the entry, and a resize shows in the
+  // second look.
+  [[gnu::always_inline]] bool may_have_receives() const {
+    auto const head = receives_head_.load();
+    auto const *const next = next_receive_.load();
+    // Whoever fills this entry takes the next line too, on some CPUs, and a poll must look there.
+    __builtin_prefetch(next + 1);
+    return static_cast<std::int32_t>(next->stamp.load() - head) > 0 || next != next_receive_.load();
+  }
+  bool looks_empty() const { return !has_sends() && !may_have_receives(); }
   template <class Take>
   int poll_with(Take take_some);
+  int poll_with_care(int most, ibv_wc *into);
+  int poll_sends(int most, ibv_wc *into);
+  int poll_receives(int most, ibv_wc *into);
+  void set_head(std::uint32_t position);
   std::size_t take(std::span<ibv_wc> into);
   std::size_t take_in_turns(std::span<ibv_wc> into);
   void stamp_time(std::uint32_t position);
@@ -106,11 +142,13 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   bool conceal_newest();
   void reveal_locked();
 
+  soft::scheduler &scheduler_;
   use<completion_channel> channel_;
   heap::block ring_block_;
   shared::completion_ring &ring_;
   heap::block receives_block_;
   shared::completion *receives_ = nullptr;
+  std::atomic<std::uint32_t> receives_head_ = 0;  // the ring's, where no initiator reads it
   std::atomic<shared::completion *> next_receive_ = nullptr;
   std::unique_ptr<send_completion[]> sends_;
   std::unique_ptr<std::uint64_t[]> send_times_;  // null unless the CQ keeps times

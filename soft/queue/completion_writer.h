@@ -3,6 +3,7 @@
 #include "fabric/identity.h"
 #include "fabric/peer.h"
 #include "os/clock.h"
+#include "os/prefetch.h"
 #include "queue/take_receive.h"
 
 namespace soft {
@@ -25,7 +26,8 @@ inline bool disarm(shared::completion_ring &ring, bool solicited) {
   ++ring.tail;
 }
 
-inline void lock_ring(identity const &self, shared::segment &host, shared::completion_ring &ring) {
+[[gnu::always_inline]] inline void lock_ring(identity const &self, shared::segment &host,
+                                             shared::completion_ring &ring) {
   if (self.lock(ring.lock)) repair_ring(host, ring);
 }
 
@@ -33,36 +35,50 @@ inline void lock_ring(identity const &self, shared::segment &host, shared::compl
 // chain of small sends pays for it once.
 class completion_writer {
  public:
+  completion_writer(identity const &self, peer &host, shared::completion_ring &ring)
+      : self_(self), host_(host), ring_(ring) {}
   completion_writer(identity const &self, peer &host, shared::offset ring)
-      : self_(self), host_(host), ring_(*host.segment().at<shared::completion_ring>(ring)) {}
+      : completion_writer(self, host, *host.segment().at<shared::completion_ring>(ring)) {}
   completion_writer(completion_writer const &) = delete;
-  ~completion_writer() { finish(); }
+  [[gnu::always_inline]] ~completion_writer() { finish(); }
 
-  void lock() {
+  [[gnu::always_inline]] void lock() {
     if (!std::exchange(locked_, true)) lock_ring(self_, host_.segment(), ring_);
   }
 
-  // Ends a receive of `target`: calls `fill` with the next entry and publishes it, unless the CQ overruns.
-  template <class Fill>
-  [[gnu::always_inline]] void add(shared::queue_pair &target, std::uint32_t ticket, bool solicited,
-                                  Fill fill) {
-    auto &segment = host_.segment();
+  // Ends a receive: calls `fill` with the next entry and publishes it, unless the CQ overruns. Then calls
+  // `settle`.
+  [[gnu::always_inline]] void add(bool solicited, auto fill, auto settle) {
     lock();
     auto const tail = ring_.tail;
-    if (tail - ring_.known_head >= ring_.capacity && !has_room()) [[unlikely]] {
-      settle_receive(segment, target, ticket);
-      return;
+    if (tail - ring_.known_head >= ring_.capacity && !has_room(ring_)) [[unlikely]] {
+      needs_attention_ = true;
+      return settle();
     }
-    auto &entry = segment.at<shared::completion>(ring_.entries)[tail & ring_.mask];
+    auto &entry = entry_at(tail);
     fill(entry);
     if (ring_.times != 0) [[unlikely]]
-      stamp_time();
+      host_.segment().at<std::uint64_t>(ring_.times)[tail & ring_.mask] = device_clock::now();
     // Pairs with the load in completion_queue::poll.
     entry.stamp.store(tail + 1, std::memory_order_release);
-    settle_receive(segment, target, ticket);
+    settle();
     std::atomic_signal_fence(std::memory_order_seq_cst);  // repair_ring() counts on this order.
     ring_.tail = tail + 1;
     solicited_ |= solicited;
+  }
+
+  [[gnu::always_inline]] void add(shared::queue_pair &target, std::uint32_t ticket, bool solicited,
+                                  auto fill) {
+    add(solicited, fill, [&] { settle_receive(host_.segment(), target, ticket); });
+  }
+
+  // Where the next entry would go, or null without the lock.
+  [[gnu::always_inline]] shared::completion const *next_entry() const {
+    return locked_ ? &entry_at(ring_.tail) : nullptr;
+  }
+  // In a chain, so that the misses overlap.
+  [[gnu::always_inline]] void prefetch_ahead() const {
+    if (locked_) prefetch_to_write(&entry_at(ring_.tail + 8));
   }
 
   void add_failure(std::uint32_t queue_pair, taken_receive const &taken, ibv_wc_status status) {
@@ -75,7 +91,7 @@ class completion_writer {
   }
 
   // Unlocks, and wakes a sleeping owner.
-  void finish() {
+  [[gnu::always_inline]] void finish() {
     if (!std::exchange(locked_, false)) return;
     if (ring_.channel == 0) {
       identity::unlock(ring_.lock);
@@ -83,29 +99,33 @@ class completion_writer {
     }
     // Sequentially consistent: either we see the owner's arming, or its next poll sees our entries.
     ring_.lock = 0;
-    if (disarm(ring_, std::exchange(solicited_, false))) [[unlikely]]
-      wake();
+    if (ring_.armed.load() != shared::arming::none) [[unlikely]]
+      needs_attention_ |= !wake(host_, ring_, solicited_);
+    solicited_ = false;
   }
 
   // Whether the owner's service thread has something to do about this CQ.
   bool needs_attention() const { return needs_attention_; }
 
  private:
-  bool has_room() {
+  shared::completion &entry_at(std::uint32_t position) const {
+    return host_.segment().at<shared::completion>(ring_.entries)[position & ring_.mask];
+  }
+
+  // These two are static so that a writer can live in registers.
+  [[gnu::noinline]] static bool has_room(shared::completion_ring &ring) {
     // Pairs with the store in completion_queue::poll.
-    ring_.known_head = ring_.head.load(std::memory_order_acquire);
-    if (ring_.tail - ring_.known_head < ring_.capacity && !ring_.overrun) return true;
-    ring_.known_head = ring_.tail - ring_.capacity;  // An overrun CQ stays full.
-    ring_.overrun = needs_attention_ = true;
+    ring.known_head = ring.head.load(std::memory_order_acquire);
+    if (ring.tail - ring.known_head < ring.capacity && !ring.overrun) return true;
+    ring.known_head = ring.tail - ring.capacity;  // An overrun CQ stays full.
+    ring.overrun = true;
     return false;
   }
 
-  [[gnu::noinline]] void stamp_time() {
-    host_.segment().at<std::uint64_t>(ring_.times)[ring_.tail & ring_.mask] = device_clock::now();
-  }
-
-  [[gnu::noinline]] void wake() {
-    if (!host_.notify(ring_.channel, ring_.serial)) ring_.event_owed = needs_attention_ = true;
+  [[gnu::noinline]] static bool wake(peer &host, shared::completion_ring &ring, bool solicited) {
+    if (!disarm(ring, solicited) || host.notify(ring.channel, ring.serial)) return true;
+    ring.event_owed = true;
+    return false;
   }
 
   identity const &self_;

@@ -74,21 +74,53 @@ void queue_pair::attach(ibv_gid const &group, std::uint16_t lid) {
 void queue_pair::detach(ibv_gid const &group) { node().groups.detach(groups::id_of(group), index()); }
 
 int queue_pair::post_receive(ibv_recv_wr *request, ibv_recv_wr **bad) {
+  auto &guard = receive_completions_->guard;
+  if (distraction::any() || !own_receives_ || !guard.try_lock()) [[unlikely]]
+    return post_receive_with_care(request, bad);
+  if (auto const now = shared_.state.load(); now == IBV_QPS_RESET || now == IBV_QPS_ERR) [[unlikely]] {
+    guard.unlock();
+    return post_receive_with_care(request, bad);
+  }
+  int const error = own_receives_->post<receive_queue::sharing::one_queue_pair>(request, bad);
+  if (own_receives_->is_wanted()) [[unlikely]]
+    return ring_initiator(error);
+  guard.unlock();
+  return error;
+}
+
+[[gnu::noinline]] int queue_pair::post_receive_with_care(ibv_recv_wr *request, ibv_recv_wr **bad) {
   std::unique_lock lock(receive_completions_->guard);
   auto const now = shared_.state.load();
-  if (bool const struck = is_struck("ibv_post_recv"); struck || now == IBV_QPS_RESET || !own_receives_)
-      [[unlikely]] {
+  if (bool const struck = is_struck("ibv_post_recv"); struck || now == IBV_QPS_RESET || !own_receives_) {
     *bad = request;
     return struck ? EIO : EINVAL;
   }
-  int const error = receives_.post(request, bad);
-  if (receives_.take_wish() && initiator_) [[unlikely]]
-    initiator_->ring();
-  lock.unlock();
-  if (now == IBV_QPS_ERR) [[unlikely]]
-    node().scheduler.attend(*this);
+  lock.release();
+  int const error = ring_initiator(receives_.post<receive_queue::sharing::one_queue_pair>(request, bad));
+  if (now == IBV_QPS_ERR) node().scheduler.attend(*this);
   node().scheduler.nudge(prompter::caller);
   return error;
+}
+
+[[gnu::noinline]] int queue_pair::ring_initiator(int result) {
+  std::scoped_lock const lock(std::adopt_lock, receive_completions_->guard);
+  if (receives_.take_wish() && initiator_) initiator_->ring();
+  return result;
+}
+
+// The program may have deregistered the buffer since the initiator checked it.
+void queue_pair::unload(shared::completion const &entry, ibv_wc &into) {
+  auto const &about = entry.about;
+  auto const list = receives_.scatter_list(about.slot);
+  if (gathered pieces;
+      gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE, list, pieces, about.length)) {
+    copy_from(about.carries == shared::cargo::message ? entry.message.data() : receives_.datagram(about.slot),
+              pieces);
+  } else if (!unload_derived(entry, list)) {
+    into = {.wr_id = into.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
+    shared_.fail();
+    call_service();
+  }
 }
 
 // Only a datagram waits for the poll although its receive has a derived key.

@@ -64,6 +64,11 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   void send_waiting_datagrams();
   void reset();
   bool flush_receives();
+  int post_receive_with_care(ibv_recv_wr *request, ibv_recv_wr **bad);
+  // If it asked for that. Takes over the receive CQ's lock from its caller, and passes `result` on.
+  int ring_initiator(int result);
+  bool unload_simply(shared::completion const &entry, receive_queue::record const &kept);
+  void unload(shared::completion const &entry, ibv_wc &into);
   bool unload_derived(shared::completion const &entry, std::span<ibv_sge const> list);
   void raise(ibv_event_type type);
 
@@ -86,10 +91,22 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   ibv_qp_attr attributes_{};
 };
 
-inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
+[[gnu::always_inline]] inline bool queue_pair::unload_simply(shared::completion const &entry,
+                                                             receive_queue::record const &kept) {
+  auto const length = entry.about.length;
+  if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) return false;
+  auto const *const key = receives_.find_key(kept.only, length);
+  if (key == nullptr) return false;
+  copy_short(reinterpret_cast<std::byte *>(key->address + (kept.only.addr - key->start)),
+             entry.message.data(), length);
+  return true;
+}
+
+[[gnu::always_inline]] inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
+  sends_.hint.follow();
   auto const &about = entry.about;
-  auto &slot = receives_.slot(about.slot);
-  into = {.wr_id = slot.wr_id,
+  auto const &kept = receives_.record_of(about.slot);
+  into = {.wr_id = kept.wr_id,
           .status = static_cast<ibv_wc_status>(about.status),
           .opcode = static_cast<ibv_wc_opcode>(about.opcode),
           .byte_len = about.length,
@@ -98,27 +115,8 @@ inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &
           .wc_flags = about.flags,
           .slid = lid_};
   into.imm_data = about.immediate;
-  if (about.carries != shared::cargo::none) {
-    // The program may have deregistered the buffer since the initiator checked it.
-    auto const unload = [&](auto list, auto &&buffer) {
-      if (!gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE, list, buffer,
-                  about.length))
-        return false;
-      copy_from(
-          about.carries == shared::cargo::message ? entry.message.data() : receives_.datagram(about.slot),
-          buffer);
-      return true;
-    };
-    auto const list = slot.scatter_list(slot.state.load(std::memory_order_relaxed));
-    gathered pieces;
-    if (!(contiguous::suits(list) && about.length != 0 ? unload(list.first<1>(), contiguous())
-                                                       : unload(list, pieces)) &&
-        !unload_derived(entry, list)) [[unlikely]] {
-      into = {.wr_id = slot.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
-      shared_.fail();
-      call_service();
-    }
-  }
+  if (about.carries != shared::cargo::none && !unload_simply(entry, kept)) [[unlikely]]
+    unload(entry, into);
   receives_.release(about.slot);
 }
 

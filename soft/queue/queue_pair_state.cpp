@@ -6,7 +6,6 @@ namespace soft {
 namespace {
 
 // Hardware keeps only as many bits as the field has on the wire.
-constexpr std::uint32_t psn_bits = 0xffffff;
 constexpr std::uint8_t retry_bits = 7;
 constexpr std::uint8_t timer_bits = 31;
 
@@ -125,6 +124,7 @@ void queue_pair::reset() {
   shared_.events = 0;
   shared_.claim = 0;
   shared_.established = false;
+  shared_.regular = 0;
   attributes_ = {};
 }
 
@@ -132,8 +132,8 @@ void queue_pair::query(ibv_qp_attr &attributes, ibv_qp_init_attr &created) {
   std::scoped_lock const lock(modifying_, send_completions_->guard);
   attributes = attributes_;
   attributes.qp_state = attributes.cur_qp_state = state = shared_.state;
-  attributes.rq_psn = shared_.expected_psn;
-  attributes.sq_psn = sends_.link.next_psn;
+  attributes.rq_psn = shared_.expected_psn & psn_bits;
+  attributes.sq_psn = sends_.link.next_psn & psn_bits;
   attributes.cap = sizes_;
   created = {qp_context, send_cq, recv_cq, srq, sizes_, qp_type, signal_all_ ? 1 : 0};
 }

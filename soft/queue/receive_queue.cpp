@@ -13,18 +13,19 @@ receive_queue::receive_queue(protection_domain &domain, std::uint32_t depth, std
       segment_(domain.node().segment),
       ring_block_(domain.node().heap.allocate(sizeof(shared::receive_ring))),
       ring_(*ring_block_.as<shared::receive_ring>()),
+      is_shared_(kind == sharing::shared),
       depth_(depth),
       max_entries_(std::max(entries, 1U)) {
-  // A slot's head and first entry never straddle two cache lines.
-  constexpr std::size_t unit = sizeof(shared::receive_slot) + sizeof(ibv_sge);
-  auto const size = sizeof(shared::receive_slot) + max_entries_ * sizeof(ibv_sge);
-  auto const stride = (size + unit - 1) / unit * unit;
   // Initiators take slots without a lock, so those cannot move. Unused ones cost only addresses.
   std::size_t const count = std::bit_ceil(kind == sharing::shared ? device_limits().srq_depth : depth);
-  slots_ = domain.node().heap.allocate(count * stride);
-  ring_.slots = slots_.offset();
-  ring_.stride = static_cast<std::uint32_t>(stride);
-  ring_.mask = static_cast<std::uint32_t>(count - 1);
+  slots_block_ = heap_.allocate(count * sizeof(shared::receive_slot));
+  if (max_entries_ > 1) lists_ = heap_.allocate(count * max_entries_ * sizeof(ibv_sge));
+  slots_ = slots_block_.as<shared::receive_slot>();
+  records_ = std::make_unique_for_overwrite<record[]>(count);
+  ring_.slots = slots_block_.offset();
+  ring_.lists = lists_.offset();
+  ring_.most_entries = max_entries_;
+  ring_.mask = mask_ = static_cast<std::uint32_t>(count - 1);
   ring_.domain = domain.serial();
   if (kind == sharing::shared) {
     order_ = domain.node().heap.allocate(count * sizeof(std::uint64_t));
@@ -66,41 +67,13 @@ void receive_queue::release_claims(std::uint32_t queue_pair) {
   auto const end = static_cast<std::uint16_t>(slots_used_);
   lock.unlock();
   for (std::uint16_t index = 0; index < end; ++index) {
-    if (shared::receive_slot::claimant_of(slot(index).state) == queue_pair + 1) release_shared(index);
+    if (shared::receive_slot::claimant_of(slots_[index].state) == queue_pair + 1) release_shared(index);
   }
-}
-
-int receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
-  for (; request != nullptr; request = request->next) {
-    auto const entries = static_cast<std::uint32_t>(request->num_sge);
-    if (entries > max_entries_ || posted_ - released_ == depth_) [[unlikely]] {
-      *bad = request;
-      return entries > max_entries_ ? EINVAL : ENOMEM;
-    }
-    auto const position = posted_++ & ring_.mask;
-    auto index = position;
-    if (is_shared()) {
-      index = free_slots_.back();
-      free_slots_.pop_back();
-    }
-    auto &slot = segment_.slot(ring_, index);
-    slot.wr_id = request->wr_id;
-    for (std::uint32_t entry = 0; entry < entries; ++entry) slot.entries()[entry] = request->sg_list[entry];
-    // Both pair with the loads in take_receive().
-    slot.state.store(shared::receive_slot::posted(posted_, entries), std::memory_order_release);
-    if (is_shared()) {
-      order_.as<std::atomic<std::uint64_t>>()[position].store(std::uint64_t{posted_} << 32 | index,
-                                                              std::memory_order_release);
-    }
-  }
-  // The initiator still has the next slot's line from the last lap. Fetch it off the next post's path.
-  if (!is_shared()) __builtin_prefetch(&segment_.slot(ring_, posted_ & ring_.mask), 1);
-  return 0;
 }
 
 void receive_queue::release_shared(std::uint16_t slot) {
   std::scoped_lock const lock(shared_guard_);
-  segment_.slot(ring_, slot).state = shared::receive_slot::free;
+  slots_[slot].state = shared::receive_slot::free;
   free_slots_.push_back(slot);
   ++released_;
 }

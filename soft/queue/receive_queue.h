@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "memory/region.h"
+#include "os/prefetch.h"
 
 namespace soft {
 
@@ -14,6 +16,14 @@ class receive_queue {
 
   receive_queue(protection_domain &domain, std::uint32_t depth, std::uint32_t entries, sharing kind);
 
+  // What a poll needs of a receive, where no initiator reads it.
+  struct record {
+    std::uint64_t wr_id;
+    ibv_sge only;
+    std::uint32_t entries;
+  };
+
+  template <sharing Kind>
   int post(ibv_recv_wr *request, ibv_recv_wr **bad);
 
   // Makes room for a datagram beside each slot.
@@ -25,20 +35,26 @@ class receive_queue {
   void release_claims(std::uint32_t queue_pair);
 
   // Whether a sleeping initiator asked to be rung when a receive is posted. Asking clears it.
-  bool take_wish() { return ring_.wanted.load(std::memory_order_relaxed) && ring_.wanted.exchange(false); }
+  bool take_wish() { return is_wanted() && ring_.wanted.exchange(false); }
+  bool is_wanted() const { return ring_.wanted.load(std::memory_order_relaxed); }
 
-  shared::receive_slot &slot(std::uint16_t index) const { return segment_.slot(ring_, index); }
+  [[gnu::always_inline]] shared::key const *find_key(ibv_sge const &entry, std::uint32_t length) const {
+    return segment_.find_key(entry.lkey, ring_.domain, IBV_ACCESS_LOCAL_WRITE, entry.addr, length);
+  }
+  record const &record_of(std::uint16_t index) const { return records_[index]; }
+  std::span<ibv_sge const> scatter_list(std::uint16_t index) const {
+    auto const &kept = records_[index];
+    return kept.entries == 1 ? std::span(&kept.only, 1) : segment_.scatter_list(ring_, index, kept.entries);
+  }
 
   std::byte const *datagram(std::uint16_t index) const {
     return reinterpret_cast<std::byte const *>(&segment_.datagram(ring_, index));
   }
 
-  void release(std::uint16_t slot) {
-    if (is_shared()) {
-      release_shared(slot);
-    } else {
-      ++released_;
-    }
+  [[gnu::always_inline]] void release(std::uint16_t slot) {
+    if (is_shared_) return release_shared(slot);
+    // With none left, the program is about to post one, and the initiator has just had that line.
+    if (++released_ == posted_) prefetch_next_slot();
   }
 
   shared::offset ring_offset() const { return ring_block_.offset(); }
@@ -48,7 +64,7 @@ class receive_queue {
   spin_lock &shared_guard() { return shared_guard_; }
 
  private:
-  bool is_shared() const { return ring_.order != 0; }
+  void prefetch_next_slot() const { prefetch_to_write(&slots_[posted_ & mask_]); }
   void release_shared(std::uint16_t slot);
   void add_datagrams(std::uint32_t slots);
 
@@ -56,12 +72,17 @@ class receive_queue {
   shared::segment &segment_;
   heap::block ring_block_;
   shared::receive_ring &ring_;
-  heap::block slots_;
+  heap::block slots_block_;
+  heap::block lists_;
   heap::block order_;
   heap::block datagram_table_;
   std::vector<heap::block> datagrams_;
   std::uint32_t slots_used_ = 0;  // the greatest depth so far
   std::uint32_t slots_with_datagrams_ = 0;
+  shared::receive_slot *slots_;
+  std::unique_ptr<record[]> records_;
+  bool is_shared_;
+  std::uint32_t mask_;
   std::uint32_t depth_;
   std::uint32_t max_entries_;
   std::uint32_t posted_ = 0;
@@ -69,5 +90,43 @@ class receive_queue {
   spin_lock shared_guard_;
   std::vector<std::uint16_t> free_slots_;
 };
+
+template <receive_queue::sharing Kind>
+[[gnu::always_inline]] inline int receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
+  for (; request != nullptr; request = request->next) {
+    auto const entries = static_cast<std::uint32_t>(request->num_sge);
+    if (entries > max_entries_ || posted_ - released_ == depth_) [[unlikely]] {
+      *bad = request;
+      return entries > max_entries_ ? EINVAL : ENOMEM;
+    }
+    auto const position = posted_ & mask_;
+    auto const ticket = ++posted_;
+    auto index = position;
+    if constexpr (Kind == sharing::shared) {
+      index = free_slots_.back();
+      free_slots_.pop_back();
+    }
+    auto &slot = slots_[index];
+    auto &kept = records_[index];
+    kept.wr_id = request->wr_id;
+    kept.entries = entries;
+    if (entries == 1) [[likely]] {
+      slot.only = kept.only = *request->sg_list;
+    } else {
+      auto const list = segment_.scatter_list(ring_, index, entries);
+      for (std::uint32_t entry = 0; entry < entries; ++entry) list[entry] = request->sg_list[entry];
+    }
+    // Both pair with the loads in take_receive().
+    slot.state.store(shared::receive_slot::posted(ticket, entries), std::memory_order_release);
+    if constexpr (Kind == sharing::shared) {
+      order_.as<std::atomic<std::uint64_t>>()[position].store(std::uint64_t{ticket} << 32 | index,
+                                                              std::memory_order_release);
+    } else {
+      // The initiator still has these lines from the last lap. Fetch them off the later posts' path.
+      prefetch_to_write(&slots_[(ticket + 8) & mask_]);
+    }
+  }
+  return 0;
+}
 
 }  // namespace soft

@@ -27,7 +27,7 @@ void scheduler::attend(queue_pair &subject) {
 void scheduler::advance(queue_pair &subject, prompter who) {
   if (subject.advance(who) || std::exchange(subject.is_stalled, true)) return;
   stalled_.push_back(&subject);
-  any_stalled_.store(true, std::memory_order_relaxed);
+  any_stalled_.set(true);
   if (std::exchange(quick_ticks_left_, quick_ticks) == 0) service_.ring();
 }
 
@@ -47,7 +47,7 @@ void scheduler::retry(std::size_t count, prompter who) {
     subject = stalled_.back();
     stalled_.pop_back();
   }
-  any_stalled_.store(!stalled_.empty(), std::memory_order_relaxed);
+  any_stalled_.set(!stalled_.empty());
 }
 
 std::optional<std::chrono::milliseconds> scheduler::serve() {

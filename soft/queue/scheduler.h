@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "fabric/directory.h"
+#include "os/distraction.h"
 #include "os/spin_lock.h"
 
 namespace soft {
@@ -42,7 +43,7 @@ class scheduler {
   }
 
   void nudge(prompter who) {
-    if (any_stalled_.load(std::memory_order_relaxed)) [[unlikely]]
+    if (any_stalled_.is_set()) [[unlikely]]
       retry_some(who);
   }
 
@@ -60,7 +61,7 @@ class scheduler {
   shared::segment &segment_;
   doorbell const &service_;
   sparse_table<queue_pair *> queue_pairs_{shared::max_queue_pairs};
-  std::atomic<bool> any_stalled_ = false;
+  distraction any_stalled_;
 
   alignas(shared::cache_line) spin_lock lock_;
   std::vector<queue_pair *> stalled_;

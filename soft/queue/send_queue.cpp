@@ -19,6 +19,7 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
       node_(completions.node()),
       state_(state),
       completions_(completions),
+      segment_(node_.segment),
       sizes_(sizes),
       max_message_(device_limits().message_size),
       always_set_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
@@ -133,8 +134,20 @@ template <class Far>
   return conclude(far, request, sequence, status, length);
 }
 
-[[gnu::always_inline]] inline bool send_queue::is_prompt() const {
-  return state_.state.load() == IBV_QPS_RTS && backlog_.empty() && link.target.host;
+[[gnu::always_inline]] inline bool send_queue::is_prompt() {
+  return state_.state.load() == IBV_QPS_RTS && backlog_.empty() &&
+         (link.target.host || (owner_.qp_type == IBV_QPT_RC && finds_target()));
+}
+
+void send_queue::open_express(visit &far) {
+  express_ = far.become_regular();
+  longest_express_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(link.mtu, max_message_));
+  domain_ = state_.domain;
+}
+
+void send_queue::defer(ibv_send_wr const &request) {
+  express_ = {};
+  backlog_.push(request);
 }
 
 bool send_queue::lets_chaos_pass() {
@@ -156,14 +169,14 @@ bool send_queue::lets_chaos_pass() {
       return false;
     }
   }
+  open_express(far);
   return true;
 }
 
-int send_queue::post(ibv_send_wr *request, ibv_send_wr **bad) {
-  node_.scheduler.nudge(prompter::caller);
-  std::unique_lock lock(completions_.guard);
+[[gnu::noinline]] int send_queue::post_locked(ibv_send_wr *request, ibv_send_wr **bad) {
+  std::unique_lock lock(completions_.guard, std::adopt_lock);
   bool struck = false;
-  bool prompt = is_prompt();
+  bool prompt = request != nullptr && is_prompt();
   if (hostility::is_on()) [[unlikely]] {
     struck = is_struck("ibv_post_send");
     prompt = lets_chaos_pass() && prompt && !struck;
@@ -186,7 +199,7 @@ int send_queue::post_whole(std::span<ibv_send_wr> batch, std::list<key_change> &
   if (batch.size() > sizes_.max_send_wr - (posted_ - retired_)) return ENOMEM;
   auto *request = batch.data();
   if ((!hostility::is_on() || lets_chaos_pass()) && is_prompt() && run_chain(request)) return 0;
-  for (; request != nullptr; request = request->next, ++posted_) backlog_.push(*request);
+  for (; request != nullptr; request = request->next, ++posted_) defer(*request);
   for (auto &change : changes) backlog_.push_change(std::move(change));
   lock.unlock();
   node_.scheduler.attend(owner_);
@@ -210,7 +223,7 @@ int send_queue::post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck) 
       *bad = request;
       return error;
     }
-    backlog_.push(*request);
+    defer(*request);
     if (binds) backlog_.push_change(binding::of(*request));
     ++posted_;
   }
@@ -322,6 +335,7 @@ void send_queue::clear() {
   retired_ = posted_;
   waiting_for_ = IBV_WC_SUCCESS;
   link = {};
+  express_ = {};
 }
 
 }  // namespace soft

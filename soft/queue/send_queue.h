@@ -26,7 +26,11 @@ class send_queue {
   send_queue(queue_pair &owner, shared::queue_pair &state, completion_queue &completions,
              ibv_qp_cap const &sizes, bool signal_all, bool blocks_own_multicast);
 
-  int post(ibv_send_wr *request, ibv_send_wr **bad);
+  [[gnu::always_inline]] int post(ibv_send_wr *request, ibv_send_wr **bad) {
+    if (distraction::any() || !is_common(request)) [[unlikely]]
+      return post_with_care(request, bad);
+    return express_posters[request->opcode](*this, request, bad);
+  }
   // Posts all of a linked batch or none. `changes` has one for each request that binds or configures a key.
   int post_whole(std::span<ibv_send_wr> batch, std::list<key_change> &changes);
 
@@ -43,15 +47,41 @@ class send_queue {
 
   connection link;
   patience retrying;
+  reply_hint hint;
 
  private:
   using clock = std::chrono::steady_clock;
   enum class outcome { done, waiting, failed };
 
   bool is_full() const { return posted_ - retired_ == sizes_.max_send_wr; }
+
+  // In express.cpp.
+  using poster = int (*)(send_queue &, ibv_send_wr *, ibv_send_wr **);
+  [[gnu::visibility("hidden")]] static std::array<poster, common_opcodes> const express_posters;
+  static bool is_common(ibv_send_wr const *request) {
+    return request != nullptr && static_cast<unsigned>(request->opcode) < common_opcodes;
+  }
+  int post_with_care(ibv_send_wr *request, ibv_send_wr **bad);
+  template <ibv_wr_opcode Opcode>
+  static int post_express(send_queue &self, ibv_send_wr *request, ibv_send_wr **bad) {
+    return self.post_express_as<Opcode>(request, bad);
+  }
+  template <ibv_wr_opcode Opcode>
+  int post_express_as(ibv_send_wr *request, ibv_send_wr **bad);
+  template <ibv_wr_opcode Opcode>
+  ibv_send_wr *run_express(ibv_send_wr *request);
+  template <ibv_wr_opcode Opcode, class Run>
+  ibv_send_wr *run_express(ibv_send_wr *request, Run run);
+  template <ibv_wr_opcode Opcode>
+  std::span<std::byte> find_local(ibv_send_wr const &request) const;
+
+  // Takes over the lock from its caller.
+  int post_locked(ibv_send_wr *request, ibv_send_wr **bad);
+  void defer(ibv_send_wr const &request);
+  void open_express(visit &far);
   bool fits(ibv_send_wr const &request) const;
   int vet(ibv_send_wr const &request) const;
-  bool is_prompt() const;
+  bool is_prompt();
   bool lets_chaos_pass();
   bool run_chain(ibv_send_wr *&request);
   int post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck);
@@ -81,7 +111,11 @@ class send_queue {
   soft::node &node_;
   shared::queue_pair &state_;
   completion_queue &completions_;
-  ibv_qp_cap const &sizes_;
+  shared::segment &segment_;
+  ibv_qp_cap const sizes_;
+  express_route express_;  // closed while there is a backlog
+  std::uint32_t longest_express_ = 0;
+  std::uint32_t domain_ = 0;
   std::uint64_t max_message_;
   unsigned always_set_flags_;
   std::uint32_t posted_ = 0;

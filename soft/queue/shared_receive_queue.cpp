@@ -28,7 +28,7 @@ int shared_receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
     return EIO;
   }
   std::unique_lock lock(receives_.shared_guard());
-  int const error = receives_.post(request, bad);
+  int const error = receives_.post<receive_queue::sharing::shared>(request, bad);
   lock.unlock();
   if (receives_.take_wish()) [[unlikely]]
     node().directory.ring_all();

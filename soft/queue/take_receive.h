@@ -19,24 +19,42 @@ inline shared::receive_ring &receives_of(shared::segment &host, shared::queue_pa
   return *host.at<shared::receive_ring>(target.receives);
 }
 
-// Records that a receive has its completion. Both stores pair with the release of the CQ's lock.
+// Records that a receive has its completion. These stores pair with the release of the CQ's lock.
+[[gnu::always_inline]] inline void settle_own_receive(shared::receive_ring &ring, std::uint32_t ticket) {
+  ring.taken.store(ticket, std::memory_order_release);
+}
 inline void settle_receive(shared::segment &host, shared::queue_pair &target, std::uint32_t ticket) {
   if (auto &ring = receives_of(host, target); ring.order == 0) {
-    ring.taken.store(ticket, std::memory_order_release);
+    settle_own_receive(ring, ticket);
   } else {
     target.claim.store(0, std::memory_order_release);
   }
 }
 
+[[gnu::always_inline]] inline taken_receive taken_from(shared::segment &host,
+                                                       shared::receive_ring const &ring, std::uint32_t index,
+                                                       std::uint64_t state) {
+  using shared::receive_slot;
+  return {host.scatter_list(ring, index, receive_slot::entries_of(state)), receive_slot::ticket_of(state),
+          static_cast<std::uint16_t>(index)};
+}
+
+[[gnu::always_inline]] inline shared::receive_slot &next_own_receive(shared::segment &host,
+                                                                     shared::receive_ring const &ring) {
+  return host.slot(ring, ring.taken.load(std::memory_order_relaxed) & ring.mask);
+}
+
 // The receive counts as taken only once it is settled.
-inline std::optional<taken_receive> peek_own_receive(shared::segment &host, shared::receive_ring &ring) {
+[[gnu::always_inline]] inline std::optional<taken_receive> peek_own_receive(shared::segment &host,
+                                                                            shared::receive_ring &ring) {
   auto const next = ring.taken.load(std::memory_order_relaxed);
-  auto &slot = host.slot(ring, next & ring.mask);
+  auto const index = next & ring.mask;
+  auto const &slot = host.slot(ring, index);
   // Pairs with the store in receive_queue::post().
   auto const state = slot.state.load(std::memory_order_acquire);
   if (shared::receive_slot::ticket_of(state) != next + 1) return std::nullopt;
-  __builtin_prefetch(&host.slot(ring, (next + 1) & ring.mask));
-  return taken_receive{slot.scatter_list(state), next + 1, static_cast<std::uint16_t>(next & ring.mask)};
+  __builtin_prefetch(reinterpret_cast<std::byte const *>(&slot) + shared::cache_line);
+  return taken_from(host, ring, index, state);
 }
 
 // How far the ring's newest ticket at that position lies beyond `ticket`; negative while it is unposted.
@@ -63,7 +81,7 @@ inline std::optional<taken_receive> held_shared_receive(shared::segment &host, s
   auto const ticket = receive_slot::ticket_of(state);
   if (claim_of(ticket, index) != claim || receive_slot::claimant_of(state) != queue_pair + 1)
     return std::nullopt;
-  return taken_receive{slot.scatter_list(state), ticket, index};
+  return taken_from(host, ring, index, state);
 }
 
 // The claim in the slot decides who has it. `taken` is a hint that anyone may move on.
@@ -84,7 +102,7 @@ inline std::optional<taken_receive> claim_shared_receive(shared::segment &host, 
       won = slot.state.compare_exchange_strong(state, receive_slot::claimed(state, queue_pair));
     }
     ring.taken.compare_exchange_strong(next, ticket);
-    if (won) return taken_receive{slot.scatter_list(state), ticket, index};
+    if (won) return taken_from(host, ring, index, state);
   }
 }
 

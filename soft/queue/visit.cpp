@@ -164,9 +164,19 @@ bool visit::establish() {
   return true;
 }
 
-void visit::call_owner() {
-  segment_.ask_attention(link_.target.index);
-  link_.bell->ring();
+express_route visit::become_regular() {
+  if (target_.mtu != link_.mtu) return {};
+  // Our seat keeps a reset from clearing this too early.
+  target_.regular.store(link_.own_number, std::memory_order_relaxed);
+  bool const has_own_receives = receives().order == 0;
+  return {.target = &target_,
+          .segment = &segment_,
+          .host = &host_,
+          .seat = seat_,
+          .word = word(),
+          .domain = target_.domain,
+          .receives = has_own_receives ? &receives() : nullptr,
+          .completions = segment_.at<shared::completion_ring>(target_.completions)};
 }
 
 }  // namespace soft

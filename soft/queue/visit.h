@@ -3,13 +3,22 @@
 #include "fabric/directory.h"
 #include "memory/copy.h"
 #include "memory/derived.h"
-#include "queue/completion_writer.h"
+#include "queue/express.h"
 #include "queue/take_receive.h"
 
 namespace soft {
 
+// Sequence numbers count on in 32 bits, of which only these mean anything.
+inline constexpr std::uint32_t psn_bits = 0xffffff;
+
 // What a send queue knows of the far end.
 struct connection {
+  // Has the target's service thread look at the QP.
+  void call_owner() const {
+    target.host->segment().ask_attention(target.index);
+    bell->ring();
+  }
+
   route target;
   std::shared_ptr<doorbell> bell;  // null if the address leads nowhere
   std::uint32_t own_number = 0;
@@ -23,6 +32,9 @@ struct connection {
 // A request gives the status of its own completion; the two "retry exceeded" ones mean "not now".
 class visit {
  public:
+  // Beyond this many bytes, the target's CQ is not kept locked.
+  static constexpr std::size_t long_copy = 256;
+
   visit(identity const &self, connection &link)
       : self_(self),
         link_(link),
@@ -37,7 +49,7 @@ class visit {
       needs_attention_ |= completions_->needs_attention();
     }
     if (needs_attention_) [[unlikely]]
-      call_owner();
+      link_.call_owner();
     // Pairs with the loads in identity::wait_while_seated().
     if (seat_ != nullptr) seat_->word.store(0, std::memory_order_release);
   }
@@ -46,7 +58,7 @@ class visit {
     auto const status = dispatch(request, local);
     if (status == IBV_WC_SUCCESS) [[likely]] {
       auto const length = static_cast<std::uint32_t>(local.length());
-      link_.next_psn = (link_.next_psn + (length <= link_.mtu ? 1 : (length - 1) / link_.mtu + 1)) & 0xffffff;
+      link_.next_psn += length <= link_.mtu ? 1 : (length - 1) / link_.mtu + 1;
       // Only this initiator reads it back, under the same lock.
       target_.expected_psn.store(link_.next_psn, std::memory_order_relaxed);
     }
@@ -58,6 +70,9 @@ class visit {
 
   // Leaves a datagram with the target, or drops it.
   void deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey);
+
+  // After a request has succeeded. The route is closed unless the two ends have the same MTU.
+  express_route become_regular();
 
   // After a request found no receive: asks the target to ring when it posts one.
   void ask_to_be_rung() { receives().wanted = true; }
@@ -85,7 +100,8 @@ class visit {
     }
     seat_ = &self_.sit(segment_, link_.target.index, word() | (digest_ = digest));
     if (!target_.accepts_requests() || !segment_.is_reachable() || target_.peer_number != link_.own_number ||
-        target_.expected_psn.load(std::memory_order_relaxed) != link_.next_psn) [[unlikely]] {
+        ((target_.expected_psn.load(std::memory_order_relaxed) ^ link_.next_psn) & psn_bits) != 0)
+        [[unlikely]] {
       return false;
     }
     if (!target_.established.load(std::memory_order_relaxed)) [[unlikely]]
@@ -214,7 +230,6 @@ class visit {
   ibv_wc_status refuse(ibv_wc_status status);
   ibv_wc_status refuse_unmapped(ibv_wc_status status);
   bool establish();
-  void call_owner();
 
   // In visit_derived.cpp.
   key_reader reader(std::uint32_t right) const;
@@ -226,8 +241,6 @@ class visit {
                                 ibv_wc_status refusal);
   ibv_wc_status send_with_invalidate(ibv_send_wr const &request, gathered const &local);
   void invalidate(std::uint32_t value);
-
-  static constexpr std::size_t long_copy = 256;
 
   identity const &self_;
   connection &link_;

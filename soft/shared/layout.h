@@ -25,7 +25,7 @@
 // Everything starts as zeros. Any change here needs a new `version`.
 namespace soft::shared {
 
-inline constexpr std::uint32_t version = 3;
+inline constexpr std::uint32_t version = 4;
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t segment_size = std::size_t{1} << 32;
@@ -95,8 +95,9 @@ struct completion_ring {
   alignas(cache_line) std::atomic<std::uint32_t> head;
 };
 
-// A posted receive. Its scatter list follows it.
-struct receive_slot {
+// A posted receive, as initiators see it. Reading a line takes it out of the writer's cache on some CPUs,
+// so the owner keeps what its poll needs elsewhere.
+struct alignas(cache_line / 2) receive_slot {
   // Tickets number the posts from 1. Only a shared queue's slots get a claimant: a QP's index plus one.
   // A free one looks claimed, since 0 is a ticket too once the count has wrapped.
   static constexpr std::uint64_t free = 0xffffff00;
@@ -109,20 +110,19 @@ struct receive_slot {
   static constexpr std::uint32_t ticket_of(std::uint64_t state) {
     return static_cast<std::uint32_t>(state >> 32);
   }
+  static constexpr std::uint32_t entries_of(std::uint64_t state) { return state & 0xff; }
   static constexpr std::uint32_t claimant_of(std::uint64_t state) {
     return static_cast<std::uint32_t>(state) >> 8;
   }
 
-  ibv_sge *entries() { return reinterpret_cast<ibv_sge *>(this + 1); }
-  std::span<ibv_sge const> scatter_list(std::uint64_t known_state) { return {entries(), known_state & 0xff}; }
-
   std::atomic<std::uint64_t> state;
-  std::uint64_t wr_id;
+  ibv_sge only;  // its entry, if it has just one
 };
 
 struct receive_ring {
   alignas(cache_line) offset slots;
-  std::uint32_t stride;
+  offset lists;  // room for `most_entries` beside each slot
+  std::uint32_t most_entries;
   std::uint32_t mask;
   std::uint32_t domain;
   // Only for a shared queue, whose slots come free in any order: a ring of ticket << 32 | slot.
@@ -136,7 +136,7 @@ struct receive_ring {
 };
 
 struct queue_pair {
-  bool accepts_requests() const {
+  [[gnu::always_inline]] bool accepts_requests() const {
     auto const now = state.load();
     return now >= IBV_QPS_RTR && now <= IBV_QPS_SQE;
   }
@@ -166,6 +166,8 @@ struct queue_pair {
   // The initiator's line.
   alignas(cache_line) std::atomic<std::uint32_t> expected_psn;
   std::atomic<bool> established;
+  // The number of an initiator that was found to agree on type, MTU and PSN. Only a reset can change those.
+  std::atomic<std::uint32_t> regular;
   // The shared receive that it is claiming or holds, as claim_of() gives it, until that has a completion.
   std::atomic<std::uint64_t> claim;
 };
@@ -249,8 +251,15 @@ struct segment {
     return reinterpret_cast<T *>(reinterpret_cast<std::byte *>(this) + place);
   }
 
-  receive_slot &slot(receive_ring const &ring, std::uint32_t index) {
-    return *at<receive_slot>(ring.slots + index * ring.stride);
+  [[gnu::always_inline]] receive_slot &slot(receive_ring const &ring, std::uint32_t index) {
+    return at<receive_slot>(ring.slots)[index];
+  }
+
+  [[gnu::always_inline]] std::span<ibv_sge> scatter_list(receive_ring const &ring, std::uint32_t index,
+                                                         std::size_t entries) {
+    if (entries == 1) [[likely]]
+      return {&slot(ring, index).only, 1};
+    return {at<ibv_sge>(ring.lists) + std::size_t{index} * ring.most_entries, entries};
   }
 
   shared::datagram &datagram(receive_ring const &ring, std::uint32_t index) {
@@ -258,17 +267,20 @@ struct segment {
   }
 
   // The kernel clears a robust mutex's owner when that thread dies, so this costs one load.
-  bool is_alive() const {
+  [[gnu::always_inline]] bool is_alive() const {
     return (__atomic_load_n(&heartbeat.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK) != 0;
   }
-  bool is_reachable() const { return is_alive() && !link_down.load(std::memory_order_relaxed); }
+  [[gnu::always_inline]] bool is_reachable() const {
+    return is_alive() && !link_down.load(std::memory_order_relaxed);
+  }
 
-  // The key, if it lets a QP of `domain` use that range with those rights.
+  // The key, if it lets a QP of `domain` use that range with those rights. The first key is never taken,
+  // so it is in no domain, and 0 finds nothing.
   [[gnu::always_inline]] key const *find_key(std::uint32_t value, std::uint32_t domain, std::uint32_t rights,
                                              std::uint64_t address, std::uint64_t length) const {
     auto const &found = keys[key::index_of(value)];
-    bool const fits = found.value.load() == value && value != 0 && found.domain == domain &&
-                      found.allows(rights, address, length);
+    bool const fits =
+        found.value.load() == value && found.domain == domain && found.allows(rights, address, length);
     return fits ? &found : nullptr;
   }
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "queue/completion_writer.h"
+
+namespace soft {
+
+// What a visit has learnt of a target that agrees with us on everything. It lets the commonest requests
+// skip those checks for as long as the target names us as its `regular`. See express.cpp.
+struct express_route {
+  bool is_open() const { return target != nullptr; }
+
+  shared::queue_pair *target = nullptr;
+  shared::segment *segment = nullptr;
+  peer *host = nullptr;
+  shared::visitor *seat = nullptr;
+  std::uint64_t word = 0;  // for the seat, without a key
+  std::uint32_t domain = 0;
+  shared::receive_ring *receives = nullptr;  // null for an SRQ
+  shared::completion_ring *completions = nullptr;
+};
+
+// The two cache lines of the peer's that our next send will need. A message that follows a send is likely
+// to be answered, so its poll fetches them while the program is still making up the answer.
+class reply_hint {
+ public:
+  // Only addresses to prefetch, which may be stale, so nothing needs an order.
+  void leave(void const *completion, void const *receive) {
+    receive_.store(receive, std::memory_order_relaxed);
+    completion_.store(completion, std::memory_order_relaxed);
+  }
+
+  [[gnu::always_inline]] void follow() {
+    auto const *const completion = completion_.load(std::memory_order_relaxed);
+    if (completion == nullptr) return;
+    prefetch_to_write(completion);
+    __builtin_prefetch(receive_.load(std::memory_order_relaxed));
+    completion_.store(nullptr, std::memory_order_relaxed);
+  }
+
+ private:
+  std::atomic<void const *> completion_ = nullptr;
+  std::atomic<void const *> receive_ = nullptr;
+};
+
+}  // namespace soft
