@@ -69,6 +69,9 @@ bool channel_core::serve(channel_wait &receive) {
 }
 
 void channel_core::start_fetch(letter const &oldest, channel_wait &receive) {
+  // Behind this read, the credit for the last would come too late for the peer to offer the next meanwhile.
+  restock();
+  return_credit();
   auto const &domain = pair_->domain();
   bool const is_unregistered = receive.whose == channel_wait::memory::unregistered;
   if (receive.whose == channel_wait::memory::library ||
