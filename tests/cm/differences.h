@@ -22,5 +22,8 @@ namespace differs {
 // no routes, and answers as the kernel does for a host that is silent: with an event.
 constexpr difference<int> resolving_foreign_address{0, ENETUNREACH};
 
+// The kernel tells the network of a RoCE v2 group by IGMP, so it refuses IPv6, with its internal ENOTSUPP.
+constexpr difference<int> joining_ipv6_group{0, 524};
+
 }  // namespace differs
 }  // namespace cm

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "cm/differences.h"
 #include "cm/fixture.h"
 
 namespace cm {
@@ -7,6 +8,13 @@ namespace {
 
 struct multicast : each_family {
   static constexpr std::size_t size = 32;
+
+  void SetUp() override {
+    int const refusal = differs::joining_ipv6_group.here();
+    if (GetParam() == AF_INET || refusal == 0) return;
+    ASSERT_EQ(error_of(rdma_join_multicast(member.get(), group.native(), nullptr)), refusal);
+    GTEST_SKIP() << "this device has no IPv6 groups";
+  }
 
   id bound(channel const &events) const {
     auto made = events.make_id(RDMA_PS_UDP);

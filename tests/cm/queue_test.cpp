@@ -123,7 +123,6 @@ TEST_P(queues, the_extended_call_takes_its_domain_from_the_attributes) {
 }
 
 TEST_P(queues, an_extended_qp_connects_and_sends_through_its_builders) {
-  rdma_destroy_qp(client.get());
   ibv_qp_init_attr_ex asked{.cap = small_qp().cap,
                             .qp_type = IBV_QPT_RC,
                             .sq_sig_all = 1,
