@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 find_package(nlohmann_json REQUIRED)
 
 add_library(verbena_terminal STATIC terminal.cpp)
@@ -9,13 +10,16 @@ add_library(verbena_doctor STATIC doctor/exchange.cpp doctor/memory_checks.cpp d
 target_link_libraries(verbena_doctor
   PUBLIC verbena::verbena verbena_terminal fmt::fmt PRIVATE verbena_soft_settings ${CMAKE_DL_LIBS})
 
-add_executable(verbena_cli bench.cpp doctor/doctor.cpp info.cpp main.cpp run.cpp)
+add_library(verbena_cp STATIC cp/files.cpp cp/transfer.cpp)
+target_link_libraries(verbena_cp PUBLIC verbena::verbena verbena_terminal PRIVATE fmt::fmt PkgConfig::XXHASH)
+
+add_executable(verbena_cli bench.cpp cp/cp.cpp doctor/doctor.cpp info.cpp main.cpp run.cpp)
 set_target_properties(verbena_cli PROPERTIES
   OUTPUT_NAME verbena RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}")
 file(RELATIVE_PATH soft_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/verbena")
 target_compile_definitions(verbena_cli PRIVATE
   VERBENA_VERSION="${PROJECT_VERSION}" VERBENA_SOFT_FROM_BIN="${soft_from_bin}")
 target_link_libraries(verbena_cli PRIVATE
-  verbena_bench verbena_doctor verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  verbena_bench verbena_cp verbena_doctor verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(verbena_cli verbena_soft_verbs verbena_soft_cm)
 install(TARGETS verbena_cli)

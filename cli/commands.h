@@ -10,6 +10,7 @@ inline constexpr int failed = 1;
 inline constexpr int usage_error = 2;
 
 void add_bench(CLI::App &app);
+void add_cp(CLI::App &app);
 void add_doctor(CLI::App &app);
 void add_info(CLI::App &app);
 // Sets `status` if the command cannot be run.

@@ -33,6 +33,7 @@ int run_command(int argc, char **argv) {
   cli::add_info(app);
   cli::add_doctor(app);
   cli::add_bench(app);
+  cli::add_cp(app);
   // Last, or the others would inherit its way of passing unknown words on.
   cli::add_run(app, status);
   app.parse_complete_callback([&] {
