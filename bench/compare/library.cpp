@@ -165,22 +165,6 @@ struct calls {
   }
 };
 
-// Runs `body(near, far)` on two QPs of this thread, which share a CQ.
-template <class Body>
-double locally(load const &work, Body body) {
-  pin_to(work.on[0]);
-  auto const both = [&]() -> task<double> {
-    // Probes come with time, and would make a count of instructions depend on it.
-    verbena::connection_options const options{.qp = {.keep_alive = std::chrono::milliseconds(0)}};
-    auto listener = co_await verbena::listen("127.0.0.1:0", options);
-    auto const address = listener.address();
-    auto const near = co_await verbena::connect(address, options);
-    auto const far = co_await listener.accept();
-    co_return co_await body(*near, *far);
-  };
-  return verbena::run(both());
-}
-
 template <bool Writes>
 double move_locally(load const &work) {
   return locally(work, [&](qp &near, qp &far) -> task<double> {

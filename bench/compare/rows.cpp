@@ -120,6 +120,15 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       {"allocate", "allocating each of 10,000 regions", us, {.size = 4096, .count = 10'000},
        allocating, itself("at 1,000", allocating, take_a_tenth), at_most(1.5)},
 
+      {"column", "a column of 1,024 doubles, as a layout", us, {8192, 1, 20'000},
+       local_columns, {"pack, then send", local_packed_columns}},
+      {"column-umr", "a column of 1,024 doubles, by UMR", us, {8192, 1, 5000},
+       local_columns_by_umr, {"pack, then send", local_packed_columns}},
+      {"pool", "64 KiB send from a pooled buffer", us, {65'536, 1, 10'000},
+       local_pooled_sends, {"a registration", local_registered_sends}},
+      {"grant", "lending 1 MiB and revoking it", us, {mebibyte, 1, 10'000},
+       local_window_grants, {"a registration", local_registered_grants}},
+
       {"one-core", "8 B round trip, both on one core", us, {8, 8, 10'000},
        round_trip_on_one_core(ping_pong), {"sched_yield", round_trip_on_one_core(machine::yield_ping_pong)}},
       {"cache-line", "8 B send, receives posted ahead", us, {8, 8, 300'000},

@@ -62,4 +62,21 @@ inline double between(role serve, role drive, load const &work) {
   return figure;
 }
 
+// Runs `body(near, far)` on two QPs of this thread, which share a CQ.
+template <class Body>
+double locally(load const &work, Body body, verbena::qp_options each = {}) {
+  pin_to(work.on[0]);
+  auto const both = [&]() -> verbena::task<double> {
+    // Probes come with time, and would make a count of instructions depend on it.
+    each.keep_alive = std::chrono::milliseconds(0);
+    verbena::connection_options const options{.qp = each};
+    auto listener = co_await verbena::listen("127.0.0.1:0", options);
+    auto const address = listener.address();
+    auto const near = co_await verbena::connect(address, options);
+    auto const far = co_await listener.accept();
+    co_return co_await body(*near, *far);
+  };
+  return verbena::run(both());
+}
+
 }  // namespace bench::library

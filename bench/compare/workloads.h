@@ -19,6 +19,17 @@ double local_sends(load const &work);
 double local_reads(load const &work);
 double local_writes(load const &work);
 
+// A matrix's column of `size` bytes, sent as a layout without UMR and with it, or packed by hand.
+double local_columns(load const &work);
+double local_columns_by_umr(load const &work);
+double local_packed_columns(load const &work);
+// A send from a buffer that is taken from a pool for it, or registered for it.
+double local_pooled_sends(load const &work);
+double local_registered_sends(load const &work);
+// Lending a range and revoking it.
+double local_window_grants(load const &work);
+double local_registered_grants(load const &work);
+
 // For 16 writes.
 double post_calls(load const &work);
 double completions(load const &work);

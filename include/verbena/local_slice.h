@@ -41,7 +41,8 @@ class local_slice {
   /// Throws `errc::out_of_bounds` unless the range lies within this one.
   local_slice slice(std::size_t offset, std::size_t size) const {
     detail::check_bounds(offset, size, length());
-    return {bytes_.data() + offset, size, lkey_};
+    // An indirect key's addresses begin at null.
+    return {reinterpret_cast<void *>(reinterpret_cast<std::uintptr_t>(addr()) + offset), size, lkey_};
   }
   local_slice slice(std::size_t offset) const {
     return slice(offset, offset <= length() ? length() - offset : 0);

@@ -6,6 +6,7 @@
 
 #include <verbena/completion_status.h>
 #include <verbena/cq.h>
+#include <verbena/detail/layout_operation.h>
 #include <verbena/detail/operation.h>
 #include <verbena/grant.h>
 #include <verbena/pd.h>
@@ -22,8 +23,9 @@ class queue_pair;
 
 /// A reliable connection. Hold it by `std::shared_ptr`; dropping the last one closes it.
 ///
-/// An operation takes its memory in one of four forms: a pointer and a length (any memory), a whole region,
-/// a slice of one, or a list of slices. The first two count in 32 bits. It gives the bytes that it moved.
+/// An operation takes its memory in one of five forms: a pointer and a length (any memory), a whole region,
+/// a slice of one, a list of slices, or a `layout`. The first two count in 32 bits. It gives the bytes that
+/// it moved.
 /// - **Buffer:** must live until the operation ends. The QP must live until it is awaited.
 /// - **Thread:** any. It is fastest on the loop that drives the QP's CQ.
 /// - **Errors:** `verbena::error`. One from the device fails the QP; one found before posting does not.
@@ -40,6 +42,8 @@ class qp : public std::enable_shared_from_this<qp> {
   using recv_awaitable = detail::receive_operation<std::uint32_t>;
   using transfer = detail::send_operation<std::size_t>;
   using reception = detail::receive_operation<std::size_t>;
+  using layout_transfer = detail::layout_transfer;
+  using layout_reception = detail::layout_reception<>;
 
   /// What was settled with the peer.
   struct path {
@@ -86,6 +90,7 @@ class qp : public std::enable_shared_from_this<qp> {
   send_awaitable send(std::shared_ptr<local_mr> buffer) { return {*sends_, verb::send, std::move(buffer)}; }
   transfer send(local_slice const &buffer) { return {*sends_, verb::send, buffer}; }
   transfer send(slices buffers) { return {*sends_, verb::send, buffers}; }
+  layout_transfer send(layout const &buffer) { return {*inside_, verb::send, buffer}; }
 
   /// The immediate's four bytes travel unchanged.
   send_awaitable send_with_imm(void const *buffer, std::size_t length, std::uint32_t imm) {
@@ -100,6 +105,9 @@ class qp : public std::enable_shared_from_this<qp> {
   transfer send_with_imm(slices buffers, std::uint32_t imm) {
     return {*sends_, verb::send_with_imm, buffers, imm};
   }
+  layout_transfer send_with_imm(layout const &buffer, std::uint32_t imm) {
+    return {*inside_, verb::send_with_imm, buffer, imm};
+  }
 
   /// Fills the buffer from the start of `remote`.
   send_awaitable read(remote_mr const &remote, void *buffer, std::size_t length) {
@@ -112,6 +120,9 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*sends_, verb::read, remote, buffer};
   }
   transfer read(remote_mr const &remote, slices buffers) { return {*sends_, verb::read, remote, buffers}; }
+  layout_transfer read(remote_mr const &remote, layout const &buffer) {
+    return {*inside_, verb::read, remote, buffer};
+  }
 
   /// Copies the buffer to the start of `remote`.
   send_awaitable write(remote_mr const &remote, void const *buffer, std::size_t length) {
@@ -124,6 +135,9 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*sends_, verb::write, remote, buffer};
   }
   transfer write(remote_mr const &remote, slices buffers) { return {*sends_, verb::write, remote, buffers}; }
+  layout_transfer write(remote_mr const &remote, layout const &buffer) {
+    return {*inside_, verb::write, remote, buffer};
+  }
 
   /// A write that also completes one of the peer's receives.
   send_awaitable write_with_imm(remote_mr const &remote, void const *buffer, std::size_t length,
@@ -139,6 +153,9 @@ class qp : public std::enable_shared_from_this<qp> {
   }
   transfer write_with_imm(remote_mr const &remote, slices buffers, std::uint32_t imm) {
     return {*sends_, verb::write_with_imm, remote, buffers, imm};
+  }
+  layout_transfer write_with_imm(remote_mr const &remote, layout const &buffer, std::uint32_t imm) {
+    return {*inside_, verb::write_with_imm, remote, buffer, imm};
   }
 
   /// On the first 8 bytes of `remote`. The old value lands in the first 8 of the buffer.
@@ -171,6 +188,7 @@ class qp : public std::enable_shared_from_this<qp> {
   recv_awaitable recv(std::shared_ptr<local_mr> buffer) { return {*receives_, std::move(buffer)}; }
   reception recv(local_slice const &buffer) { return {*receives_, buffer}; }
   reception recv(slices buffers) { return {*receives_, buffers}; }
+  layout_reception recv(layout const &buffer) { return {*inside_, buffer}; }
 
   /// The next message, in a buffer of the library's. From its first use on, the QP keeps such buffers posted,
   /// every message must fit `qp_options::message_size`, and `recv` copies from them.
@@ -182,9 +200,16 @@ class qp : public std::enable_shared_from_this<qp> {
   /// - **Memory:** see `grant`. **Thread:** any.
   /// - **Errors:** `EINVAL` for other rights or a slice of no region, and those of a registration or a
   /// request.
-  /// - **Cancelling:** a window is bound by a request on the send queue, which is cancelled like any other.
+  /// - **Cancelling:** a window is bound by a request on the send queue, once those before it have
+  ///   completed. It is cancelled like any other.
   task<grant> lend(local_slice const &range, access rights);
   task<grant> lend(void const *data, std::size_t length, access rights);
+  /// The peer sees the layout as one contiguous region. For more than one piece that needs UMR, and is
+  /// `EOPNOTSUPP` without.
+  task<grant> lend(layout const &scattered, access rights);
+  /// Makes the key of a lent layout stand for another, with the same rights, and updates `lent.remote()`. The
+  /// peer must not use the key meanwhile, and `lent` must stay where it is. Otherwise as for `lend`.
+  task<void> reconfigure(grant &lent, layout const &scattered);
 
   /// Raw posts follow the operations before them, and complete through `cq::poll` or `cq::on_completion`. On
   /// a failure they set `bad` and throw; a full queue is `ENOMEM`. From another thread than that of the loop
@@ -215,6 +240,8 @@ class qp : public std::enable_shared_from_this<qp> {
   /// The depths, entries and inline size in force.
   ibv_qp_cap capacities() const;
   path peer_path() const;
+  /// Whether `qp_options::umr` was set, and the device and this build of the library have it.
+  bool has_umr() const;
 
   /// Null once it is closed. Posting through it is unsupported.
   ibv_qp *native_handle() const;

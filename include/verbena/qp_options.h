@@ -15,6 +15,9 @@ struct qp_options {
   std::optional<std::uint32_t> entries;
   /// Sends and writes up to this size go inline. By default 128, or as much of that as the device grants.
   std::optional<std::uint32_t> inline_size;
+  /// Lets layouts use indirect keys, if the device has them: see `qp::has_umr`. On a ConnectX small messages
+  /// then no longer arrive inside their completions, which slows them a little.
+  bool umr = false;
 
   /// The size of the library's receive buffers, and so the longest message that `receive()` takes.
   std::size_t message_size = 4096;

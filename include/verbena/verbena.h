@@ -13,6 +13,7 @@
 #include <verbena/error.h>
 #include <verbena/event.h>
 #include <verbena/grant.h>
+#include <verbena/layout.h>
 #include <verbena/loop.h>
 #include <verbena/loop_thread.h>
 #include <verbena/pd.h>

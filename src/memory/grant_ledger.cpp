@@ -41,6 +41,11 @@ bool grant_ledger::remove_region(ibv_mr const *registered) {
   bool all_dead = true;
   for (auto &grants = found->second.grants; !grants.empty();)
     all_dead &= revoke_locked(static_cast<lent_key &>(grants.pop_front()), false);
+  for (auto next = indirect_grants_.begin(); next != indirect_grants_.end();) {
+    auto &lent = static_cast<lent_key &>(*next);
+    ++next;
+    if (std::ranges::count(lent.regions, registered->lkey) != 0) all_dead &= revoke_locked(lent, false);
+  }
   regions_.erase(found);
   return all_dead;
 }
@@ -91,6 +96,14 @@ grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access 
   return grant::kind::registration;
 }
 
+void grant_ledger::rest_on(lent_key &lent, pattern const &shape, bool keeps_former) {
+  std::scoped_lock const lock(mutex_);
+  if (!lent.indirect.handle) return;
+  if (!keeps_former) lent.regions.clear();
+  for (auto const &each : shape.strands()) lent.regions.push_back(each.memory.lkey());
+  if (!lent.on_region::is_linked()) indirect_grants_.push_back(lent);
+}
+
 bool grant_ledger::revoke(lent_key &lent, bool is_invalidated) {
   // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone.
   if (mark_.is_inherited()) return true;
@@ -108,6 +121,10 @@ bool grant_ledger::revoke_locked(lent_key &lent, bool is_invalidated) {
   lent.on_region::unlink();
   lent.through_qp::unlink();
   windows_.note_revoked(lent.key);
+  if (auto &handle = lent.indirect.handle) {
+    if (!destroy_native(destroy_mkey, handle.get())) return false;
+    return handle.release() != nullptr;
+  }
   if (is_invalidated && lent.window != nullptr && windows_.keep(lent.window)) lent.window = nullptr;
   return destroy_and_clear(ibv_dealloc_mw, lent.window) && destroy_and_clear(ibv_dereg_mr, lent.registration);
 }
@@ -118,6 +135,7 @@ grant::kind grant_ledger::kind_of(lent_key const &lent) {
 }
 
 grant::kind grant_ledger::kind_locked(lent_key const &lent) {
+  if (lent.indirect.handle) return grant::kind::indirect_key;
   if (lent.window != nullptr) return grant::kind::window;
   return lent.registration != nullptr ? grant::kind::registration : grant::kind::none;
 }

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "async/process.h"
+#include "memory/mlx5.h"
 #include "memory/window_store.h"
 
 namespace verbena::detail {
@@ -26,6 +27,9 @@ struct lent_key : on_region, through_qp {
   ibv_mw *window = nullptr;
   ibv_mr *beneath = nullptr;  // that window
   ibv_mr *registration = nullptr;
+  indirect_key indirect;
+  std::vector<std::uint32_t> regions;  // beneath that, by local key
+  access rights{};                     // of that
 };
 
 // A domain's regions, and the keys that are lent out on them. A slice names its region only by key, and a
@@ -42,6 +46,9 @@ class grant_ledger {
   // Gives `lent` a window that is yet to be bound through that QP, or else a registration. The slice's key is
   // 0 for unregistered memory.
   grant::kind open(lent_key &lent, local_slice const &range, access rights, list<through_qp> &windows_of_qp);
+
+  // For an indirect key, which is then revoked when a region of that pattern ends.
+  void rest_on(lent_key &lent, pattern const &shape, bool keeps_former);
 
   // Tells whether the key is dead.
   bool revoke(lent_key &lent, bool is_invalidated = false);
@@ -68,6 +75,7 @@ class grant_ledger {
 
   std::mutex mutex_;
   std::unordered_map<std::uint32_t, region> regions_;  // by local key
+  list<on_region> indirect_grants_;
   window_store windows_;
   process_mark mark_;
 };

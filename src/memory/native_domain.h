@@ -2,6 +2,7 @@
 
 #include "device/open_port.h"
 #include "memory/grant_ledger.h"
+#include "memory/indirect_key_store.h"
 
 namespace verbena::detail {
 
@@ -13,6 +14,7 @@ struct native_domain {
   open_port &port;
   native<ibv_pd, ibv_dealloc_pd> const handle;
   mutable grant_ledger ledger;
+  mutable indirect_key_store indirect_keys;
 };
 
 }  // namespace verbena::detail

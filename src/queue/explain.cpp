@@ -25,12 +25,11 @@ char const *name_of(verb what) {
     case verb::compare_and_swap: return "a compare-and-swap";
     case verb::fetch_and_add: return "a fetch-and-add";
     case verb::bind: return "the binding of a memory window";
+    case verb::configure: return "the configuration of a layout's indirect key";
     case verb::receive: return "a receive";
   }
   return "a raw request";
 }
-
-bool is_send(verb what) { return what == verb::send || what == verb::send_with_imm; }
 
 char const *right_for(verb what) {
   if (what == verb::read) return "remote_read";
@@ -82,7 +81,8 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
 
 std::string describe(operation const &described) {
   auto const what = described.what;
-  if (what == verb::bind || (what == verb::receive && described.length == 0)) return name_of(what);
+  if (what == verb::bind || what == verb::configure || (what == verb::receive && described.length == 0))
+    return name_of(what);
   if (what == verb::receive) return fmt::format("a receive into {} bytes", described.length);
   if (is_send(what)) return fmt::format("{} of {} bytes", name_of(what), described.length);
   if (described.length == 0 && described.rkey() == 0) return "an empty write that probes the peer";
@@ -115,6 +115,13 @@ error explain_cancellation(operation const &cancelled, std::errc reason, error::
                           ? "while posted, which fails the QP; it may have taken effect"
                           : "before it took effect; the connection is unharmed"),
           so_far};
+}
+
+void check_message_fits(std::size_t length, std::size_t room) {
+  if (length <= room) return;
+  throw failure(errc::too_long,
+                "a message of {} bytes was dropped: the receive buffer of {} bytes is too short", length,
+                room);
 }
 
 // The library counts the slots itself, so ENOMEM from the device has one of its other two meanings.

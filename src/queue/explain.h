@@ -16,4 +16,7 @@ error explain_flush(operation const &flushed, error const &cause, error::effect 
 error explain_cancellation(operation const &cancelled, std::errc reason, error::effect so_far);
 error explain_refused_post(std::string const &what, int number, ibv_qp_cap const &granted);
 
+// For a message that is to be copied from the library's buffer.
+void check_message_fits(std::size_t length, std::size_t room);
+
 }  // namespace verbena::detail

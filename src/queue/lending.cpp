@@ -1,5 +1,6 @@
 #include "async/errors.h"
 #include "memory/domain.h"
+#include "queue/key_configuration.h"
 #include "queue/queue_pair.h"
 
 namespace verbena {
@@ -54,11 +55,25 @@ void check_loan(queue_pair const &through, access rights) {
     throw failure(errc::not_connected, "nothing was lent: the QP is not connected; call rtr and rts first");
 }
 
+void check_layout_loan(queue_pair const &through, layout const &scattered, access rights) {
+  check_loan(through, rights);
+  auto &body = inside::of(scattered);
+  if (allows(rights, access::local_write)) body.check_writable();
+  if (auto const *const obstacle = obstacle_to_umr(through, body.shape)) {
+    throw failure(errno_code(EOPNOTSUPP),
+                  "a layout of {} pieces can be lent as one region only by UMR, and {}. Lend its slices one "
+                  "by one, or send it",
+                  body.shape.piece_count(), obstacle);
+  }
+}
+
 }  // namespace
 
 // The only maker of grants. Each owns its key from the start, so that whatever goes wrong revokes it.
 struct lender {
   static task<grant> lend(std::shared_ptr<queue_pair> through, local_slice range, access rights);
+  static task<grant> lend(std::shared_ptr<queue_pair> through, layout scattered, access rights);
+  static task<void> reconfigure(std::shared_ptr<queue_pair> through, grant &changed, layout scattered);
 };
 
 task<grant> lender::lend(std::shared_ptr<queue_pair> through, local_slice range, access rights) {
@@ -78,10 +93,66 @@ task<grant> lender::lend(std::shared_ptr<queue_pair> through, local_slice range,
   co_return made;
 }
 
+task<grant> lender::lend(std::shared_ptr<queue_pair> through, layout scattered, access rights) {
+  auto &body = inside::of(scattered);
+  bool const may_be_plain =
+      scattered.way_required() != layout::way::umr && obstacle_to_umr(*through, body.shape) != nullptr;
+  if (scattered.length() == 0 || (body.shape.piece_count() == 1 && may_be_plain)) {
+    auto const range = body.gather_list.empty() ? local_slice() : body.gather_list.front();
+    body.taken = layout::way::gather;
+    co_return co_await lend(through, range, rights);
+  }
+  check_layout_loan(*through, scattered, rights);
+  auto const &domain = inside::of(*through->domain()).shared;
+  // A new one, since only destroying it revokes it at once.
+  auto key = create_indirect_key(domain->handle.get(), through->umr_entries());
+  if (!key) throw system_failure(errno, "cannot create an indirect key on {}", domain->port.name);
+  grant made;
+  auto &lent = *(made.inside_ = std::make_shared<lent_key>(domain));
+  lent.key = key->rkey;
+  lent.indirect = std::move(*key);
+  lent.rights = rights;
+  co_await reconfigure(through, made, scattered);
+  co_return made;
+}
+
+task<void> lender::reconfigure(std::shared_ptr<queue_pair> through, grant &changed, layout scattered) {
+  auto const lent = changed.inside_;
+  auto &body = inside::of(scattered);
+  if (changed.made_of() != grant::kind::indirect_key ||
+      lent->domain != inside::of(*through->domain()).shared || scattered.length() == 0) {
+    throw failure(errno_code(EINVAL),
+                  "only a live indirect key of this QP's pd can be reconfigured, and only for a layout that "
+                  "is not empty");
+  }
+  check_layout_loan(*through, scattered, lent->rights);
+  if (!fits_a_key(body.shape, lent->indirect.capacity)) {
+    throw failure(errc::too_long, "a key of {} entries cannot take this layout: lend it anew",
+                  lent->indirect.capacity);
+  }
+  auto const post = [&](ibv_qp *handle, std::uint64_t id) {
+    return post_configuration(handle, id, lent->indirect, body.shape, lent->rights);
+  };
+  // If this is cancelled, nobody can tell which of the two patterns the key has.
+  lent->domain->ledger.rest_on(*lent, body.shape, true);
+  co_await key_change(*through, verb::configure, *lent, post);
+  lent->domain->ledger.rest_on(*lent, body.shape, false);
+  changed.remote_ = {remote_mr(nullptr, scattered.length(), lent->key), false};
+  body.taken = layout::way::umr;
+}
+
 }  // namespace detail
 
 task<grant> qp::lend(local_slice const &range, access rights) {
   return detail::lender::lend(inside_, range, rights);
+}
+
+task<grant> qp::lend(layout const &scattered, access rights) {
+  return detail::lender::lend(inside_, scattered, rights);
+}
+
+task<void> qp::reconfigure(grant &lent, layout const &scattered) {
+  return detail::lender::reconfigure(inside_, lent, scattered);
 }
 
 task<grant> qp::lend(void const *data, std::size_t length, access rights) {

@@ -15,11 +15,7 @@ namespace {
 void unstage_message(operation &receive, operation::extras const &kept) {
   auto bytes = kept.staging.slice().bytes().first(receive.received_length);
   auto const room = receive.memory == form::list ? receive.length : kept.staged_for.size();
-  if (bytes.size() > room) {
-    throw failure(errc::too_long,
-                  "a message of {} bytes was dropped: the receive buffer of {} bytes is too short",
-                  bytes.size(), room);
-  }
+  check_message_fits(bytes.size(), room);
   if (receive.memory != form::list) {
     std::ranges::copy(bytes, kept.staged_for.begin());
     return;

@@ -65,8 +65,8 @@ template <side Which>
     last->now = operation::stage::posted;
     if (last->memory >= form::list) [[unlikely]] {
       if (Which == side::sends && last->memory == form::custom) {
-        if (last == &first) return post_custom();
         last->now = operation::stage::waiting;
+        if (last == &first) return post_custom();
         last = static_cast<operation *>(last->previous_link);
         break;
       }

@@ -66,6 +66,7 @@ std::shared_ptr<cq> const &qp::send_cq_ptr() const { return inside_->family().se
 std::shared_ptr<cq> const &qp::recv_cq_ptr() const { return inside_->family().recv_cq; }
 std::uint32_t qp::qp_num() const { return inside_->number(); }
 ibv_qp_cap qp::capacities() const { return inside_->capacities(); }
+bool qp::has_umr() const { return inside_->umr_entries() != 0; }
 ibv_qp *qp::native_handle() const { return inside_->handle_if_open(); }
 
 qp::path qp::peer_path() const {

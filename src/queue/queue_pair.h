@@ -62,6 +62,8 @@ class queue_pair final : public event_listener, public std::enable_shared_from_t
   std::shared_ptr<pd> const &domain() const { return parents_.domain; }
   qp_options const &options() const { return options_; }
   ibv_qp_cap const &capacities() const { return granted_; }
+  // How many entries it can give an indirect key; 0 without UMR.
+  std::uint32_t umr_entries() const { return umr_entries_; }
   std::uint32_t number() const { return number_; }
   // For the data path, which stops using it before it can be destroyed.
   ibv_qp *handle() const { return handle_.get(); }
@@ -105,6 +107,7 @@ class queue_pair final : public event_listener, public std::enable_shared_from_t
  private:
   enum class phase : std::uint8_t { created, connected, failed };
 
+  ibv_qp *create_handle();
   void on_event(device_event const &event) override;
   void fail(error const &cause, bool is_vague);
   void modify(ibv_qp_attr attributes, int mask, char const *state);
@@ -115,6 +118,7 @@ class queue_pair final : public event_listener, public std::enable_shared_from_t
   qp_options const options_;
   open_port &port_;
   ibv_qp_cap granted_;
+  std::uint32_t umr_entries_ = 0;
   native<ibv_qp, ibv_destroy_qp> handle_;
   std::uint32_t const number_;
   std::uint32_t const psn_;

@@ -64,28 +64,6 @@ qp_options checked_options(qp_options const &options) {
   return options;
 }
 
-// No device says how much it takes inline, so the default is halved until it fits.
-ibv_qp *create_qp(queue_pair::parents const &from, ibv_qp_cap &sizes, bool inline_is_fixed) {
-  for (auto const wished = sizes.max_inline_data;; sizes.max_inline_data /= 2) {
-    ibv_qp_init_attr asked{.send_cq = from.send_cq->native_handle(),
-                           .recv_cq = from.recv_cq->native_handle(),
-                           .srq = from.shared ? from.shared->native_handle() : nullptr,
-                           .cap = sizes,
-                           .qp_type = from.type};
-    asked.cap.max_send_wr += marker_slots;
-    if (auto *made = ibv_create_qp(from.domain->native_handle(), &asked)) {
-      if (!inline_is_fixed) sizes.max_inline_data = asked.cap.max_inline_data;
-      return made;
-    }
-    int const number = errno;
-    if ((number == EINVAL || number == ENOMEM) && !inline_is_fixed && sizes.max_inline_data != 0) continue;
-    throw system_failure(
-        number, "cannot create a QP on {} for {} sends and {} receives, of {} entries and {} inline bytes{}",
-        from.domain->device_ptr()->name(), sizes.max_send_wr, sizes.max_recv_wr, sizes.max_send_sge, wished,
-        inline_is_fixed ? " (leave qp_options::inline_size unset to get what fits)" : "");
-  }
-}
-
 // A transition fails with a bare errno, so work out which attribute the device disliked.
 std::string diagnose(device const &port, ibv_qp_attr const &asked, int mask, ibv_qp_state from) {
   if (from + 1 != asked.qp_state) return "the transitions are rtr and then rts, once each";
@@ -104,12 +82,44 @@ std::string diagnose(device const &port, ibv_qp_attr const &asked, int mask, ibv
 
 }  // namespace
 
+// No device says how much it takes inline, so the default is halved until it fits.
+ibv_qp *queue_pair::create_handle() {
+  bool const inline_is_fixed = options_.inline_size.has_value();
+  bool with_umr = options_.umr && may_have_umr(port_.context->device);
+  auto *const in = domain()->native_handle();
+  for (auto const wished = granted_.max_inline_data;;) {
+    ibv_qp_init_attr asked{.send_cq = parents_.send_cq->native_handle(),
+                           .recv_cq = parents_.recv_cq->native_handle(),
+                           .srq = parents_.shared ? parents_.shared->native_handle() : nullptr,
+                           .cap = granted_,
+                           .qp_type = parents_.type};
+    asked.cap.max_send_wr += marker_slots;
+    if (auto *made = with_umr ? create_umr_qp(in, asked) : ibv_create_qp(in, &asked)) {
+      if (!inline_is_fixed) granted_.max_inline_data = asked.cap.max_inline_data;
+      if (with_umr) umr_entries_ = entries_in_a_request(asked.cap.max_inline_data);
+      return made;
+    }
+    int const number = errno;
+    if (with_umr && number == EOPNOTSUPP) {
+      with_umr = false;
+    } else if ((number == EINVAL || number == ENOMEM) && !inline_is_fixed && granted_.max_inline_data != 0) {
+      granted_.max_inline_data /= 2;
+    } else {
+      throw system_failure(
+          number,
+          "cannot create a QP on {} for {} sends and {} receives, of {} entries and {} inline bytes{}",
+          port_.name, granted_.max_send_wr, granted_.max_recv_wr, granted_.max_send_sge, wished,
+          inline_is_fixed ? " (leave qp_options::inline_size unset to get what fits)" : "");
+    }
+  }
+}
+
 queue_pair::queue_pair(parents from, qp_options const &options, qp *face)
     : parents_(checked_parents(std::move(from))),
       options_(checked_options(options)),
       port_(inside::of(*domain()->device_ptr())),
       granted_(qp_sizes(*domain()->device_ptr(), options, parents_.shared != nullptr)),
-      handle_(create_qp(parents_, granted_, options.inline_size.has_value())),
+      handle_(create_handle()),
       number_(handle_->qp_num),
       psn_(std::random_device()() & number_bits),
       sends(*this, inside::of(*parents_.send_cq), granted_, port_),

@@ -12,11 +12,11 @@ receive_queue::receive_queue(queue_pair &owner, completion_queue &completions, s
     : work_queue(owner, completions, side::receives, granted.max_recv_wr, port.at_opening.max_msg_sz),
       shared_(shared),
       entries_(granted.max_recv_sge),
-      depth_(granted.max_recv_wr) {}
+      depth_(granted.max_recv_wr),
+      is_diverted_(shared != nullptr) {}
 
 bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
-  if (started.is_fresh_slice() && started.length <= longest_ && shared_ == nullptr && is_at_home(chain) &&
-      !mailbox_) [[likely]]
+  if (started.is_fresh_slice() && started.length <= longest_ && is_at_home(chain) && !is_diverted_) [[likely]]
     return launch<side::receives>(started, caller, *chain);
   return start_with_care(started, caller, chain);
 }
@@ -27,7 +27,7 @@ bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fi
   if (shared_ != nullptr)
     return wait_while(started, caller, chain, [&] { return shared_->start_for(owner_, started); });
   if (started.memory > form::region || started.length > longest_) prepare(started);
-  if (started.memory <= form::unregistered && is_at_home(chain) && !mailbox_)
+  if (started.memory <= form::unregistered && is_at_home(chain) && !is_diverted_)
     return launch<side::receives>(started, caller, *chain);
   wait_while(started, caller, chain, [&] { submit(started); });
   return true;
@@ -59,6 +59,19 @@ void receive_queue::open_mailbox() {
                                        });
   mailbox_->keep_ahead(std::min(owner_.options().ahead, depth_));
   buffered_ = true;
+  is_diverted_ = true;
+}
+
+void receive_queue::hold() {
+  flush();
+  ++holds_;
+  is_diverted_ = true;
+}
+
+void receive_queue::release() {
+  if (--holds_ != 0) return;
+  is_diverted_ = is_buffered();
+  if (!waiting_.empty()) cq_.mark_dirty(*this);
 }
 
 void receive_queue::enqueue_buffered(operation &started) {
@@ -74,8 +87,10 @@ void receive_queue::enqueue_buffered(operation &started) {
 }
 
 void receive_queue::flush() {
-  if (mailbox_ && !owner_.has_failed()) [[unlikely]]
-    mailbox_->refill();
+  if (is_diverted_ && !owner_.has_failed()) [[unlikely]] {
+    if (mailbox_) mailbox_->refill();
+    if (holds_ != 0) return;
+  }
   while (!owner_.has_failed()) [[likely]] {
     if (waiting_.empty()) return;
     auto const most = allowance();

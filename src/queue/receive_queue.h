@@ -22,6 +22,14 @@ class receive_queue final : public work_queue {
   // From now on, every receive goes through the library's buffers.
   void open_mailbox();
 
+  // From any thread. Once it is buffered, it stays so.
+  bool is_buffered() const { return shared_ != nullptr || buffered_; }
+  std::uint32_t entries() const { return entries_; }
+
+  // Nothing that is enqueued between these two is posted. They nest.
+  void hold();
+  void release();
+
   void post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad);
 
  private:
@@ -41,6 +49,8 @@ class receive_queue final : public work_queue {
   std::unique_ptr<mailbox> mailbox_;
   std::atomic<bool> buffered_ = false;  // a hint for other threads, which saves them staging
   bool left_shared_ = false;
+  std::uint32_t holds_ = 0;
+  bool is_diverted_;  // by an SRQ, the mailbox or a hold
 };
 
 }  // namespace verbena::detail

@@ -52,18 +52,30 @@ bool send_queue::start(operation &started, std::coroutine_handle<> caller, fiber
   return true;
 }
 
+void send_queue::check_length(operation const &checked) const {
+  if (!is_send(checked.what) || checked.length <= longest_) return;
+  throw failure(errc::too_long, "{} is too long: this port's messages hold at most {}", describe(checked),
+                longest_);
+}
+
+bool send_queue::would_post_unhindered() {
+  if (!cq_.is_owned_here()) return false;
+  for (auto *line : {&posted_, &waiting_}) {
+    for (auto const &each : *line) {
+      if (each.memory != form::custom) return false;
+    }
+  }
+  return !posted_.empty() || allowance() != 0;
+}
+
 void send_queue::prepare(operation &started) {
   check_form(started);
-  auto const most_entries = started.what == verb::read ? read_entries_ : entries_;
+  check_length(started);
+  auto const most_entries = entries_for(started.what);
   bool const too_many = started.memory == form::list && started.list().size() > most_entries;
-  if (started.what == verb::send || started.what == verb::send_with_imm) {
-    if (started.length > longest_)
-      throw failure(errc::too_long, "{} is too long: this port's messages hold at most {}", describe(started),
-                    longest_);
-    if (too_many) {
-      throw failure(errc::too_long, "{} has {} entries, and this QP takes {}: raise qp_options::entries",
-                    describe(started), started.list().size(), most_entries);
-    }
+  if (is_send(started.what) && too_many) {
+    throw failure(errc::too_long, "{} has {} entries, and this QP takes {}: raise qp_options::entries",
+                  describe(started), started.list().size(), most_entries);
   }
   if (started.what >= verb::read || started.length > inline_size_) stage(started, owner_.domain());
   if (too_many || started.length > longest_) split(started, longest_);
@@ -84,8 +96,10 @@ void send_queue::flush() {
     if (waiting_.empty()) return;
     auto const most = allowance();
     if (most == 0) return;
-    if (auto const outcome = post_chain<side::sends>(most); outcome.number != 0) [[unlikely]]
+    if (auto const outcome = post_chain<side::sends>(most); outcome.number != 0) [[unlikely]] {
+      if (outcome.number == refusal::not_yet) return;
       refuse(outcome);
+    }
   }
   flush_unconnected();
 }
@@ -104,11 +118,11 @@ void send_queue::flush() {
   auto const [number, accepted] = outcome;
   auto &refused = accept_part(accepted);
   auto const why = explain_refused_post(describe(refused), number, owner_.capacities());
-  // A transfer must not go on with a piece missing, nor end while its pieces are posted. And a datagram QP
-  // has no request that could serve as a marker.
+  // A transfer must not go on with a piece missing, nor end while its pieces are posted, nor without its key.
+  // And a datagram QP has no request that could serve as a marker.
   auto const *kept = refused.find_extras();
   if ((sends_datagrams_ && accepted != 0) || refused.memory == form::piece ||
-      (kept != nullptr && !kept->pieces.empty())) {
+      (refused.what == verb::configure && !refused.caller()) || (kept != nullptr && !kept->pieces.empty())) {
     refused.now = operation::stage::waiting;
     waiting_.push_front(refused);
     return owner_.silence(why);

@@ -16,6 +16,13 @@ class send_queue final : public work_queue {
 
   void post_raw(ibv_send_wr const *next, ibv_send_wr *&bad);
 
+  // From any thread.
+  std::uint32_t entries_for(verb what) const { return what == verb::read ? read_entries_ : entries_; }
+  // Throws for a send that is longer than the port's messages.
+  void check_length(operation const &checked) const;
+  // Whether this thread drives the queue, and a request that it starts now would not wait for any peer.
+  bool would_post_unhindered();
+
   // Posts an empty write, which fails the QP if the peer does not answer.
   void probe();
 
@@ -23,7 +30,7 @@ class send_queue final : public work_queue {
   bool start_with_care(operation &started, std::coroutine_handle<> caller, fiber *chain);
   void prepare(operation &started);
   void limit_inline(operation &started) const {
-    if (started.length > inline_size_) started.request.send_flags &= ~unsigned{IBV_SEND_INLINE};
+    if (started.length > inline_size_) started.forbid_inline();
   }
   void enqueue(operation &started) override;
   void flush_unconnected();

@@ -63,6 +63,7 @@ void split(operation &whole, std::uint64_t longest) {
         remote_mr const target(reinterpret_cast<void *>(remote.remote_addr + kept.bytes_in_pieces),
                                latest.length(), remote.rkey);
         kept.pieces.push_back(std::make_unique<piece>(*whole.queue, what, target, latest));
+        if ((whole.request.send_flags & IBV_SEND_INLINE) == 0) kept.pieces.back()->forbid_inline();
         kept.bytes_in_pieces += latest.length();
       }
       latest = part.slice(offset, std::min<std::size_t>(longest, part.length() - offset));

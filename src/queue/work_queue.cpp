@@ -34,7 +34,12 @@ bool work_queue::wait_posted(operation &started, int count, ibv_wc const &comple
 
 work_queue::refusal work_queue::post_custom() {
   auto &first = waiting_.front();
+  // Soft-RoCE repeats a bind when it retries a request before it, and the second time fails the QP. Waiting
+  // here also lets a bind behind a stalled send be cancelled without harm.
+  if (first.what == verb::bind && !posted_.empty() && posted_.back().what != verb::bind)
+    return {refusal::not_yet};
   if (int const number = first.post_itself(handle_); number != 0) return {number};
+  first.now = stage_of::posted;
   mark_posted(first, 1, side_);
   return {};
 }

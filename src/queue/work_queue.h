@@ -16,11 +16,15 @@ class work_queue : public operation_queue, public link {
 
   side which() const { return side_; }
   completion_queue &completions() const { return cq_; }
+  std::uint64_t longest() const { return longest_; }
   bool is_idle() const { return posted_.empty() && waiting_.empty(); }
 
   void cancel(operation &cancelled, std::errc reason) final;
   void reclaim(operation &dropped) final;
   void resume(operation &ended) final { cq_.resume(ended); }
+
+  // Gets an operation in line, from whatever thread.
+  void submit(operation &started);
 
   // Posts what is waiting, as far as there is room.
   virtual void flush() = 0;
@@ -32,6 +36,8 @@ class work_queue : public operation_queue, public link {
  protected:
   // What a post gave: an errno, and how many requests the device accepted before it.
   struct refusal {
+    static constexpr int not_yet = -1;  // The first must wait for a completion.
+
     int number = 0;
     std::uint32_t accepted = 0;
   };
@@ -44,8 +50,6 @@ class work_queue : public operation_queue, public link {
   // For such a caller. Tells whether it must wait.
   template <side Which>
   bool launch(operation &started, std::coroutine_handle<> caller, fiber &chain);
-  // For any other: gets the operation to enqueue(), from whatever thread.
-  void submit(operation &started);
   virtual void enqueue(operation &started) = 0;
 
   void wait_in_line(operation &started) {

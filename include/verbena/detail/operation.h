@@ -55,9 +55,11 @@ enum class verb : std::uint8_t {
   compare_and_swap = IBV_WR_ATOMIC_CMP_AND_SWP,
   fetch_and_add = IBV_WR_ATOMIC_FETCH_AND_ADD,
   bind = IBV_WR_BIND_MW,
+  configure = IBV_WR_DRIVER1,  // an indirect key
   receive = 0xff,
 };
 
+constexpr bool is_send(verb what) { return what == verb::send || what == verb::send_with_imm; }
 constexpr bool is_atomic(verb what) { return what == verb::compare_and_swap || what == verb::fetch_and_add; }
 constexpr std::size_t atomic_size = 8;
 
@@ -162,6 +164,7 @@ class operation : public waiter {
              buffer.lkey()};
     request.num_sge = length != 0 ? 1 : 0;
   }
+  void forbid_inline() { request.send_flags &= ~unsigned{IBV_SEND_INLINE}; }
   std::uint32_t rkey() const { return is_atomic(what) ? request.wr.atomic.rkey : request.wr.rdma.rkey; }
 
   operation_queue *queue;
@@ -204,6 +207,7 @@ class operation : public waiter {
   }
   message take_message();
 
+  void use(std::span<local_slice const> slices);
   void address(destination const &to);
   void give_back(remote_grant const &borrowed);
 
@@ -211,7 +215,9 @@ class operation : public waiter {
     return (received_flags & IBV_WC_WITH_IMM) != 0 ? std::optional(received_immediate) : std::nullopt;
   }
   std::optional<std::uint32_t> invalidated_key() const {
-    return (received_flags & IBV_WC_WITH_INV) != 0 ? std::optional(received_immediate) : std::nullopt;
+    // Soft-RoCE passes on the kernel's flag, whose bit here means a checksum. A connection has none.
+    constexpr unsigned with_invalidation = IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
+    return (received_flags & with_invalidation) != 0 ? std::optional(received_immediate) : std::nullopt;
   }
 
  private:
@@ -231,7 +237,6 @@ class operation : public waiter {
     aim_at({const_cast<void *>(buffer.data), buffer.length, 0});
   }
   void use(std::shared_ptr<local_mr> region);
-  void use(std::span<local_slice const> slices);
   void use(form none) {
     memory = none;
     aim_at({});
