@@ -120,9 +120,9 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       {"allocate", "allocating each of 10,000 regions", us, {.size = 4096, .count = 10'000},
        allocating, itself("at 1,000", allocating, take_a_tenth), at_most(1.5)},
 
-      {"column", "a column of 1,024 doubles, as a layout", us, {8192, 1, 20'000},
+      {"column", "1,024 strided doubles, as a layout", us, {8192, 1, 20'000},
        local_columns, {"pack, then send", local_packed_columns}},
-      {"column-umr", "a column of 1,024 doubles, by UMR", us, {8192, 1, 5000},
+      {"column-umr", "1,024 strided doubles, by UMR", us, {8192, 1, 5000},
        local_columns_by_umr, {"pack, then send", local_packed_columns}},
       {"pool", "64 KiB send from a pooled buffer", us, {65'536, 1, 10'000},
        local_pooled_sends, {"a registration", local_registered_sends}},

@@ -145,8 +145,8 @@ std::size_t layout_operation::finish() {
   auto const staging = kept != nullptr ? std::move(kept->staging) : pooled();
   auto const transferred = take_length();
   std::size_t const moved = what == verb::receive ? received_length : transferred;
-  if (!staging || !(what == verb::read || (what == verb::receive && received_opcode == IBV_WC_RECV)))
-    return moved;
+  bool const has_bytes = what == verb::read || (what == verb::receive && received_opcode == IBV_WC_RECV);
+  if (!staging || !has_bytes) return moved;
   auto &body = inside::of(layout_);
   // The QP may have turned to the library's buffers after the way was chosen.
   if (!body.shape.is_host_memory())

@@ -33,7 +33,7 @@ TASK_TEST(MappedFile, IsReadByAPeerWhoCannotWriteIt) {
 
   fill(copy->bytes(), 2);
   auto const refusal = co_await failure_of(both.near->write(served->remote(), copy));
-  EXPECT_EQ(refusal.code(), verbena::completion_code(IBV_WC_REM_ACCESS_ERR));
+  EXPECT_EQ(refusal.cause(), verbena::completion_code(IBV_WC_REM_ACCESS_ERR));
   EXPECT_TRUE(holds(served->bytes(), 1));
 }
 
