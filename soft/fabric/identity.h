@@ -41,10 +41,12 @@ class identity {
     });
   }
 
+  // Waits for the visits that are under way. A later one sees whatever the caller has withdrawn.
   template <class Concerns>
   void wait_while_seated(shared::segment const &host, Concerns concerns) const {
     for (auto const &seat : host.visitors) {
-      for (backoff waiting;; waiting.pause()) {
+      auto const departures = seat.departures.load();
+      for (backoff waiting; seat.departures.load() == departures; waiting.pause()) {
         auto const word = seat.word.load();
         if (word == 0 || !concerns(word) || (waiting.is_long() && !is_alive(shared::visitor::node_of(word))))
           break;

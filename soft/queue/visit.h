@@ -50,8 +50,7 @@ class visit {
     }
     if (needs_attention_) [[unlikely]]
       link_.call_owner();
-    // Pairs with the loads in identity::wait_while_seated().
-    if (seat_ != nullptr) seat_->word.store(0, std::memory_order_release);
+    if (seat_ != nullptr) seat_->leave();
   }
 
   [[gnu::always_inline]] ibv_wc_status perform(ibv_send_wr const &request, auto const &local) {

@@ -25,7 +25,7 @@
 // Everything starts as zeros. Any change here needs a new `version`.
 namespace soft::shared {
 
-inline constexpr std::uint32_t version = 4;
+inline constexpr std::uint32_t version = 5;
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t segment_size = std::size_t{1} << 32;
@@ -241,7 +241,16 @@ struct alignas(cache_line) visitor {
   static constexpr node_id node_of(std::uint64_t word) { return static_cast<node_id>(word >> 32); }
   static constexpr std::uint32_t queue_pair_of(std::uint64_t word) { return word >> 16 & 0xffff; }
 
+  // Both stores pair with the loads in identity::wait_while_seated().
+  [[gnu::always_inline]] void leave() {
+    departures.store(departures.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    word.store(0, std::memory_order_release);
+  }
+
   std::atomic<std::uint64_t> word;
+  // A busy initiator is back with the same word before a waiter has seen the seat empty. Only the seat's
+  // holder writes this, and one whose stay is short need not.
+  std::atomic<std::uint32_t> departures;
 };
 static_assert(max_queue_pairs <= 1U << 16, "a visitor's word has 16 bits for the QP");
 
