@@ -104,6 +104,17 @@ binder::result binder::invalidate(shared::queue_pair const &through, std::uint32
 
 bool binder::has_windows(std::uint32_t region) {
   std::scoped_lock const lock(mutex_);
+  return is_bound(region);
+}
+
+bool binder::withdraw_unless_bound(std::uint32_t region) {
+  std::scoped_lock const lock(mutex_);
+  if (is_bound(region)) return false;
+  row(region).value = 0;
+  return true;
+}
+
+bool binder::is_bound(std::uint32_t region) {
   auto each = bound_.lower_bound({region, 0});
   for (; each != bound_.end() && each->first == region; each = bound_.erase(each)) {
     if (segment_.keys[each->second].value != 0) return true;

@@ -56,11 +56,14 @@ class binder {
   result invalidate(shared::queue_pair const &through, std::uint32_t key);
 
   bool has_windows(std::uint32_t region);
+  // Makes a region's key invalid, unless a window is bound to it. No bind comes in between.
+  bool withdraw_unless_bound(std::uint32_t region);
 
  private:
   shared::key &row(std::uint32_t key) const { return segment_.keys[shared::key::index_of(key)]; }
   shared::key *find(shared::queue_pair const &through, std::uint32_t key) const;
   bool withdraw(std::uint32_t key);
+  bool is_bound(std::uint32_t region);
 
   shared::segment &segment_;
   identity const &identity_;

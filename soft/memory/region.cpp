@@ -65,8 +65,9 @@ region::~region() {
 
 void region::replace(description const &wanted) {
   require(wanted.domain->belongs_to(owner()));
-  require(!is_in_use(), EBUSY);
   auto next = std::make_unique<memory>(wanted, memory_->pinned.size());
+  // The key comes back, so a window that was bound meanwhile would go on leading to the old memory.
+  require(node().binder.withdraw_unless_bound(lkey), EBUSY);
   node().withdraw_region_key(lkey);
   memory_ = std::move(next);
   publish();
