@@ -127,6 +127,10 @@ bool visit::copy_unmapped(direction way, shared::key const &key, std::uint64_t a
 }
 
 std::optional<taken_receive> visit::take_shared_receive() {
+  // An unreliable QP lives on after a request that claimed a receive and was then dropped.
+  if (link_.type == IBV_QPT_UC) {
+    if (auto const held = held_shared_receive(segment_, receives(), link_.target.index)) return held;
+  }
   auto const taken = claim_shared_receive(segment_, receives(), link_.target.index);
   if (taken) needs_attention_ |= trip_limit(segment_, receives(), taken->ticket);
   return taken;
