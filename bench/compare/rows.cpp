@@ -1,3 +1,4 @@
+#include "channel.h"
 #include "row.h"
 #include "ucx.h"
 #include "valgrind.h"
@@ -59,6 +60,9 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
   auto const itself = [](std::string name, workload run, void (*change)(load &)) {
     return rival{.name = std::move(name), .run = changed(std::move(run), change), .is_verbena = true};
   };
+  auto const on_bare_qp = [](workload run) {
+    return rival{.name = "a bare QP", .run = std::move(run), .is_verbena = true};
+  };
   rival const memcpy{"memcpy", machine::copies};
   std::vector<std::string> const local{"local-read", "local-write", "local-send", "local-write-64"};
   // Two runs differ by a few events as they set up, so this is what "none" comes to.
@@ -94,6 +98,10 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        sends, ucx("tag_bw"), at_least(2)},
       {"write-malloc", "1 MiB write into malloc memory", bandwidth, {mebibyte, 1, 1000},
        writes_to_heap, {"process_vm_writev", machine::process_writes}, at_least(0.9)},
+      {"channel", "8 B message on a channel", us, {8, 8, 300'000},
+       channel::ping_pong, on_bare_qp(ping_pong), at_most(1.25)},
+      {"channel-1m", "1 MiB messages on a channel", bandwidth, {mebibyte, 2, 1000},
+       channel::sends, on_bare_qp(sends), at_least(0.85)},
 
       cost("cost-read", "instructions, 8 B read", event::instruction, {"local-read"}, 120),
       cost("cost-write", "instructions, 8 B write", event::instruction, {"local-write"}, 120),

@@ -1,0 +1,87 @@
+#include "channel.h"
+
+#include <verbena/channel.h>
+
+#include "lanes.h"
+#include "session.h"
+
+namespace bench::channel {
+namespace {
+
+using verbena::local_slice;
+using verbena::qp;
+using verbena::task;
+
+std::uint64_t &number_in(local_slice const &buffer) { return buffer.as<std::uint64_t>().front(); }
+
+task<double> answer(qp &link, load const &work) {
+  auto peer = co_await verbena::channel::open(link.shared_from_this());
+  for (std::uint64_t expected = 0; auto const message = co_await peer.recv(); expected += 2) {
+    expect(message->length() == work.size && number_in(message->slice())++ == expected);
+    co_await peer.send(message->slice());
+  }
+  co_return 0;
+}
+
+task<double> ask(qp &link, load const &work) {
+  auto peer = co_await verbena::channel::open(link.shared_from_this());
+  auto const memory = link.pd_ptr()->allocate(work.size);
+  auto const question = memory->slice();
+  meter rounds(work);
+  while (rounds.next()) {
+    co_await peer.send(question);
+    auto const reply = co_await peer.recv();
+    expect(reply && number_in(reply->slice()) == number_in(question) + 1);
+    number_in(question) += 2;
+  }
+  auto const one_way = rounds.mean() / 2;
+  co_await peer.close();
+  co_return one_way;
+}
+
+task<double> take_stream(qp &link, load const &work) {
+  auto peer = co_await verbena::channel::open(link.shared_from_this());
+  meter messages(work);
+  auto const memory = link.pd_ptr()->allocate(work.depth * work.size);
+  std::uint64_t expected = 0;
+  auto const lane = [&](std::size_t index) -> task<void> {
+    auto const buffer = memory->slice(index * work.size, work.size);
+    while (messages.next()) {
+      auto const length = co_await peer.recv(buffer);
+      expect(length == work.size && number_in(buffer) == expected++);
+    }
+  };
+  co_await in_lanes(work.depth, lane);
+  expect(is_patterned(memory->bytes().subspan(8, work.size - 8)));
+  co_await peer.send("");
+  co_await peer.close();
+  co_return 0;
+}
+
+// The time runs until the peer has taken the last message.
+task<double> send_stream(qp &link, load const &work) {
+  auto peer = co_await verbena::channel::open(link.shared_from_this());
+  meter messages(work);
+  auto const memory = link.pd_ptr()->allocate(work.depth * work.size);
+  std::ranges::fill(memory->bytes(), pattern);
+  std::uint64_t number = 0;
+  auto const lane = [&](std::size_t index) -> task<void> {
+    auto const buffer = memory->slice(index * work.size, work.size);
+    while (messages.next()) {
+      number_in(buffer) = number++;
+      co_await peer.send(buffer);
+    }
+  };
+  co_await in_lanes(work.depth, lane);
+  co_await peer.recv();
+  auto const mean = messages.mean();
+  co_await peer.recv();
+  co_return mean;
+}
+
+}  // namespace
+
+double ping_pong(load const &work) { return library::between(answer, ask, work); }
+double sends(load const &work) { return library::between(take_stream, send_stream, work); }
+
+}  // namespace bench::channel
