@@ -1,23 +1,42 @@
 # Every path in the installed files is relative to the file itself, so the tree can be moved.
 include(CMakePackageConfigHelpers)
 
-set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/verbena")
-install(TARGETS verbena EXPORT verbena-targets)
+install(TARGETS verbena verbena_rdmapp verbena_soft EXPORT verbena-targets
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY include/ TYPE INCLUDE)
-install(EXPORT verbena-targets NAMESPACE verbena:: DESTINATION "${package_dir}")
-write_basic_package_version_file(verbena-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/verbena-config.cmake "${PROJECT_BINARY_DIR}/verbena-config-version.cmake"
-        DESTINATION "${package_dir}")
-
-file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
-# A static library's users link what it needs themselves.
-if(BUILD_SHARED_LIBS)
-  set(private_requirements "")
-else()
-  set(private_requirements "librdmacm fmt")
-  if(VERBENA_MLX5 AND MLX5_FOUND)
-    string(APPEND private_requirements " libmlx5")
-  endif()
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/verbena" RENAME copyright)
+if(VERBENA_COMMAND)
+  set_target_properties(verbena_cli PROPERTIES EXPORT_NAME command)
+  install(TARGETS verbena_cli EXPORT verbena-targets)
 endif()
-configure_file(cmake/verbena.pc.in verbena.pc @ONLY)
-install(FILES "${PROJECT_BINARY_DIR}/verbena.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+# A static library's users link what it needs themselves.
+set(static_requirements "")
+if(NOT BUILD_SHARED_LIBS)
+  set(static_requirements "librdmacm fmt")
+  if(VERBENA_MLX5 AND MLX5_FOUND)
+    string(APPEND static_requirements " libmlx5")
+  endif()
+elseif(VERBENA_COMMAND)
+  file(RELATIVE_PATH lib_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_property(TARGET verbena_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${lib_from_bin}")
+endif()
+
+# find_package, which also takes the build tree.
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/verbena")
+set(built_package "${PROJECT_BINARY_DIR}/${package_dir}")
+configure_file(cmake/verbena-config.cmake.in "${built_package}/verbena-config.cmake" @ONLY)
+configure_file(cmake/verbena-add-test.cmake "${built_package}" COPYONLY)
+write_basic_package_version_file("${built_package}/verbena-config-version.cmake" COMPATIBILITY SameMajorVersion)
+export(EXPORT verbena-targets NAMESPACE verbena:: FILE "${built_package}/verbena-targets.cmake")
+install(EXPORT verbena-targets NAMESPACE verbena:: DESTINATION "${package_dir}")
+foreach(part config config-version add-test)
+  install(FILES "${built_package}/verbena-${part}.cmake" DESTINATION "${package_dir}")
+endforeach()
+
+# pkg-config.
+file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+foreach(module verbena verbena-rdmapp)
+  configure_file(cmake/${module}.pc.in ${module}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${module}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endforeach()

@@ -1,5 +1,3 @@
-pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET GLOBAL librdmacm)
-
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_library(verbena ${sources})
 verbena_unite_by_folder(verbena)

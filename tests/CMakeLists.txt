@@ -15,12 +15,9 @@ function(verbena_suite name)
   target_compile_options(${name}_tests PRIVATE -O0)
 endfunction()
 
-# Runs a command on a soft fabric of its own. DEVICE holds further flags for `verbena run`.
+# verbena_add_test, with a deadline.
 function(verbena_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEVICE;COMMAND")
-  string(MD5 tree "${PROJECT_BINARY_DIR}")
-  string(SUBSTRING ${tree} 0 8 tree)
-  add_test(NAME ${name} COMMAND verbena_cli run --fabric ${tree}-${name} ${arg_DEVICE} -- ${arg_COMMAND})
+  verbena_add_test(NAME ${name} ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
