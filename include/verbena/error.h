@@ -54,5 +54,7 @@ class error : public std::system_error {
 
 }  // namespace verbena
 
+/// @cond
 template <>
 struct std::is_error_code_enum<verbena::errc> : std::true_type {};
+/// @endcond
