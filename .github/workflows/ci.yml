@@ -1,0 +1,44 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  dev:
+    name: ./dev ${{ matrix.command }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    container:
+      image: debian:12
+      # The tests make namespaces and trace their children, and ThreadSanitizer turns address randomisation off.
+      options: >-
+        --init --cap-add SYS_PTRACE --cap-add SYS_ADMIN --cap-add NET_ADMIN
+        --security-opt seccomp=unconfined --security-opt apparmor=unconfined --ulimit memlock=-1
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - test
+          - test-kernel
+          - test-compat
+          - test-install
+          - test-sanitized address
+          - test-sanitized thread
+          - soak 100
+          - lint
+          - docs
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      # It installs what it needs. CI is set, so warnings are errors.
+      - run: ./dev ${{ matrix.command }}
