@@ -37,6 +37,7 @@ std::uint32_t node::take_key() {
 
 void node::withdraw_region_key(std::uint32_t value) {
   segment.keys[shared::key::index_of(value)].value = 0;
+  ++segment.keys[shared::key::index_of(value)].edition;
   identity.wait_while_seated(segment, [&](std::uint64_t word) {
     return visitor::names(word, value) || (word & visitor::beneath) != 0;
   });

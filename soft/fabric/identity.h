@@ -18,7 +18,7 @@ class identity {
   bool is_alive(shared::node_id other) const;
 
   // Tells whether the lock was taken from a dead holder, whose work may be half done.
-  bool lock(shared::lock_word &word) const {
+  [[gnu::always_inline]] bool lock(shared::lock_word &word) const {
     shared::node_id free = 0;
     // Acquire pairs with the release in unlock().
     return !word.compare_exchange_strong(free, id_, std::memory_order_acquire) && wait_for(word);

@@ -47,18 +47,6 @@ class peer {
     return seen.data == nullptr ? nullptr : seen.data + key.file_offset;
   }
 
-  // The same for a byte at `offset`, but also null for a file that is not open yet.
-  [[gnu::always_inline]] std::byte *find_mapped(shared::key const &key, std::uint64_t offset) {
-    if (is_self_) return reinterpret_cast<std::byte *>(key.address + offset);
-    auto const &seen = views_[key.file];
-    // Acquire pairs with the store in open(). File 0 is never opened.
-    if (seen.generation.load(std::memory_order_acquire) != segment_->files[key.file].generation.load() ||
-        seen.data == nullptr) [[unlikely]] {
-      return nullptr;
-    }
-    return seen.data + key.file_offset + offset;
-  }
-
   // Moves the bytes of `local` by system call. A write's last bytes land last.
   bool copy(direction way, std::span<iovec const> local, std::uint64_t address, std::size_t length);
 

@@ -60,7 +60,7 @@ binder::result binder::apply(shared::queue_pair const &through, binding const &a
   auto const offset = asked.address - region->start;
   window->source = asked.region;
   window->queue_pair = through.serial;
-  window->access = asked.access;
+  window->access = static_cast<std::uint8_t>(asked.access);
   window->file = region->file;
   window->start = (asked.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : asked.address;
   window->length = asked.length;
@@ -82,7 +82,7 @@ binder::result binder::apply(shared::queue_pair const &through, configuration &a
   if (!withdraw(asked.key)) return result::busy;
 
   if (!asked.found_valid) key->length = key->access = 0;
-  key->access = asked.access.value_or(key->access);
+  key->access = static_cast<std::uint8_t>(asked.access.value_or(key->access));
   if (asked.layout) {
     std::ranges::copy(asked.layout->entries, layout.entries());
     layout.count = static_cast<std::uint32_t>(asked.layout->entries.size());

@@ -84,7 +84,7 @@ void region::publish() {
   key.kind = derived ? shared::key_kind::on_demand : shared::key_kind::region;
   key.domain = derived ? 0 : now.domain->serial();
   key.derived_domain = derived ? now.domain->serial() : 0;
-  key.access = now.access;
+  key.access = static_cast<std::uint8_t>(now.access);
   key.file = memory_->backing.index();
   key.start = (now.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : now.start;
   key.length = now.size;

@@ -98,19 +98,20 @@ template <class Take>
   return static_cast<int>(take_some());
 }
 
+[[gnu::always_inline]] inline void completion_queue::hand_out(send_completion const &entry, ibv_wc &into) {
+  into = {.wr_id = entry.wr_id};
+  into.status = entry.status;
+  into.opcode = entry.opcode;
+  into.byte_len = entry.length;
+  into.qp_num = entry.source->qp_num;
+  entry.source->sends().retire(entry.sequence);
+}
+
 [[gnu::always_inline]] inline std::size_t completion_queue::take_sends(std::span<ibv_wc> into) {
   auto head = sends_head_.load(std::memory_order_relaxed);
   auto const count =
       std::min<std::size_t>(sends_tail_.load(std::memory_order_relaxed) - concealed_ - head, into.size());
-  for (auto &polled : into.first(count)) {
-    auto const &entry = sends_[head++ & mask_];
-    polled = {.wr_id = entry.wr_id};
-    polled.status = entry.status;
-    polled.opcode = entry.opcode;
-    polled.byte_len = entry.length;
-    polled.qp_num = entry.source->qp_num;
-    entry.source->sends().retire(entry.sequence);
-  }
+  for (auto &polled : into.first(count)) hand_out(sends_[head++ & mask_], polled);
   sends_head_.store(head, std::memory_order_relaxed);
   return count;
 }
@@ -156,9 +157,16 @@ std::size_t completion_queue::take_in_turns(std::span<ibv_wc> into) {
 [[gnu::noinline]] int completion_queue::poll_sends(int most, ibv_wc *into) {
   if (!guard.try_lock()) [[unlikely]]
     return poll_with_care(most, into);
-  auto const count = take_sends({into, static_cast<unsigned>(most)});
+  auto const head = sends_head_.load(std::memory_order_relaxed);
+  // A chain has one completion, so there is seldom a second.
+  if (sends_tail_.load(std::memory_order_relaxed) - concealed_ != head + 1) [[unlikely]] {
+    guard.unlock();
+    return poll_with_care(most, into);
+  }
+  hand_out(sends_[head & mask_], *into);
+  sends_head_.store(head + 1, std::memory_order_relaxed);
   guard.unlock();
-  return static_cast<int>(count);
+  return 1;
 }
 
 [[gnu::noinline]] int completion_queue::poll_receives(int most, ibv_wc *into) {

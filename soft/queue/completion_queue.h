@@ -86,7 +86,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
 
  private:
   shared::completion &receive_at(std::uint32_t position) const { return receives_[position & mask_]; }
-  bool is_published(std::uint32_t position) const {
+  [[gnu::always_inline]] bool is_published(std::uint32_t position) const {
     return receive_at(position).stamp.load() == position + 1;
   }
 
@@ -133,6 +133,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   int poll_with_care(int most, ibv_wc *into);
   int poll_sends(int most, ibv_wc *into);
   int poll_receives(int most, ibv_wc *into);
+  static void hand_out(send_completion const &entry, ibv_wc &into);
   void set_head(std::uint32_t position);
   std::size_t take(std::span<ibv_wc> into);
   std::size_t take_in_turns(std::span<ibv_wc> into);

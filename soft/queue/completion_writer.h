@@ -108,7 +108,7 @@ class completion_writer {
   bool needs_attention() const { return needs_attention_; }
 
  private:
-  shared::completion &entry_at(std::uint32_t position) const {
+  [[gnu::always_inline]] shared::completion &entry_at(std::uint32_t position) const {
     return host_.segment().at<shared::completion>(ring_.entries)[position & ring_.mask];
   }
 

@@ -26,15 +26,11 @@ std::uint32_t rkey_of(ibv_send_wr const &request) {
   return is_atomic(Opcode) ? request.wr.atomic.rkey : request.wr.rdma.rkey;
 }
 
-// Where a range of the target's is in our address space, or null. The seat must name the key.
-[[gnu::always_inline]] inline std::byte *reach(express_route const &route, std::uint32_t value,
-                                               std::uint32_t right, std::uint64_t address,
-                                               std::uint32_t length) {
-  auto const *const key = route.segment->find_key(value, route.domain, right, address, length);
-  // Atomics on memory that others cannot map take a lock, even when it is our own.
-  if (key == nullptr || (right == IBV_ACCESS_REMOTE_ATOMIC && key->file == 0)) [[unlikely]]
-    return nullptr;
-  return route.host->find_mapped(*key, address - key->start);
+// Whether we may touch a range of the target's, and have it mapped. The seat must name the key.
+[[gnu::always_inline]] inline bool reaches(express_route const &route, known_key &key, ibv_sge const &range,
+                                           std::uint32_t right) {
+  return key.admits(*route.segment, route.domain, range, right | known_key::mapped,
+                    [&route](shared::key const &row) { return route.host->map(row); });
 }
 
 // Says which key we are about to check.
@@ -45,12 +41,15 @@ std::uint32_t rkey_of(ibv_send_wr const &request) {
 }
 
 template <ibv_wr_opcode Opcode>
-[[gnu::always_inline]] inline bool run_one_sided(express_route const &route, ibv_send_wr const &request,
+[[gnu::always_inline]] inline bool run_one_sided(express_route &route, ibv_send_wr const &request,
                                                  std::byte *local, std::uint32_t length) {
   auto const address = request.wr.rdma.remote_addr;
-  auto *const remote = reach(route, rkey_of<Opcode>(request), right_for(Opcode), address, length);
-  if (remote == nullptr) [[unlikely]]
+  auto &key = route.remote_key;
+  // Atomics on memory that others cannot map take a lock, even when it is our own.
+  constexpr auto needs = right_for(Opcode) | (is_atomic(Opcode) ? known_key::in_a_file : 0);
+  if (!reaches(route, key, {address, length, rkey_of<Opcode>(request)}, needs)) [[unlikely]]
     return false;
+  auto *const remote = key.at(address);
   if constexpr (is_atomic(Opcode)) {
     if ((address | reinterpret_cast<std::uintptr_t>(remote)) % sizeof(std::uint64_t) != 0) [[unlikely]]
       return false;
@@ -71,21 +70,23 @@ template <ibv_wr_opcode Opcode>
 }
 
 // Moves a message that is too long for its completion. A short one is only checked.
-[[gnu::always_inline]] inline bool place_message(express_route const &route, taken_receive const &taken,
+[[gnu::always_inline]] inline bool place_message(express_route &route, taken_receive const &taken,
                                                  std::byte const *local, std::uint32_t length) {
   if (taken.scatter_list.size() != 1 || taken.scatter_list.front().length < length) [[unlikely]]
     return false;
   auto const &entry = taken.scatter_list.front();
+  ibv_sge const range{entry.addr, length, entry.lkey};
+  auto &key = route.receive_key;
   if (length <= sizeof(shared::completion::message))
-    return route.segment->find_key(entry.lkey, route.domain, IBV_ACCESS_LOCAL_WRITE, entry.addr, length);
-  announce(route, entry.lkey);
-  auto *const remote = reach(route, entry.lkey, IBV_ACCESS_LOCAL_WRITE, entry.addr, length);
-  if (remote != nullptr) copy_in_order(remote, local, length);
-  return remote != nullptr;
+    return key.admits(*route.segment, route.domain, range, IBV_ACCESS_LOCAL_WRITE, known_key::nowhere);
+  announce(route, range.lkey);
+  if (!reaches(route, key, range, IBV_ACCESS_LOCAL_WRITE)) return false;
+  copy_in_order(key.at(range.addr), local, length);
+  return true;
 }
 
 template <ibv_wr_opcode Opcode>
-[[gnu::always_inline]] inline bool run_two_sided(express_route const &route, connection const &link,
+[[gnu::always_inline]] inline bool run_two_sided(express_route &route, connection const &link,
                                                  completion_writer &writer, ibv_send_wr const &request,
                                                  std::byte *local, std::uint32_t length) {
   auto const taken = peek_own_receive(*route.segment, *route.receives);
@@ -121,7 +122,7 @@ template <ibv_wr_opcode Opcode>
 
 // The request's own bytes: empty unless it has one entry, of one packet, that it may use.
 template <ibv_wr_opcode Opcode>
-[[gnu::always_inline]] inline std::span<std::byte> send_queue::find_local(ibv_send_wr const &request) const {
+[[gnu::always_inline]] inline std::span<std::byte> send_queue::find_local(ibv_send_wr const &request) {
   if (request.num_sge != 1) [[unlikely]]
     return {};
   auto const [address, length, lkey] = *request.sg_list;
@@ -130,11 +131,11 @@ template <ibv_wr_opcode Opcode>
   constexpr bool fills = opcodes[Opcode].fills_local_memory;
   if (!fills && (request.send_flags & IBV_SEND_INLINE) != 0)
     return {reinterpret_cast<std::byte *>(address), length <= sizes_.max_inline_data ? length : 0};
-  auto const *const key =
-      segment_.find_key(lkey, domain_, fills ? IBV_ACCESS_LOCAL_WRITE : 0, address, length);
-  if (key == nullptr) [[unlikely]]
+  if (!local_key_.admits(node_.segment, state_.domain, {address, length, lkey},
+                         fills ? IBV_ACCESS_LOCAL_WRITE : 0, known_key::in_our_process)) [[unlikely]] {
     return {};
-  return {reinterpret_cast<std::byte *>(key->address + (address - key->start)), length};
+  }
+  return {local_key_.at(address), length};
 }
 
 // Runs the requests of one opcode at the head of a chain, as far as it can, and gives the rest.
@@ -154,7 +155,8 @@ template <ibv_wr_opcode Opcode, class Run>
     }
     request = request->next;
     if (request == nullptr || request->opcode != Opcode) break;
-    if (!is_message(Opcode)) announce(express_, rkey_of<Opcode>(*request));
+    if (!is_message(Opcode) && !express_.remote_key.is(rkey_of<Opcode>(*request))) [[unlikely]]
+      announce(express_, rkey_of<Opcode>(*request));
   }
   express_.target->expected_psn.store(link.next_psn, std::memory_order_relaxed);
   return request;
@@ -162,7 +164,7 @@ template <ibv_wr_opcode Opcode, class Run>
 
 template <ibv_wr_opcode Opcode>
 [[gnu::always_inline]] inline ibv_send_wr *send_queue::run_express(ibv_send_wr *request) {
-  auto const &route = express_;
+  auto &route = express_;
   if constexpr (takes_receive(Opcode)) {
     if (route.receives == nullptr) return request;
     completion_writer writer(node_.identity, *route.host, *route.completions);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "memory/known_key.h"
 #include "queue/completion_writer.h"
 
 namespace soft {
@@ -17,6 +18,8 @@ struct express_route {
   std::uint32_t domain = 0;
   shared::receive_ring *receives = nullptr;  // null for an SRQ
   shared::completion_ring *completions = nullptr;
+  known_key remote_key;
+  known_key receive_key;
 };
 
 // The two cache lines of the peer's that our next send will need. A message that follows a send is likely

@@ -85,6 +85,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   receive_queue &receives_;
   send_queue sends_;
   std::shared_ptr<doorbell> initiator_;  // guarded by the receive CQ
+  known_key receive_key_;                // guarded by the receive CQ
   bool flushed_ = false;                 // guarded by the scheduler
 
   std::mutex modifying_;
@@ -95,10 +96,11 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
                                                              receive_queue::record const &kept) {
   auto const length = entry.about.length;
   if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) return false;
-  auto const *const key = receives_.find_key(kept.only, length);
-  if (key == nullptr) return false;
-  copy_short(reinterpret_cast<std::byte *>(key->address + (kept.only.addr - key->start)),
-             entry.message.data(), length);
+  if (!receive_key_.admits(node().segment, receives_.ring().domain, {kept.only.addr, length, kept.only.lkey},
+                           IBV_ACCESS_LOCAL_WRITE, known_key::in_our_process)) [[unlikely]] {
+    return false;
+  }
+  copy_short(receive_key_.at(kept.only.addr), entry.message.data(), length);
   return true;
 }
 

@@ -38,9 +38,6 @@ class receive_queue {
   bool take_wish() { return is_wanted() && ring_.wanted.exchange(false); }
   bool is_wanted() const { return ring_.wanted.load(std::memory_order_relaxed); }
 
-  [[gnu::always_inline]] shared::key const *find_key(ibv_sge const &entry, std::uint32_t length) const {
-    return segment_.find_key(entry.lkey, ring_.domain, IBV_ACCESS_LOCAL_WRITE, entry.addr, length);
-  }
   record const &record_of(std::uint16_t index) const { return records_[index]; }
   std::span<ibv_sge const> scatter_list(std::uint16_t index) const {
     auto const &kept = records_[index];

@@ -19,7 +19,6 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
       node_(completions.node()),
       state_(state),
       completions_(completions),
-      segment_(node_.segment),
       sizes_(sizes),
       max_message_(device_limits().message_size),
       always_set_flags_(signal_all ? IBV_SEND_SIGNALED : 0),
@@ -140,9 +139,9 @@ template <class Far>
 }
 
 void send_queue::open_express(visit &far) {
+  if (express_.is_open() && far.is_regular_at(*express_.seat)) return;
   express_ = far.become_regular();
   longest_express_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(link.mtu, max_message_));
-  domain_ = state_.domain;
 }
 
 void send_queue::defer(ibv_send_wr const &request) {

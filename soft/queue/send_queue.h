@@ -73,7 +73,7 @@ class send_queue {
   template <ibv_wr_opcode Opcode, class Run>
   ibv_send_wr *run_express(ibv_send_wr *request, Run run);
   template <ibv_wr_opcode Opcode>
-  std::span<std::byte> find_local(ibv_send_wr const &request) const;
+  std::span<std::byte> find_local(ibv_send_wr const &request);
 
   // Takes over the lock from its caller.
   int post_locked(ibv_send_wr *request, ibv_send_wr **bad);
@@ -111,11 +111,10 @@ class send_queue {
   soft::node &node_;
   shared::queue_pair &state_;
   completion_queue &completions_;
-  shared::segment &segment_;
   ibv_qp_cap const sizes_;
   express_route express_;  // closed while there is a backlog
   std::uint32_t longest_express_ = 0;
-  std::uint32_t domain_ = 0;
+  known_key local_key_;
   std::uint64_t max_message_;
   unsigned always_set_flags_;
   std::uint32_t posted_ = 0;

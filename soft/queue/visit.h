@@ -72,6 +72,9 @@ class visit {
 
   // After a request has succeeded. The route is closed unless the two ends have the same MTU.
   express_route become_regular();
+  bool is_regular_at(shared::visitor const &seat) const {
+    return seat_ == &seat && target_.regular.load(std::memory_order_relaxed) == link_.own_number;
+  }
 
   // After a request found no receive: asks the target to ring when it posts one.
   void ask_to_be_rung() { receives().wanted = true; }

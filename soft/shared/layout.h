@@ -199,11 +199,11 @@ struct alignas(cache_line) key {
     return (access & rights) == rights && size <= length && first - start <= length - size;
   }
 
-  std::atomic<std::uint32_t> value;  // 0 while free or invalid; stored last
-  std::uint32_t domain;              // 0 for a derived key
-  std::uint32_t access;
-  std::uint32_t file;   // an index into `files`, or 0 for memory that a peer cannot map
-  std::uint64_t start;  // the first address that requests may name
+  std::atomic<std::uint32_t> value;    // 0 while free or invalid; stored last
+  std::uint32_t domain;                // 0 for a derived key
+  std::atomic<std::uint32_t> edition;  // counts the regions withdrawn from this row; see known_key
+  std::uint32_t file;                  // an index into `files`, or 0 for memory that a peer cannot map
+  std::uint64_t start;                 // the first address that requests may name
   std::uint64_t length;
   std::uint64_t address;      // of that byte, in the owner
   std::uint64_t file_offset;  // of that byte, in the file's window
@@ -211,6 +211,7 @@ struct alignas(cache_line) key {
   std::uint32_t derived_domain;
   std::uint32_t source;      // a window's region, or the offset of an indirect key's layout
   std::uint32_t queue_pair;  // the serial of the QP that bound a window
+  std::uint8_t access;       // the first 8 IBV_ACCESS_* flags; the others are hints
   key_kind kind;
 };
 static_assert(sizeof(key) == cache_line);

@@ -45,6 +45,13 @@ TEST_P(busy_connection, refuses_a_key_that_has_been_deregistered) {
   expect_bad_key();
 }
 
+TEST_P(busy_connection, refuses_a_range_that_registering_again_took_away) {
+  ASSERT_EQ(
+      ibv_rereg_mr(target->mr.get(), IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, far.view.data() + 8, 64, 0),
+      0);
+  expect_bad_key();
+}
+
 TEST_P(busy_connection, refuses_the_key_0) {
   work.remote.lkey = 0;
   expect_bad_key();

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "shared/layout.h"
+
+namespace soft {
+
+// The region that a queue used last, kept where it is cheap to check: most requests name the same as the one
+// before them. Every use asks the key's row whether that registration still stands.
+class known_key {
+ public:
+  // What a use may need besides the rights of verbs.
+  static constexpr std::uint32_t mapped = 1U << 8;     // its bytes are in our address space
+  static constexpr std::uint32_t in_a_file = 1U << 9;  // and anybody can map them
+
+  bool is(std::uint32_t value) const { return value == value_; }
+
+  [[gnu::always_inline]] bool allows(ibv_sge const &range, std::uint32_t needs) const {
+    std::uint64_t end = 0;
+    return is(range.lkey) && row_edition_->load() == edition_ && (lacks_ & needs) == 0 &&
+           !__builtin_add_overflow(range.addr - start_, range.length, &end) && end <= length_;
+  }
+
+  std::byte *at(std::uint64_t address) const { return bytes_ + (address - start_); }
+
+  // Looks a key up, and has `locate` find its first byte. Afterwards it may still allow nothing.
+  template <class Locate>
+  [[gnu::noinline]] void learn(shared::segment const &host, std::uint32_t domain, std::uint32_t value,
+                               Locate locate) {
+    auto const &row = host.keys[shared::key::index_of(value)];
+    // Read first: if the key is withdrawn from here on, every use notices.
+    auto const edition = row.edition.load();
+    if (row.value != value || row.domain != domain) return;
+    row_edition_ = &row.edition;
+    edition_ = edition;
+    value_ = value;
+    start_ = row.start;
+    length_ = row.length;
+    bytes_ = locate(row);
+    lacks_ = ~(row.access | (bytes_ != nullptr ? mapped : 0) | (row.file != 0 ? in_a_file : 0));
+  }
+
+  template <class Locate>
+  [[gnu::always_inline]] bool admits(shared::segment const &host, std::uint32_t const &domain,
+                                     ibv_sge const &range, std::uint32_t needs, Locate locate) {
+    if (allows(range, needs)) [[likely]]
+      return true;
+    learn(host, domain, range.lkey, locate);
+    return allows(range, needs);
+  }
+
+  // Two ways to locate.
+  static std::byte *in_our_process(shared::key const &row) {
+    return reinterpret_cast<std::byte *>(row.address);
+  }
+  static std::byte *nowhere(shared::key const & /*row*/) { return nullptr; }
+
+ private:
+  static inline std::atomic<std::uint32_t> const never = 1;
+
+  std::atomic<std::uint32_t> const *row_edition_ = &never;
+  std::uint32_t edition_ = 0;
+  std::uint32_t value_ = 0;
+  std::uint32_t lacks_ = 0;
+  std::uint64_t start_ = 0;
+  std::uint64_t length_ = 0;
+  std::byte *bytes_ = nullptr;
+};
+
+}  // namespace soft
