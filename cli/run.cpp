@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "settings/settings.h"
+#include "supervisor.h"
 
 namespace cli {
 namespace {
@@ -47,16 +48,34 @@ void put_device_on_library_path() {
 
 // The command takes over this process, so its exit status and signals need no forwarding.
 int become(std::vector<std::string> words) {
-  if (!words.empty() && words.front() == "--") words.erase(words.begin());
-  if (words.empty()) throw CLI::RequiredError("COMMAND");
-  if (words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});
-  put_device_on_library_path();
   std::vector<char *> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string &word) { return word.data(); });
   execvp(arguments.front(), arguments.data());
   int const error = errno;
   fmt::print(stderr, "verbena: cannot run {:?}: {}\n", words.front(), std::strerror(error));
   return error == ENOENT ? 127 : 126;  // as a shell does
+}
+
+int run_and_judge(std::vector<std::string> const &words, int error_code) {
+  int status = 0;
+  {
+    setenv(soft::check_variable, "1", 1);
+    error_tally const errors;
+    status = supervise([&] { return become(words); });
+    if (auto const count = errors.count(); count != 0) {
+      fmt::print(stderr, "verbena: --check reported {} error{}\n", count, count == 1 ? "" : "s");
+      return error_code;
+    }
+  }
+  return end_like(status);
+}
+
+int launch(std::vector<std::string> words, CLI::Option const &error_code) {
+  if (!words.empty() && words.front() == "--") words.erase(words.begin());
+  if (words.empty()) throw CLI::RequiredError("COMMAND");
+  if (words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});
+  put_device_on_library_path();
+  return error_code ? run_and_judge(words, error_code.as<int>()) : become(words);
 }
 
 }  // namespace
@@ -67,6 +86,7 @@ void add_run(CLI::App &app, int &status) {
   command.footer(
       "Examples:\n"
       "  verbena run ibv_devinfo\n"
+      "  verbena run --check --error-exitcode 9 ctest\n"
       "  verbena run --fabric test7 --chaos 1 -- ./server --port 7471\n"
       "  verbena run --limit queue_depth=4 --fault fail=ibv_reg_mr:3 --fault port-down@100-300 ./client");
   add_setting(command, "--fabric", soft::fabric_variable, soft::parse_fabric,
@@ -94,10 +114,20 @@ void add_run(CLI::App &app, int &status) {
       command, "--gid", soft::gid_variable, [](std::string const &text) { soft::addressing().set_gid(text); },
       "A RoCE port with just these GIDs, in place of the host's addresses")
       ->type_name("INDEX=ADDRESS[/v1|/v2]");
+  command.add_flag_callback(
+      "--check", [] { setenv(soft::check_variable, "1", 1); },
+      "Explain the command's mistakes with verbs, on standard error");
+  auto const *error_code =
+      command.add_option("--error-exitcode", "Check, and exit with this code if any process made a mistake")
+          ->type_name("N")
+          ->check(CLI::Range(1, 255));
+  command.add_flag_callback(
+      "--trace", [] { setenv(soft::trace_variable, "1", 1); },
+      "Print every verb, request and completion, on standard error");
   // Whatever follows the command's name is the command's, even a "--" or the name of one of our flags.
   command.prefix_command();
   app.prefix_command();
-  command.callback([&] { status = become(app.remaining(true)); });
+  command.callback([&, error_code] { status = launch(app.remaining(true), *error_code); });
 }
 
 }  // namespace cli

@@ -5,13 +5,15 @@ add_library(verbena_soft_settings STATIC settings/settings.cpp)
 target_include_directories(verbena_soft_settings PUBLIC .)
 target_link_libraries(verbena_soft_settings PRIVATE fmt::fmt)
 
+add_subdirectory(check)
+
 file(GLOB sources CONFIGURE_DEPENDS abi/*.cpp device/*.cpp fabric/*.cpp memory/*.cpp queue/*.cpp shared/*.cpp)
 add_library(verbena_soft_verbs SHARED ${sources})
 target_include_directories(verbena_soft_verbs PRIVATE include ${VERBS_INCLUDE_DIRS})
 target_compile_definitions(verbena_soft_verbs PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
-target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_settings fmt::fmt Threads::Threads)
-set(own_symbols verbena_soft_control)
+target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_check verbena_soft_settings fmt::fmt Threads::Threads)
+set(own_symbols verbena_soft_control verbena_soft_report_cm_events)
 
 find_library(verbena_soft_mlx5_original mlx5)
 if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.h")
@@ -19,7 +21,7 @@ if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.
   list(APPEND own_symbols verbena_soft_mlx5)
   add_library(verbena_soft_mlx5 SHARED mlx5/exports.cpp)
   target_include_directories(verbena_soft_mlx5 PRIVATE . ${VERBS_INCLUDE_DIRS})
-  target_link_libraries(verbena_soft_mlx5 PRIVATE verbena_soft_verbs)
+  target_link_libraries(verbena_soft_mlx5 PRIVATE verbena_soft_verbs verbena_soft_trace)
   verbena_stand_in(verbena_soft_mlx5 NAME mlx5 HEADERS infiniband/mlx5dv.h ERROR_STATUS EOPNOTSUPP)
 endif()
 

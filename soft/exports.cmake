@@ -38,7 +38,7 @@ function(verbena_stand_in target)
       set(result "int")
     endif()
     string(APPEND source "[[gnu::weak]] ${result} stub_${name}() asm(\"${name}\");\n"
-           "${result} stub_${name}() { return soft::abi::unsupported<${result}>(${arg_ERROR_STATUS}); }\n")
+           "${result} stub_${name}() { return soft::abi::unsupported<${result}>(\"${name}\", ${arg_ERROR_STATUS}); }\n")
   endforeach()
 
   list(REMOVE_DUPLICATES versions)

@@ -1,4 +1,5 @@
 #include "abi/handles.h"
+#include "check/trace/call.h"
 #include "device/port.h"
 #include "queue/address.h"
 
@@ -8,12 +9,14 @@ using namespace soft::abi;
 extern "C" {
 
 ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr) {
+  TRACE_VERB(ibv_create_ah, pd, attr);
   return pointer_from("ibv_create_ah",
                       [&] { return create<ibv_ah, address_handle>(find<protection_domain>(pd), *attr); });
 }
 
 int ibv_init_ah_from_wc(ibv_context *context, std::uint8_t port_num, ibv_wc *wc, ibv_grh *grh,
                         ibv_ah_attr *ah_attr) {
+  TRACE_VERB(ibv_init_ah_from_wc, context, port_num, wc, grh, ah_attr);
   int const error = status_of("ibv_init_ah_from_wc", [&] {
     find<soft::context>(context);
     require(port_num == port::number);
@@ -23,12 +26,16 @@ int ibv_init_ah_from_wc(ibv_context *context, std::uint8_t port_num, ibv_wc *wc,
 }
 
 ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *wc, ibv_grh *grh, std::uint8_t port_num) {
+  TRACE_VERB(ibv_create_ah_from_wc, pd, wc, grh, port_num);
   return pointer_from("ibv_create_ah", [&] {
     require(port_num == port::number);
     return create<ibv_ah, address_handle>(find<protection_domain>(pd), reply_address(*wc, grh));
   });
 }
 
-int ibv_destroy_ah(ibv_ah *ah) { return destroy<address_handle>("ibv_destroy_ah", ah); }
+int ibv_destroy_ah(ibv_ah *ah) {
+  TRACE_VERB(ibv_destroy_ah, ah);
+  return destroy<address_handle>("ibv_destroy_ah", ah);
+}
 
 }  // extern "C"

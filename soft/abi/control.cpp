@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "check/report.h"
 #include "device/context.h"
 #include "device/hostility.h"
 #include "device/service.h"
@@ -37,8 +38,13 @@ int obey(std::string_view command, std::string_view argument) {
     trouble.limits().set(argument);
   } else if (command == "chaos") {
     trouble.set_chaos(argument == "off" ? std::nullopt : std::optional(parse_seed(argument)));
+  } else if (command == "expect") {
+    check::expect(argument);
+  } else if (command == "unexpect") {
+    return check::stop_expecting(argument);
   } else {
-    throw std::invalid_argument("unknown command; the commands are fault, clear, limit, chaos, profile, gid");
+    throw std::invalid_argument(
+        "unknown command; the commands are fault, clear, limit, chaos, profile, gid, expect, unexpect");
   }
   return 0;
 }

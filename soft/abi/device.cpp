@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "abi/handles.h"
+#include "abi/layers.h"
 #include "abi/operations.h"
 #include "device/gids.h"
 #include "device/port.h"
@@ -69,6 +70,7 @@ void acknowledge(auto *handle) {
 extern "C" {
 
 ibv_device **ibv_get_device_list(int *num_devices) {
+  TRACE_VERB(ibv_get_device_list, num_devices);
   if (num_devices != nullptr) *num_devices = 0;
   if (read_settings() != 0) return nullptr;
   return pointer_from("ibv_get_device_list", [&] {
@@ -78,12 +80,25 @@ ibv_device **ibv_get_device_list(int *num_devices) {
   });
 }
 
-void ibv_free_device_list(ibv_device **list) { delete[] list; }
-char const *ibv_get_device_name(ibv_device *device) { return device->name; }
-int ibv_get_device_index(ibv_device * /*device*/) { return 0; }
-__be64 ibv_get_device_guid(ibv_device * /*device*/) { return port::guid(); }
+void ibv_free_device_list(ibv_device **list) {
+  TRACE_VERB(ibv_free_device_list, list);
+  delete[] list;
+}
+char const *ibv_get_device_name(ibv_device *device) {
+  TRACE_VERB(ibv_get_device_name, device);
+  return device->name;
+}
+int ibv_get_device_index(ibv_device *device) {
+  TRACE_VERB(ibv_get_device_index, device);
+  return 0;
+}
+__be64 ibv_get_device_guid(ibv_device *device) {
+  TRACE_VERB(ibv_get_device_guid, device);
+  return port::guid();
+}
 
 ibv_context *ibv_open_device(ibv_device *device) {
+  TRACE_VERB(ibv_open_device, device);
   return pointer_from("ibv_open_device", [&] {
     require(device == &port::device(), ENODEV);
     verbs_context operations{.query_port = query_port};
@@ -92,6 +107,7 @@ ibv_context *ibv_open_device(ibv_device *device) {
     add_queue_operations(operations);
     add_extended_cq_operations(operations);
     add_extended_qp_operations(operations);
+    add_layers(operations);
     auto opened = std::make_unique<context>(device, operations);
     auto *handle = opened->native();
     adopt(handle, std::move(opened), mark_destroyed<ibv_context>);
@@ -100,6 +116,7 @@ ibv_context *ibv_open_device(ibv_device *device) {
 }
 
 int ibv_close_device(ibv_context *context) {
+  TRACE_VERB(ibv_close_device, context);
   // Finds nothing in a forked child, whose closing must leave the parent's objects alone.
   status_of("", [&] {
     auto &closing = find<soft::context>(context);
@@ -110,16 +127,19 @@ int ibv_close_device(ibv_context *context) {
 }
 
 int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr) {
+  TRACE_VERB(ibv_query_device, context, device_attr);
   return query_device(context, nullptr, reinterpret_cast<ibv_device_attr_ex *>(device_attr),
                       sizeof *device_attr);
 }
 
 int ibv_query_port(ibv_context *context, std::uint8_t port_num, _compat_ibv_port_attr *port_attr) {
+  TRACE_VERB(ibv_query_port, context, port_num, port_attr);
   return query_port(context, port_num, reinterpret_cast<ibv_port_attr *>(port_attr),
                     offsetof(ibv_port_attr, flags));
 }
 
 int ibv_query_gid(ibv_context *context, std::uint8_t port_num, int index, ibv_gid *gid) {
+  TRACE_VERB(ibv_query_gid, context, port_num, index, gid);
   return minus_one_unless("ibv_query_gid", [&] {
     *gid = gid_slot(context, port_num, static_cast<std::uint32_t>(index)).value_or(ibv_gid_entry{}).gid;
   });
@@ -128,6 +148,7 @@ int ibv_query_gid(ibv_context *context, std::uint8_t port_num, int index, ibv_gi
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are rdma-core's.
 int _ibv_query_gid_ex(ibv_context *context, std::uint32_t port_num, std::uint32_t gid_index,
                       ibv_gid_entry *entry, std::uint32_t flags, std::size_t entry_size) {
+  TRACE_VERB(_ibv_query_gid_ex, context, port_num, gid_index, entry, flags, entry_size);
   return status_of("ibv_query_gid", [&] {
     require(flags == 0);
     auto const found = gid_slot(context, port_num, gid_index);
@@ -138,6 +159,7 @@ int _ibv_query_gid_ex(ibv_context *context, std::uint32_t port_num, std::uint32_
 
 ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, std::size_t max_entries,
                              std::uint32_t flags, std::size_t entry_size) {
+  TRACE_VERB(_ibv_query_gid_table, context, entries, max_entries, flags, entry_size);
   std::size_t count = 0;
   int const error = status_of("ibv_query_gid", [&] {
     require(flags == 0);
@@ -153,6 +175,7 @@ ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, std::
 
 // Private to rdma-core, whose tools call it. The type is 1 for RoCE v2 and 0 for anything else.
 int ibv_query_gid_type(ibv_context *context, std::uint8_t port_num, unsigned index, int *type) {
+  TRACE_VERB(ibv_query_gid_type, context, port_num, index, type);
   return minus_one_unless("ibv_query_gid", [&] {
     *type =
         gid_slot(context, port_num, index).value_or(ibv_gid_entry{}).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
@@ -160,6 +183,7 @@ int ibv_query_gid_type(ibv_context *context, std::uint8_t port_num, unsigned ind
 }
 
 int ibv_query_pkey(ibv_context *context, std::uint8_t port_num, int index, __be16 *pkey) {
+  TRACE_VERB(ibv_query_pkey, context, port_num, index, pkey);
   return minus_one_unless("ibv_query_pkey", [&] {
     at_port(context, port_num);
     require(index == 0);
@@ -168,6 +192,7 @@ int ibv_query_pkey(ibv_context *context, std::uint8_t port_num, int index, __be1
 }
 
 int ibv_get_pkey_index(ibv_context *context, std::uint8_t port_num, __be16 pkey) {
+  TRACE_VERB(ibv_get_pkey_index, context, port_num, pkey);
   return minus_one_unless("ibv_get_pkey_index", [&] {
     at_port(context, port_num);
     require(be16toh(pkey) == port::default_pkey, ENOENT);
@@ -175,11 +200,16 @@ int ibv_get_pkey_index(ibv_context *context, std::uint8_t port_num, __be16 pkey)
 }
 
 int ibv_get_async_event(ibv_context *context, ibv_async_event *event) {
-  return minus_one_unless("ibv_get_async_event", [&] { *event = find<soft::context>(context).next_event(); });
+  TRACE_VERB(ibv_get_async_event, context, event);
+  return minus_one_unless("ibv_get_async_event", [&] {
+    *event = find<soft::context>(context).next_event();
+    if (check::is_on()) check::after_async_event(*event);
+  });
 }
 
 // The object may be waiting in its destructor for this very call, so it is not looked up.
 void ibv_ack_async_event(ibv_async_event *event) {
+  TRACE_VERB(ibv_ack_async_event, event);
   switch (event->event_type) {
     case IBV_EVENT_CQ_ERR: acknowledge<completion_queue>(event->element.cq); break;
     case IBV_EVENT_SRQ_LIMIT_REACHED: acknowledge<shared_receive_queue>(event->element.srq); break;
@@ -191,13 +221,23 @@ void ibv_ack_async_event(ibv_async_event *event) {
 }
 
 // Nothing is pinned, so a fork needs no preparation.
-int ibv_fork_init() { return 0; }
-ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+int ibv_fork_init() {
+  TRACE_VERB(ibv_fork_init);
+  return 0;
+}
+ibv_fork_status ibv_is_fork_initialized() {
+  TRACE_VERB(ibv_is_fork_initialized);
+  return IBV_FORK_UNNEEDED;
+}
 
-char const *ibv_get_sysfs_path() { return "/sys"; }
+char const *ibv_get_sysfs_path() {
+  TRACE_VERB(ibv_get_sysfs_path);
+  return "/sys";
+}
 
 // The device has no files there.
-int ibv_read_sysfs_file(char const * /*dir*/, char const * /*file*/, char * /*buf*/, std::size_t /*size*/) {
+int ibv_read_sysfs_file(char const *dir, char const *file, char *buf, std::size_t size) {
+  TRACE_VERB(ibv_read_sysfs_file, dir, file, buf, size);
   errno = ENOENT;
   return -1;
 }

@@ -1,5 +1,6 @@
 #include "abi/creation.h"
 #include "abi/handles.h"
+#include "abi/layers.h"
 #include "abi/operations.h"
 #include "queue/completion_queue.h"
 
@@ -74,6 +75,7 @@ void soft::abi::add_extended_cq_operations(verbs_context &table) {
     return pointer_from("ibv_create_cq", [&] {
       auto *created = create_completion_queue(context, *asked).extended();
       add_readers(*created);
+      add_layers(*created);
       return created;
     });
   };

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "abi/handles.h"
+#include "abi/layers.h"
 #include "abi/operations.h"
 
 using namespace soft;
@@ -128,6 +129,7 @@ void soft::abi::add_builder(queue_pair &subject, std::unique_ptr<work_builder> b
   table.wr_set_ud_addr = build<step::set_destination>;
   table.wr_send_tso = build<step::unsupported>;
   table.wr_set_xrc_srqn = build<step::unsupported>;
+  add_layers(table);
 }
 
 queue_pair &soft::abi::create_queue_pair(ibv_context *context, ibv_qp_init_attr_ex &asked,
@@ -165,6 +167,7 @@ void soft::abi::add_extended_qp_operations(verbs_context &table) {
 }
 
 extern "C" ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp) {
+  TRACE_VERB(ibv_qp_to_qp_ex, qp);
   return pointer_from("", [&] {
     auto &found = find<queue_pair>(qp);
     require(found.builder != nullptr, EOPNOTSUPP);

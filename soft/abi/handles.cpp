@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "check/layer.h"
 #include "device/service.h"
 #include "memory/region.h"
 
@@ -26,6 +27,7 @@ auto &objects() {
 void dispose_of(adopted doomed) {
   static std::array<void *, 4096> kept{};
   static std::size_t oldest = 0;
+  if (check::is_on()) check::before_destruction(*doomed.body);
   void *memory = dynamic_cast<void *>(doomed.body.get());
   std::destroy_at(doomed.body.release());
   doomed.mark(doomed.handle);
@@ -36,6 +38,7 @@ void dispose_of(adopted doomed) {
 }  // namespace
 
 void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *)) {
+  if (check::is_on()) check::after_creation(*created);
   std::scoped_lock const lock(control_mutex());
   objects()[handle] = {std::move(created), handle, mark};
 }

@@ -1,4 +1,5 @@
 #include "abi/handles.h"
+#include "abi/layers.h"
 #include "abi/operations.h"
 #include "memory/window.h"
 
@@ -38,13 +39,18 @@ void soft::abi::add_memory_operations(verbs_context &table) {
 extern "C" {
 
 ibv_pd *ibv_alloc_pd(ibv_context *context) {
+  TRACE_VERB(ibv_alloc_pd, context);
   return pointer_from("ibv_alloc_pd",
                       [&] { return create<ibv_pd, protection_domain>(find<soft::context>(context)); });
 }
 
-int ibv_dealloc_pd(ibv_pd *pd) { return destroy<protection_domain>("ibv_dealloc_pd", pd); }
+int ibv_dealloc_pd(ibv_pd *pd) {
+  TRACE_VERB(ibv_dealloc_pd, pd);
+  return destroy<protection_domain>("ibv_dealloc_pd", pd);
+}
 
 ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, std::size_t length, std::uint64_t iova, unsigned access) {
+  TRACE_VERB(ibv_reg_mr_iova2, pd, addr, length, iova, access);
   return pointer_from("ibv_reg_mr", [&] {
     return create<ibv_mr, region>(
         region::description{&find<protection_domain>(pd), addr, length, iova, access});
@@ -60,9 +66,11 @@ ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, std::size_t length, int access) {
 }
 
 int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, std::size_t length, int access) {
+  TRACE_VERB(ibv_rereg_mr, mr, flags, pd, addr, length, access);
   int const error = status_of("ibv_rereg_mr", [&] {
     require(flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0);
     require(access == 0 || (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0);
+    if (check::is_on()) check::before_reregistration(find<region>(mr));
     find<region>(mr).change([&](region::description &wanted) {
       if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) wanted.domain = &find<protection_domain>(pd);
       if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) wanted.access = static_cast<unsigned>(access);
@@ -76,6 +84,9 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, std::size_t leng
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 
-int ibv_dereg_mr(ibv_mr *mr) { return destroy<region>("ibv_dereg_mr", mr); }
+int ibv_dereg_mr(ibv_mr *mr) {
+  TRACE_VERB(ibv_dereg_mr, mr);
+  return destroy<region>("ibv_dereg_mr", mr);
+}
 
 }  // extern "C"

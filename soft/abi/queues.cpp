@@ -1,5 +1,6 @@
 #include "abi/creation.h"
 #include "abi/handles.h"
+#include "abi/layers.h"
 #include "abi/operations.h"
 #include "queue/queue_pair.h"
 
@@ -31,17 +32,20 @@ void soft::abi::add_queue_operations(verbs_context &table) {
 extern "C" {
 
 ibv_comp_channel *ibv_create_comp_channel(ibv_context *context) {
+  TRACE_VERB(ibv_create_comp_channel, context);
   return pointer_from("ibv_create_comp_channel", [&] {
     return create<ibv_comp_channel, completion_channel>(find<soft::context>(context));
   });
 }
 
 int ibv_destroy_comp_channel(ibv_comp_channel *channel) {
+  TRACE_VERB(ibv_destroy_comp_channel, channel);
   return destroy<completion_channel>("ibv_destroy_comp_channel", channel);
 }
 
 ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_channel *channel,
                       int comp_vector) {
+  TRACE_VERB(ibv_create_cq, context, cqe, cq_context, channel, comp_vector);
   return pointer_from("ibv_create_cq", [&]() -> ibv_cq * {
     return &create_completion_queue(context, {static_cast<std::uint32_t>(cqe), cq_context, channel,
                                               static_cast<std::uint32_t>(comp_vector)});
@@ -49,42 +53,56 @@ ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_
 }
 
 int ibv_resize_cq(ibv_cq *cq, int cqe) {
+  TRACE_VERB(ibv_resize_cq, cq, cqe);
   return status_of("ibv_resize_cq", [&] { find<completion_queue>(cq).resize(cqe); });
 }
 
-int ibv_destroy_cq(ibv_cq *cq) { return destroy<completion_queue>("ibv_destroy_cq", cq); }
+int ibv_destroy_cq(ibv_cq *cq) {
+  TRACE_VERB(ibv_destroy_cq, cq);
+  return destroy<completion_queue>("ibv_destroy_cq", cq);
+}
 
 int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context) {
+  TRACE_VERB(ibv_get_cq_event, channel, cq, cq_context);
   return minus_one_unless("ibv_get_cq_event", [&] {
-    *cq = &find<completion_channel>(channel).next_event();
+    auto &source = find<completion_channel>(channel);
+    *cq = check::is_on() ? &check::next_event(source) : &source.next_event();
     *cq_context = (*cq)->cq_context;
   });
 }
 
 // The CQ may be waiting in its destructor for this very call, so it is not looked up.
 void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents) {
+  TRACE_VERB(ibv_ack_cq_events, cq, nevents);
   if (context::is_usable(cq->context))
     static_cast<completion_queue *>(cq)->completion_events.acknowledge(nevents);
 }
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr) {
+  TRACE_VERB(ibv_create_srq, pd, srq_init_attr);
   return pointer_from("ibv_create_srq", [&] {
     return create<ibv_srq, shared_receive_queue>(find<protection_domain>(pd), *srq_init_attr);
   });
 }
 
 int ibv_modify_srq(ibv_srq *srq, ibv_srq_attr *srq_attr, int srq_attr_mask) {
+  TRACE_VERB(ibv_modify_srq, srq, srq_attr, srq_attr_mask);
   return status_of("ibv_modify_srq",
                    [&] { find<shared_receive_queue>(srq).modify(*srq_attr, srq_attr_mask); });
 }
 
 int ibv_query_srq(ibv_srq *srq, ibv_srq_attr *srq_attr) {
+  TRACE_VERB(ibv_query_srq, srq, srq_attr);
   return status_of("ibv_query_srq", [&] { *srq_attr = find<shared_receive_queue>(srq).query(); });
 }
 
-int ibv_destroy_srq(ibv_srq *srq) { return destroy<shared_receive_queue>("ibv_destroy_srq", srq); }
+int ibv_destroy_srq(ibv_srq *srq) {
+  TRACE_VERB(ibv_destroy_srq, srq);
+  return destroy<shared_receive_queue>("ibv_destroy_srq", srq);
+}
 
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
+  TRACE_VERB(ibv_create_qp, pd, qp_init_attr);
   return pointer_from("ibv_create_qp", [&] {
     auto &asked = *qp_init_attr;
     ibv_qp_init_attr_ex extended{asked.qp_context, asked.send_cq,       asked.recv_cq,
@@ -97,24 +115,39 @@ ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
 }
 
 int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask) {
-  return status_of("ibv_modify_qp", [&] { find<queue_pair>(qp).modify(*attr, attr_mask); });
+  TRACE_VERB(ibv_modify_qp, qp, attr, attr_mask);
+  return status_of("ibv_modify_qp", [&] {
+    auto &subject = find<queue_pair>(qp);
+    if (diagnostics::wanted().trace) trace::print_transition(*attr, attr_mask);
+    if (check::is_on()) return check::modify(subject, *attr, attr_mask);
+    subject.modify(*attr, attr_mask);
+  });
 }
 
-int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int /*attr_mask*/, ibv_qp_init_attr *init_attr) {
+int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask, ibv_qp_init_attr *init_attr) {
+  TRACE_VERB(ibv_query_qp, qp, attr, attr_mask, init_attr);
   return status_of("ibv_query_qp", [&] { find<queue_pair>(qp).query(*attr, *init_attr); });
 }
 
 // Only a write's last bytes are ordered, not all of them.
-int ibv_query_qp_data_in_order(ibv_qp * /*qp*/, ibv_wr_opcode /*op*/, std::uint32_t /*flags*/) { return 0; }
+int ibv_query_qp_data_in_order(ibv_qp *qp, ibv_wr_opcode op, std::uint32_t flags) {
+  TRACE_VERB(ibv_query_qp_data_in_order, qp, op, flags);
+  return 0;
+}
 
 int ibv_attach_mcast(ibv_qp *qp, ibv_gid const *gid, std::uint16_t lid) {
+  TRACE_VERB(ibv_attach_mcast, qp, gid, lid);
   return status_of("ibv_attach_mcast", [&] { find<queue_pair>(qp).attach(*gid, lid); });
 }
 
-int ibv_detach_mcast(ibv_qp *qp, ibv_gid const *gid, std::uint16_t /*lid*/) {
+int ibv_detach_mcast(ibv_qp *qp, ibv_gid const *gid, std::uint16_t lid) {
+  TRACE_VERB(ibv_detach_mcast, qp, gid, lid);
   return status_of("ibv_detach_mcast", [&] { find<queue_pair>(qp).detach(*gid); });
 }
 
-int ibv_destroy_qp(ibv_qp *qp) { return destroy<queue_pair>("ibv_destroy_qp", qp); }
+int ibv_destroy_qp(ibv_qp *qp) {
+  TRACE_VERB(ibv_destroy_qp, qp);
+  return destroy<queue_pair>("ibv_destroy_qp", qp);
+}
 
 }  // extern "C"

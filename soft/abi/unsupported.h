@@ -3,6 +3,8 @@
 #include <cerrno>
 #include <type_traits>
 
+#include "check/trace/call.h"
+
 // What a function that we export and do not implement returns. exports.cmake writes those functions.
 namespace soft::abi {
 
@@ -13,7 +15,8 @@ Result result_of(Result (*)(Parameters..., ...));
 
 // `status` is what the library's functions return for an error: its number, or -1.
 template <class Result>
-Result unsupported(int status) {
+Result unsupported(char const *name, int status) {
+  if (diagnostics::wanted().trace) trace::print_call(name, "", {}, "unsupported (EOPNOTSUPP)");
   errno = EOPNOTSUPP;
   if constexpr (std::is_integral_v<Result> && !std::is_same_v<Result, bool>) {
     return static_cast<Result>(status);

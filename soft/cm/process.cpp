@@ -3,6 +3,7 @@
 #include <csignal>
 #include <thread>
 
+#include "check/layer.h"
 #include "cm/manager.h"
 #include "settings/settings.h"
 
@@ -55,9 +56,13 @@ std::unique_ptr<notice> manager::access::wait_for_event(rdma_event_channel *hand
 // The id is not touched after the wait, since whoever acknowledged may have destroyed it.
 void manager::access::wait_for_acknowledgements(identifier const &owner) {
   auto const held = owner.unacknowledged;
-  manager_->acknowledged_.wait(lock_, [&] {
-    return std::ranges::none_of(held, [&](auto serial) { return manager_->lent_serials_.contains(serial); });
-  });
+  auto const left = [&] {
+    return std::ranges::count_if(held, [&](auto serial) { return manager_->lent_serials_.contains(serial); });
+  };
+  auto const is_done = [&] { return left() == 0; };
+  if (check::is_on() && !manager_->acknowledged_.wait_for(lock_, check::patience, is_done))
+    verbena_soft_report_cm_events(static_cast<std::size_t>(left()));
+  manager_->acknowledged_.wait(lock_, is_done);
 }
 
 void manager::start_thread() {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -76,6 +77,12 @@ class unacknowledged {
   void wait_for_none() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return count_ <= 0; });
+  }
+  // Gives how many are left when the time is up.
+  std::int64_t wait_for_none(std::chrono::milliseconds limit) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, limit, [&] { return count_ <= 0; });
+    return count_;
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "check/layer.h"
 #include "device/context.h"
 #include "device/hostility.h"
 #include "queue/completion_queue.h"
@@ -118,7 +119,11 @@ void service::turn() {
   bool const hostile = hostility::is_on();
   if (hostile) stir();
   auto const tick = node_.scheduler.serve();
-  auto const sleep = hostile ? scheduler::quick_tick : tick;
+  auto sleep = hostile ? scheduler::quick_tick : tick;
+  if (check::is_on()) {
+    check::patrol();
+    sleep = sleep.value_or(check::patrol_period);
+  }
   for (auto const dead : node_.directory.wait(sleep ? static_cast<int>(sleep->count()) : -1)) {
     // It may have died between disarming a CQ and writing the event.
     if (node_.evict(dead))

@@ -15,8 +15,11 @@
  * | profile | what `verbena run --profile` takes; set it while the device is not open          |
  * | gid     | what `verbena run --gid` takes; raises IBV_EVENT_GID_CHANGE                      |
  *
- * Returns 0, and for "clear fail" the number of faults that had not struck. On a wrong command it says why
- * on standard error and returns -1.
+ * A test that makes a mistake on purpose brackets it with "expect" and "unexpect". Their argument is the kind
+ * of report that `verbena run --check` is to keep to itself meanwhile, such as wrong-key. They nest.
+ *
+ * Returns 0; for "clear fail" the number of faults that had not struck, and for "unexpect" that of the
+ * reports that were silenced. On a wrong command it says why on standard error and returns -1.
  */
 /* NOLINTNEXTLINE(modernize-use-using): C programs include this. */
 typedef int verbena_soft_control_fn(char const *command, char const *argument);

@@ -2,6 +2,7 @@
 
 #include "abi/creation.h"
 #include "abi/handles.h"
+#include "check/layer.h"
 #include "mlx5/indirect_key.h"
 #include "mlx5/umr_builder.h"
 
@@ -82,7 +83,11 @@ mlx5dv_mkey *create_mkey(mlx5dv_mkey_init_attr *asked) {
   });
 }
 
-int destroy_mkey(mlx5dv_mkey *key) { return destroy<indirect_key>("mlx5dv_destroy_mkey", key); }
+int destroy_mkey(mlx5dv_mkey *key) {
+  if (check::is_on())
+    status_of("", [&] { check::before_key_destruction(find<indirect_key>(key).next_value()); });
+  return destroy<indirect_key>("mlx5dv_destroy_mkey", key);
+}
 
 constexpr verbena_mlx5_calls calls{is_supported, open_device, describe,    create_qp,
                                    extend_qp,    create_mkey, destroy_mkey};

@@ -1,6 +1,7 @@
 #include "mlx5/umr_builder.h"
 
 #include "abi/handles.h"
+#include "check/trace/tables.h"
 #include "mlx5/indirect_key.h"
 #include "queue/queue_pair.h"
 
@@ -10,6 +11,19 @@ namespace {
 template <class... Arguments>
 void unsupported(mlx5dv_qp_ex *table, Arguments... /*arguments*/) {
   static_cast<umr_builder *>(table)->refuse(EOPNOTSUPP);
+}
+
+void add_tracing(mlx5dv_qp_ex &table) {
+  using qp = mlx5dv_qp_ex;
+  using trace::cover;
+  cover<&qp::wr_mr_list>(table, "mlx5dv_wr_mr_list", "mqp, mkey, access_flags, num_sges, sge");
+  cover<&qp::wr_mr_interleaved>(table, "mlx5dv_wr_mr_interleaved",
+                                "mqp, mkey, access_flags, repeat_count, num_interleaved, data");
+  cover<&qp::wr_mkey_configure>(table, "mlx5dv_wr_mkey_configure", "mqp, mkey, num_setters, attr");
+  cover<&qp::wr_set_mkey_access_flags>(table, "mlx5dv_wr_set_mkey_access_flags", "mqp, access_flags");
+  cover<&qp::wr_set_mkey_layout_list>(table, "mlx5dv_wr_set_mkey_layout_list", "mqp, num_sges, sge");
+  cover<&qp::wr_set_mkey_layout_interleaved>(table, "mlx5dv_wr_set_mkey_layout_interleaved",
+                                             "mqp, repeat_count, num_interleaved, data");
 }
 
 }  // namespace
@@ -34,6 +48,7 @@ umr_builder::umr_builder(queue_pair &owner, std::uint64_t operations)
   wr_set_mkey_crypto = unsupported;
   wr_raw_wqe = unsupported;
   wr_memcpy = unsupported;
+  if (diagnostics::wanted().trace) add_tracing(*this);
 }
 
 configuration &umr_builder::begin_configuration(std::uint64_t operation, mlx5dv_mkey *key, unsigned setters) {

@@ -63,6 +63,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
 
   shared::offset ring_offset() const { return ring_block_.offset(); }
   bool has_overrun() const { return ring_.overrun; }
+  bool looks_empty() const { return !has_sends() && !may_have_receives(); }
 
   // Raises what an initiator left for us.
   void relay_events();
@@ -127,7 +128,6 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
     __builtin_prefetch(next + 1);
     return static_cast<std::int32_t>(next->stamp.load() - head) > 0 || next != next_receive_.load();
   }
-  bool looks_empty() const { return !has_sends() && !may_have_receives(); }
   template <class Take>
   int poll_with(Take take_some);
   int poll_with_care(int most, ibv_wc *into);

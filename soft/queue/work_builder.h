@@ -35,6 +35,11 @@ class work_builder {
     if (error_ == 0) error_ = error;
   }
 
+  // The batch so far. Its requests have no pointers yet, and their entries follow one another.
+  std::span<ibv_send_wr const> requests() const { return requests_; }
+  std::span<ibv_sge const> listed_entries() const { return entries_; }
+  std::list<key_change> const &changes() const { return changes_; }
+
  protected:
   queue_pair &owner_;
   std::list<key_change> changes_;

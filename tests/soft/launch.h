@@ -41,6 +41,15 @@ inline launch_result verbena_run(words arguments) {
 
 inline bool is_relaunched() { return std::getenv("VERBENA_TEST_RELAUNCHED") != nullptr; }
 
+// Adds the command that runs the current test.
+inline words again(words flags) {
+  auto const &test = *testing::UnitTest::GetInstance()->current_test_info();
+  flags.insert(flags.end(),
+               {"env", "VERBENA_TEST_RELAUNCHED=1", std::filesystem::read_symlink("/proc/self/exe"),
+                std::string("--gtest_filter=") + test.test_suite_name() + '.' + test.name()});
+  return flags;
+}
+
 // Starts the current test again under `verbena run FLAGS`, where it runs `body` in place of this call.
 template <class Body>
 void relaunched(words flags, Body body) {
@@ -50,11 +59,7 @@ void relaunched(words flags, Body body) {
     std::fflush(nullptr);
     _exit(testing::Test::HasFailure() ? 1 : passed);
   }
-  auto const &test = *testing::UnitTest::GetInstance()->current_test_info();
-  flags.insert(flags.end(),
-               {"env", "VERBENA_TEST_RELAUNCHED=1", std::filesystem::read_symlink("/proc/self/exe"),
-                std::string("--gtest_filter=") + test.test_suite_name() + '.' + test.name()});
-  auto const result = verbena_run(flags);
+  auto const result = verbena_run(again(std::move(flags)));
   EXPECT_EQ(result.exit_code(), passed) << result.output;
 }
 

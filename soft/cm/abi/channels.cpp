@@ -1,3 +1,4 @@
+#include "check/trace/call.h"
 #include "cm/abi/results.h"
 
 using namespace soft;
@@ -6,16 +7,19 @@ using namespace soft::cm;
 extern "C" {
 
 rdma_event_channel *rdma_create_event_channel() {
+  TRACE_VERB(rdma_create_event_channel);
   rdma_event_channel *created = nullptr;
   result_of([&] { created = &manager::access()->create_channel(); });
   return created;
 }
 
 void rdma_destroy_event_channel(rdma_event_channel *channel) {
+  TRACE_VERB(rdma_destroy_event_channel, channel);
   result_of([&] { manager::access()->destroy_channel(channel); });
 }
 
 int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event) {
+  TRACE_VERB(rdma_get_cm_event, channel, event);
   return result_of([&] {
     require(event != nullptr);
     manager::access state;
@@ -24,10 +28,12 @@ int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event) {
 }
 
 int rdma_ack_cm_event(rdma_cm_event *event) {
+  TRACE_VERB(rdma_ack_cm_event, event);
   return result_of([&] { manager::access()->acknowledge(event); });
 }
 
 int rdma_migrate_id(rdma_cm_id *id, rdma_event_channel *channel) {
+  TRACE_VERB(rdma_migrate_id, id, channel);
   return result_of([&] {
     manager::access state;
     auto &moved = state->find(id);
@@ -51,12 +57,16 @@ char const *rdma_event_str(rdma_cm_event_type event) {
 }
 
 ibv_context **rdma_get_devices(int *num_devices) {
+  TRACE_VERB(rdma_get_devices, num_devices);
   ibv_context **list = nullptr;
   result_of([&] { list = new ibv_context *[2]{manager::access()->adapter.context(), nullptr}; });
   if (num_devices != nullptr) *num_devices = list != nullptr ? 1 : 0;
   return list;
 }
 
-void rdma_free_devices(ibv_context **list) { delete[] list; }
+void rdma_free_devices(ibv_context **list) {
+  TRACE_VERB(rdma_free_devices, list);
+  delete[] list;
+}
 
 }  // extern "C"

@@ -1,6 +1,7 @@
 #include <netdb.h>
 #include <rdma/rdma_verbs.h>
 
+#include "check/trace/call.h"
 #include "cm/abi/results.h"
 
 using namespace soft;
@@ -59,6 +60,7 @@ using owned_endpoint = std::unique_ptr<rdma_cm_id, endpoint_deleter>;
 extern "C" {
 
 int rdma_getaddrinfo(char const *node, char const *service, rdma_addrinfo const *hints, rdma_addrinfo **res) {
+  TRACE_VERB(rdma_getaddrinfo, node, service, hints, res);
   int status = 0;
   int const result = result_of([&] {
     bool const is_named = node != nullptr || service != nullptr;
@@ -80,9 +82,13 @@ int rdma_getaddrinfo(char const *node, char const *service, rdma_addrinfo const 
   return result != 0 ? result : status;
 }
 
-void rdma_freeaddrinfo(rdma_addrinfo *res) { delete static_cast<address_info *>(res); }
+void rdma_freeaddrinfo(rdma_addrinfo *res) {
+  TRACE_VERB(rdma_freeaddrinfo, res);
+  delete static_cast<address_info *>(res);
+}
 
 int rdma_create_ep(rdma_cm_id **id, rdma_addrinfo *res, ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
+  TRACE_VERB(rdma_create_ep, id, res, pd, qp_init_attr);
   return result_of([&] {
     require(id != nullptr && res != nullptr);
     rdma_cm_id *created = nullptr;
@@ -105,12 +111,14 @@ int rdma_create_ep(rdma_cm_id **id, rdma_addrinfo *res, ibv_pd *pd, ibv_qp_init_
 }
 
 void rdma_destroy_ep(rdma_cm_id *id) {
+  TRACE_VERB(rdma_destroy_ep, id);
   rdma_destroy_qp(id);
   rdma_destroy_srq(id);
   rdma_destroy_id(id);
 }
 
 int rdma_get_request(rdma_cm_id *listen, rdma_cm_id **id) {
+  TRACE_VERB(rdma_get_request, listen, id);
   return result_of([&] {
     owned_endpoint endpoint;
     std::optional<ibv_qp_init_attr> wanted;

@@ -1,3 +1,4 @@
+#include "check/trace/call.h"
 #include "cm/abi/results.h"
 
 using namespace soft;
@@ -39,6 +40,7 @@ __be16 port_in(rdma_cm_id *handle, sockaddr_in rdma_addr::*either_family) {
 extern "C" {
 
 int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_port_space ps) {
+  TRACE_VERB(rdma_create_id, channel, id, context, ps);
   return result_of([&] {
     require(id != nullptr);
     auto const type = qp_type_of(ps);
@@ -52,6 +54,7 @@ int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, 
 }
 
 int rdma_destroy_id(rdma_cm_id *id) {
+  TRACE_VERB(rdma_destroy_id, id);
   return result_of([&] {
     manager::access state;
     auto &own = state->find(id);
@@ -65,19 +68,23 @@ int rdma_destroy_id(rdma_cm_id *id) {
 }
 
 int rdma_bind_addr(rdma_cm_id *id, sockaddr *addr) {
+  TRACE_VERB(rdma_bind_addr, id, addr);
   return with_id(id, [&](identifier &own) { own.bind(address::from(addr)); });
 }
 
 // The kernel drops a request beyond the backlog and the peer repeats it, so all arrive in the end.
-int rdma_listen(rdma_cm_id *id, int /*backlog*/) {
+int rdma_listen(rdma_cm_id *id, int backlog) {
+  TRACE_VERB(rdma_listen, id, backlog);
   return with_id(id, [](identifier &own) { own.listen(); });
 }
 
-int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, int /*timeout_ms*/) {
+int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, int timeout_ms) {
+  TRACE_VERB(rdma_resolve_addr, id, src_addr, dst_addr, timeout_ms);
   return with_outcome(id, [&](identifier &own) { own.resolve_address(src_addr, address::from(dst_addr)); });
 }
 
 int rdma_resolve_route(rdma_cm_id *id, int timeout_ms) {
+  TRACE_VERB(rdma_resolve_route, id, timeout_ms);
   return with_outcome(id, [&](identifier &own) {
     require(timeout_ms != 0);
     own.resolve_route();
@@ -85,10 +92,12 @@ int rdma_resolve_route(rdma_cm_id *id, int timeout_ms) {
 }
 
 int rdma_connect(rdma_cm_id *id, rdma_conn_param *conn_param) {
+  TRACE_VERB(rdma_connect, id, conn_param);
   return with_outcome(id, [&](identifier &own) { own.connect(conn_param); });
 }
 
 int rdma_accept(rdma_cm_id *id, rdma_conn_param *conn_param) {
+  TRACE_VERB(rdma_accept, id, conn_param);
   bool is_datagram = false;
   with_id(id, [&](identifier &own) { is_datagram = own.is_datagram(); });
   auto const accept = [&](identifier &own) { own.accept(conn_param); };
@@ -97,28 +106,34 @@ int rdma_accept(rdma_cm_id *id, rdma_conn_param *conn_param) {
 }
 
 int rdma_reject(rdma_cm_id *id, void const *private_data, std::uint8_t private_data_len) {
+  TRACE_VERB(rdma_reject, id, private_data, private_data_len);
   return with_id(id,
                  [&](identifier &own) { own.reject(refusal::by_program, private_data, private_data_len); });
 }
 
 int rdma_reject_ece(rdma_cm_id *id, void const *private_data, std::uint8_t private_data_len) {
+  TRACE_VERB(rdma_reject_ece, id, private_data, private_data_len);
   return with_id(
       id, [&](identifier &own) { own.reject(refusal::vendor_option, private_data, private_data_len); });
 }
 
 int rdma_establish(rdma_cm_id *id) {
+  TRACE_VERB(rdma_establish, id);
   return with_id(id, [](identifier &own) { own.establish(); });
 }
 
 int rdma_notify(rdma_cm_id *id, ibv_event_type event) {
+  TRACE_VERB(rdma_notify, id, event);
   return with_id(id, [&](identifier &own) { own.notify(event); });
 }
 
 int rdma_disconnect(rdma_cm_id *id) {
+  TRACE_VERB(rdma_disconnect, id);
   return with_outcome(id, [](identifier &own) { own.disconnect(); });
 }
 
 int rdma_join_multicast_ex(rdma_cm_id *id, rdma_cm_join_mc_attr_ex *mc_join_attr, void *context) {
+  TRACE_VERB(rdma_join_multicast_ex, id, mc_join_attr, context);
   return with_outcome(id, [&](identifier &own) {
     require(mc_join_attr != nullptr);
     auto const [given, flags, group] = *mc_join_attr;
@@ -130,21 +145,30 @@ int rdma_join_multicast_ex(rdma_cm_id *id, rdma_cm_join_mc_attr_ex *mc_join_attr
 }
 
 int rdma_join_multicast(rdma_cm_id *id, sockaddr *addr, void *context) {
+  TRACE_VERB(rdma_join_multicast, id, addr, context);
   return with_outcome(id, [&](identifier &own) { own.join(address::from(addr).host, false, context); });
 }
 
 int rdma_leave_multicast(rdma_cm_id *id, sockaddr *addr) {
+  TRACE_VERB(rdma_leave_multicast, id, addr);
   return with_id(id, [&](identifier &own) { own.leave(address::from(addr).host); });
 }
 
 int rdma_set_option(rdma_cm_id *id, int level, int optname, void *optval, std::size_t optlen) {
+  TRACE_VERB(rdma_set_option, id, level, optname, optval, optlen);
   return with_id(id, [&](identifier &own) {
     require(level == RDMA_OPTION_ID, level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);
     own.set_option(optname, {static_cast<std::byte const *>(optval), optlen});
   });
 }
 
-__be16 rdma_get_src_port(rdma_cm_id *id) { return port_in(id, &rdma_addr::src_sin); }
-__be16 rdma_get_dst_port(rdma_cm_id *id) { return port_in(id, &rdma_addr::dst_sin); }
+__be16 rdma_get_src_port(rdma_cm_id *id) {
+  TRACE_VERB(rdma_get_src_port, id);
+  return port_in(id, &rdma_addr::src_sin);
+}
+__be16 rdma_get_dst_port(rdma_cm_id *id) {
+  TRACE_VERB(rdma_get_dst_port, id);
+  return port_in(id, &rdma_addr::dst_sin);
+}
 
 }  // extern "C"

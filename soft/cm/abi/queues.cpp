@@ -1,5 +1,6 @@
 #include <rdma/rdma_verbs.h>
 
+#include "check/trace/call.h"
 #include "cm/abi/results.h"
 
 using namespace soft;
@@ -72,6 +73,7 @@ void create_srq(rdma_cm_id *id, ibv_srq_init_attr_ex &wanted) {
 extern "C" {
 
 int rdma_create_qp_ex(rdma_cm_id *id, ibv_qp_init_attr_ex *qp_init_attr) {
+  TRACE_VERB(rdma_create_qp_ex, id, qp_init_attr);
   return result_of([&] {
     require(qp_init_attr != nullptr);
     create_qp(id, *qp_init_attr);
@@ -79,6 +81,7 @@ int rdma_create_qp_ex(rdma_cm_id *id, ibv_qp_init_attr_ex *qp_init_attr) {
 }
 
 int rdma_create_qp(rdma_cm_id *id, ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
+  TRACE_VERB(rdma_create_qp, id, pd, qp_init_attr);
   return result_of([&] {
     require(qp_init_attr != nullptr);
     auto &[context, send_cq, recv_cq, srq, cap, type, signal_all] = *qp_init_attr;
@@ -90,11 +93,13 @@ int rdma_create_qp(rdma_cm_id *id, ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
 }
 
 void rdma_destroy_qp(rdma_cm_id *id) {
+  TRACE_VERB(rdma_destroy_qp, id);
   ibv_qp *taken = nullptr;
   if (with_id(id, [&](identifier &own) { taken = own.release_qp(); }) == 0) destroy_queues(id, taken);
 }
 
 int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr) {
+  TRACE_VERB(rdma_create_srq_ex, id, attr);
   return result_of([&] {
     require(attr != nullptr);
     create_srq(id, *attr);
@@ -102,6 +107,7 @@ int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr) {
 }
 
 int rdma_create_srq(rdma_cm_id *id, ibv_pd *pd, ibv_srq_init_attr *attr) {
+  TRACE_VERB(rdma_create_srq, id, pd, attr);
   return result_of([&] {
     require(attr != nullptr);
     ibv_srq_init_attr_ex wanted{attr->srq_context, attr->attr, IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC, pd};
@@ -111,12 +117,14 @@ int rdma_create_srq(rdma_cm_id *id, ibv_pd *pd, ibv_srq_init_attr *attr) {
 }
 
 void rdma_destroy_srq(rdma_cm_id *id) {
+  TRACE_VERB(rdma_destroy_srq, id);
   ibv_srq *taken = nullptr;
   with_id(id, [&](identifier &own) { taken = std::exchange(own.srq, nullptr); });
   if (taken != nullptr) ibv_destroy_srq(taken);
 }
 
 int rdma_init_qp_attr(rdma_cm_id *id, ibv_qp_attr *qp_attr, int *qp_attr_mask) {
+  TRACE_VERB(rdma_init_qp_attr, id, qp_attr, qp_attr_mask);
   return with_id(id, [&](identifier &own) {
     require(qp_attr != nullptr && qp_attr_mask != nullptr);
     *qp_attr_mask = own.attributes_for(*qp_attr);

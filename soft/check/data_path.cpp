@@ -1,0 +1,139 @@
+// The posts and polls that take the place of the device's own under --check.
+
+#include "check/batch.h"
+#include "check/layer.h"
+#include "check/per_process.h"
+#include "check/requests.h"
+#include "check/rules/rules.h"
+#include "check/slot.h"
+
+namespace soft::check {
+namespace {
+
+struct layer;
+template <auto Member>
+using checked_slot = slot<layer, Member>;
+using operations = ibv_context_ops;
+
+// Makes threads follow a CQ's completions in the order that they got them.
+struct polling_locks {
+  static std::mutex &of(completion_queue const &queue) {
+    auto &all = per_process<polling_locks>::get().locks;
+    return all[queue.serial() % all.size()];
+  }
+
+  std::array<std::mutex, 251> locks;
+};
+
+int post_send(ibv_qp *handle, ibv_send_wr *first, ibv_send_wr **bad) {
+  auto const qp = qp_shadows().find(handle->qp_num);
+  std::scoped_lock const lock(qp->mutex);
+  posting post(*qp, "ibv_post_send", __builtin_return_address(0));
+  for (auto const *request = first; request != nullptr; request = request->next) {
+    if (!post.add(*request, is_local(*request) ? std::span<ibv_sge const>() : list_of(*request))) break;
+  }
+  int const error = checked_slot<&operations::post_send>::beneath()(handle, first, bad);
+  std::size_t accepted = 0;
+  for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
+    ++accepted;
+  post.conclude(accepted, error, 1);
+  return error;
+}
+
+int complete_batch(ibv_qp_ex *handle) {
+  auto const complete = checked_slot<&ibv_qp_ex::wr_complete>::beneath();
+  if (!context::is_usable(handle->qp_base.context)) return complete(handle);
+  auto const &builder = *static_cast<queue_pair &>(handle->qp_base).builder;
+  std::vector<std::pair<std::uint32_t, unsigned>> configured;
+  for (auto const &change : builder.changes()) {
+    if (auto const *key = std::get_if<configuration>(&change))
+      configured.emplace_back(key->key, key->access.value_or(0));
+  }
+  auto const qp = qp_shadows().find(handle->qp_base.qp_num);
+  std::unique_lock lock(qp->mutex);
+  posting post(*qp, "ibv_wr_complete", __builtin_return_address(0));
+  std::size_t count = 0;
+  for_each_request(builder, [&](ibv_send_wr const &request, std::span<ibv_sge const> list) {
+    post.add(request, list);
+    ++count;
+  });
+  int const error = complete(handle);
+  post.conclude(error == 0 ? count : 0, error, count);
+  bool const has_run = error == 0 && qp->state() != IBV_QPS_ERR;
+  lock.unlock();
+  if (has_run) {
+    for (auto const &[key, rights] : configured) umr::note_configured(key, rights);
+  }
+  return error;
+}
+
+int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
+  auto const qp = qp_shadows().find(handle->qp_num);
+  std::scoped_lock const lock(qp->mutex);
+  bool const only_flushes = qp->state() == IBV_QPS_ERR;
+  int const error = checked_slot<&operations::post_recv>::beneath()(handle, first, bad);
+  for (auto const *request = first; !only_flushes && request != (error == 0 ? nullptr : *bad);
+       request = request->next)
+    follow_receive(qp->receives, qp->subject->receives(), qp->segment(), *request, "ibv_post_recv");
+  if (auto const found = error == EINVAL ? states::judge_receive(*qp) : std::nullopt)
+    report(*found, scene::in("ibv_post_recv"));
+  return error;
+}
+
+int post_shared_receive(ibv_srq *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
+  auto &queue = static_cast<shared_receive_queue &>(*handle);
+  auto const srq = srq_shadows().find(handle);
+  std::scoped_lock const lock(srq->mutex);
+  int const error = checked_slot<&operations::post_srq_recv>::beneath()(handle, first, bad);
+  for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
+    follow_receive(srq->receives, queue.receives(), queue.node().segment, *request, "ibv_post_srq_recv");
+  return error;
+}
+
+int poll_queue(ibv_cq *handle, int most, ibv_wc *into) {
+  auto const &queue = static_cast<completion_queue &>(*handle);
+  std::scoped_lock const lock(polling_locks::of(queue));
+  int const count = checked_slot<&operations::poll_cq>::beneath()(handle, most, into);
+  for (int index = 0; index < count; ++index) follow_completion(handle, into[index], "ibv_poll_cq");
+  room::check_overrun(queue, "ibv_poll_cq");
+  return count;
+}
+
+// The cursor's own lock orders these.
+int follow_step(ibv_cq_ex *handle, int error, char const *call) {
+  if (!context::is_usable(handle->context)) return error;
+  auto const &queue = static_cast<completion_queue &>(*ibv_cq_ex_to_cq(handle));
+  if (error == 0) follow_completion(&queue, queue.cursor.entry, call);
+  room::check_overrun(queue, call);
+  return error;
+}
+
+int arm_queue(ibv_cq *handle, int solicited_only) {
+  events::note_armed(handle);
+  return checked_slot<&operations::req_notify_cq>::beneath()(handle, solicited_only);
+}
+
+}  // namespace
+
+void cover(verbs_context &table) {
+  auto &plain = table.context.ops;
+  checked_slot<&operations::post_send>::replace(plain, post_send);
+  checked_slot<&operations::post_recv>::replace(plain, post_receive);
+  checked_slot<&operations::post_srq_recv>::replace(plain, post_shared_receive);
+  checked_slot<&operations::poll_cq>::replace(plain, poll_queue);
+  checked_slot<&operations::req_notify_cq>::replace(plain, arm_queue);
+}
+
+void cover(ibv_qp_ex &table) { checked_slot<&ibv_qp_ex::wr_complete>::replace(table, complete_batch); }
+
+void cover(ibv_cq_ex &table) {
+  using starting = checked_slot<&ibv_cq_ex::start_poll>;
+  using continuing = checked_slot<&ibv_cq_ex::next_poll>;
+  starting::replace(table, [](ibv_cq_ex *cq, ibv_poll_cq_attr *asked) {
+    return follow_step(cq, starting::beneath()(cq, asked), "ibv_start_poll");
+  });
+  continuing::replace(
+      table, [](ibv_cq_ex *cq) { return follow_step(cq, continuing::beneath()(cq), "ibv_next_poll"); });
+}
+
+}  // namespace soft::check

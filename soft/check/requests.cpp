@@ -1,0 +1,217 @@
+#include "check/requests.h"
+
+#include <fmt/format.h>
+
+#include "check/layer.h"
+#include "check/rules/rules.h"
+#include "check/text/words.h"
+
+namespace soft::check {
+namespace {
+
+// A whole stack costs as much as a hundred posts, so later requests keep only their return address.
+constexpr std::uint64_t posts_with_stacks = 16;
+
+void explain(qp_shadow &qp, finding const &found, scene const &where) {
+  qp.is_explained = true;
+  report(found, where);
+}
+
+// What the peer's tables show to be wrong with a request that it refused.
+std::optional<finding> judge_refusal(qp_shadow const &qp, posted_send const &send, far_end const &far) {
+  if (send.list.length() > std::min(qp.mtu, far.row->mtu)) {
+    if (auto found = peers::judge_mtu(qp, far)) return found;
+  }
+  return keys::judge_remote(qp, send, far);
+}
+
+std::optional<finding> judge_failure(qp_shadow const &qp, posted_send const &send, ibv_wc_status status) {
+  if (status == IBV_WC_RNR_RETRY_EXC_ERR) return room::missing_receive(qp, send, true);
+  auto const far = qp.find_far_end();
+  if (far && status == IBV_WC_RETRY_EXC_ERR && far->is_listening()) return peers::judge_psn(qp, *far);
+  if (far && (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR)) {
+    if (auto found = judge_refusal(qp, send, *far)) return found;
+  }
+  if (status != IBV_WC_REM_INV_REQ_ERR || !send.needs_receive()) return keys::judge_status(qp, send, status);
+  if (far) peers::excuse(qp, *far);
+  return room::short_receive(
+      fmt::format("{}; the message has {} bytes", qp.describe(send), send.list.length()));
+}
+
+// Requests may share an id. One that never left is known by its sequence number.
+posted_send const *find_failed(qp_shadow &qp, ibv_wc const &completion) {
+  bool const was_local = completion.status == IBV_WC_MW_BIND_ERR;
+  if (auto const *unsent = qp.first_unsent(); unsent != nullptr && !was_local) return unsent;
+  auto const found = std::ranges::find_if(qp.sends, [&](posted_send const &send) {
+    return send.request.wr_id == completion.wr_id && is_local(send.request) == was_local;
+  });
+  return found == qp.sends.end() ? nullptr : &*found;
+}
+
+void follow_failed_send(qp_shadow &qp, ibv_wc const &completion, char const *call) {
+  auto const *send = find_failed(qp, completion);
+  if (send != nullptr && !qp.is_explained && !send->has_stalled) {
+    if (auto const found = judge_failure(qp, *send, completion.status))
+      explain(qp, *found, send->seen_from(scene::in(call)));
+  }
+  qp.forget_sends();
+}
+
+// A completion stands for the unsignalled requests before it too.
+void retire_sends(qp_shadow &qp, char const *call) {
+  for (bool is_last = false; !is_last && !qp.sends.empty(); qp.sends.pop_front()) {
+    auto const &send = qp.sends.front();
+    is_last = send.is_signalled;
+    if (send.fills_memory()) --qp.fills_in_flight;
+    // Once the QP has failed, the program may have taken its buffers back.
+    if (qp.state() == IBV_QPS_ERR) continue;
+    if (auto const found = buffers::judge_completed(qp, send))
+      report(*found, send.seen_from(scene::in(call)));
+  }
+}
+
+std::optional<posted_receive> take_receive(qp_shadow &qp, std::uint64_t wr_id) {
+  if (!qp.shared_receives) return qp.receives.take(wr_id);
+  std::scoped_lock const lock(qp.shared_receives->mutex);
+  return qp.shared_receives->receives.take(wr_id);
+}
+
+void follow_failed_receive(qp_shadow &qp, posted_receive const &receive, ibv_wc_status status,
+                           char const *call) {
+  if (qp.is_explained || receive.is_explained) return;
+  std::optional<finding> found;
+  if (status == IBV_WC_LOC_PROT_ERR) found = keys::judge_receive(qp, qp.subject->receives(), receive);
+  if (status == IBV_WC_LOC_LEN_ERR) {
+    found = room::short_receive(fmt::format("QP {}: {}; the receive has {} bytes", qp.number,
+                                            text::describe_receive(receive.wr_id, receive.list.entries()),
+                                            receive.list.length()));
+  }
+  if (!found) return;
+  if (auto const far = qp.find_far_end()) peers::excuse(qp, *far);
+  explain(qp, *found, scene::in(call));
+}
+
+// A failed completion does not say which queue it is from, and one CQ may serve both.
+bool is_of_send(qp_shadow &qp, ibv_cq const *polled, ibv_wc const &completion) {
+  if (completion.status == IBV_WC_SUCCESS)
+    return (completion.opcode & IBV_WC_RECV) == 0 || completion.opcode == IBV_WC_DRIVER1;
+  if (qp.subject->send_cq != qp.subject->recv_cq) return polled == qp.subject->send_cq;
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) return false;
+  if (completion.status != IBV_WC_LOC_LEN_ERR && completion.status != IBV_WC_LOC_PROT_ERR) return true;
+  auto const *send = find_failed(qp, completion);
+  return send != nullptr && send->request.wr_id == completion.wr_id;
+}
+
+}  // namespace
+
+posting::posting(qp_shadow &qp, char const *call, void *return_address)
+    : qp_(qp), call_(call), return_address_(return_address), state_(qp.state()), earlier_(qp.sends.size()) {}
+
+bool posting::add(ibv_send_wr const &request, std::span<ibv_sge const> list) {
+  if (!carries(qp_.type, request.opcode) || list.size() > qp_.subject->sizes().max_send_sge) return false;
+  // What is posted to a failed QP is only flushed.
+  if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_SQD) return true;
+  umr::note_uses(request, list);
+  bool const is_signalled = qp_.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0;
+  auto &send = qp_.sends.emplace_back(posted_send{request, held_list(list), is_signalled, 0, qp_.heard()});
+  if (qp_.fills_in_flight == 0) send.digest = buffers::digest(qp_, send);
+  return true;
+}
+
+void posting::conclude(std::size_t accepted, int error, std::size_t refused) {
+  while (qp_.sends.size() > earlier_ + accepted) qp_.sends.pop_back();
+  accepted = qp_.sends.size() - earlier_;
+  for (auto index = earlier_; index < qp_.sends.size(); ++index) {
+    auto &send = qp_.sends[index];
+    send.psn = qp_.next_psn;
+    if (qp_.type == IBV_QPT_RC && !is_local(send.request))
+      qp_.next_psn +=
+          static_cast<std::uint32_t>((std::max<std::uint64_t>(send.list.length(), 1) - 1) / qp_.mtu + 1);
+    if (send.fills_memory()) {
+      ++qp_.fills;
+      ++qp_.fills_in_flight;
+    }
+    send.origin = qp_.posts++ < posts_with_stacks ? stack::here() : stack{{return_address_}};
+    check_local_keys(send);
+  }
+  if (accepted != 0) check_fate(accepted);
+
+  std::optional<finding> found;
+  if (error == EINVAL) found = states::judge_send(qp_, state_);
+  if (error == ENOMEM) found = room::judge_full_queue(qp_, refused);
+  if (found) report(*found, scene::in(call_));
+  room::check_overrun(qp_.send_completions(), call_);
+}
+
+void posting::check_local_keys(posted_send const &send) {
+  if (is_inline(send.request) || qp_.is_explained) return;
+  auto const rights = send.fills_memory() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
+  if (auto found = keys::judge_list(qp_.segment(), qp_.row.domain, rights, send.list.entries())) {
+    found->values.insert(0, qp_.describe(send));
+    explain(qp_, *found, scene::in(call_));
+  }
+}
+
+// Most requests run inside their post. If one has failed there, its caller is still on the stack, and the
+// peer's keys are as it found them.
+void posting::check_fate(std::size_t accepted) {
+  auto *const unsent = qp_.first_unsent();
+  if (unsent == nullptr || qp_.is_explained ||
+      static_cast<std::int32_t>(unsent->psn - qp_.sends[qp_.sends.size() - accepted].psn) < 0)
+    return;
+  unsent->origin = stack::here();
+  auto const far = qp_.find_far_end();
+  if (!far) return;
+  std::optional<finding> found;
+  if (qp_.state() == IBV_QPS_ERR && far->row->state == IBV_QPS_ERR) found = judge_refusal(qp_, *unsent, *far);
+  if (far->is_listening() && !far->row->established) found = peers::judge_psn(qp_, *far);
+  if (found) explain(qp_, *found, scene::in(call_));
+}
+
+void follow_receive(receive_shadow &shadow, receive_queue &queue, shared::segment const &own,
+                    ibv_recv_wr const &request, char const *call) {
+  shadow.add(request, queue.depth());
+  auto &receive = shadow.posted.back();
+  umr::note_uses(receive.list.entries());
+  if (auto found =
+          keys::judge_list(own, queue.ring().domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries())) {
+    found->values.insert(0, text::describe_receive(receive.wr_id, receive.list.entries()));
+    receive.is_explained = true;
+    report(*found, scene::in(call));
+  }
+}
+
+void follow_completion(ibv_cq const *polled, ibv_wc const &completion, char const *call) {
+  auto const qp = qp_shadows().find(completion.qp_num);
+  if (!qp) return;
+  std::scoped_lock const lock(qp->mutex);
+  if (qp->subject == nullptr) return;
+  if (!is_of_send(*qp, polled, completion)) {
+    auto const receive = take_receive(*qp, completion.wr_id);
+    if (receive && completion.status != IBV_WC_SUCCESS)
+      follow_failed_receive(*qp, *receive, completion.status, call);
+  } else if (completion.status == IBV_WC_SUCCESS) {
+    retire_sends(*qp, call);
+  } else {
+    follow_failed_send(*qp, completion, call);
+  }
+}
+
+void check_progress(qp_shadow &qp) {
+  auto *const send =
+      qp.state() == IBV_QPS_RTS && !qp.sends.empty() && !qp.is_explained ? qp.first_unsent() : nullptr;
+  auto const far = send != nullptr ? qp.find_far_end() : std::nullopt;
+  bool const is_stuck = far && far->is_listening() && far->segment().is_reachable() &&
+                        qp.segment().is_reachable() && std::exchange(qp.stalled_psn, send->psn) == send->psn;
+  qp.stalled_patrols = is_stuck ? qp.stalled_patrols + 1 : 0;
+  if (qp.stalled_patrols != patient_patrols) return;
+  auto const where = send->seen_from({"ibv_post_send or ibv_wr_complete, earlier"});
+  if (auto const found = peers::judge_psn(qp, *far)) {
+    explain(qp, *found, where);
+  } else if (send->needs_receive() && !far->has_receive()) {
+    send->has_stalled = true;
+    report(room::missing_receive(qp, *send, false), where);
+  }
+}
+
+}  // namespace soft::check

@@ -1,0 +1,146 @@
+// Events that are never acknowledged, and sleeps that nothing can end.
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+
+#include <filesystem>
+#include <fstream>
+#include <thread>
+#include <unordered_set>
+
+#include "check/layer.h"
+#include "check/per_process.h"
+#include "check/rules/rules.h"
+
+namespace soft::check::events {
+namespace {
+
+struct sleeper {
+  completion_channel *channel;
+  stack caller;
+  unsigned patrols = 0;
+};
+
+struct sleepers {
+  static sleepers &get() { return per_process<sleepers>::get(); }
+
+  std::mutex mutex;
+  std::unordered_map<std::thread::id, sleeper> asleep;
+  // Armed since their last event was read. The device's flag falls a moment before the event shows.
+  std::unordered_set<ibv_cq const *> armed;
+};
+
+struct survey {
+  unsigned queues = 0;
+  bool can_wake = false;
+  bool has_completions = false;
+};
+
+// The caller holds the sleepers' lock.
+survey look_at(completion_channel &channel) {
+  survey seen;
+  channel.node().completion_queues.for_each([&](completion_queue &queue) {
+    if (queue.channel != &channel) return;
+    ++seen.queues;
+    seen.can_wake |= ring_of(queue).armed != shared::arming::none || sleepers::get().armed.contains(&queue);
+    seen.has_completions |= !queue.looks_empty();
+  });
+  pollfd event{channel.fd, POLLIN, 0};
+  seen.can_wake = seen.can_wake || poll(&event, 1, 0) != 0;
+  return seen;
+}
+
+// Whether the program has one thread, besides the device's.
+bool is_alone() {
+  unsigned threads = 0;
+  std::error_code ignored;
+  for (auto const &task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    std::string name;
+    std::getline(std::ifstream(task.path() / "comm"), name);
+    if (name != "verbena-device" && name != "verbena-cm") ++threads;
+  }
+  return threads == 1;
+}
+
+finding unarmed(completion_channel const &channel, survey const &seen) {
+  return {
+      mistake::unarmed_sleep, "a thread sleeps on a channel with no CQ armed",
+      fmt::format("the channel with fd {} has {} CQ(s), none armed, and no event; {}", channel.fd,
+                  seen.queues, seen.has_completions ? "completions are waiting" : "no completion is waiting"),
+      "a CQ makes one event for each ibv_req_notify_cq, and only for a completion that comes after it",
+      "call ibv_req_notify_cq before the first sleep and after each event, and then poll once more before "
+      "sleeping"};
+}
+
+// Another thread may be about to acknowledge them, which is what the destruction waits for.
+void check_count(unacknowledged &events, child const &doomed, std::string_view noun, std::string_view verb) {
+  auto const count = events.wait_for_none(patience);
+  if (count <= 0) return;
+  auto const kind = leftovers::kind_of(doomed);
+  report({mistake::unacknowledged_events,
+          fmt::format("{} hangs on events that were read and never acknowledged", kind.destroyer),
+          fmt::format("the {} has {} unacknowledged {} event(s)", kind.noun, count, noun),
+          "destroying an object waits until each of its events that was read is acknowledged",
+          fmt::format("call {} for every event before you destroy it", verb)},
+         scene::in(kind.destroyer));
+}
+
+}  // namespace
+
+void check_acknowledged(child &doomed) {
+  check_count(doomed.async_events, doomed, "asynchronous", "ibv_ack_async_event");
+  if (auto *queue = dynamic_cast<completion_queue *>(&doomed))
+    check_count(queue->completion_events, doomed, "completion", "ibv_ack_cq_events");
+}
+
+void note_armed(ibv_cq const *queue) {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  sleepers::get().armed.insert(queue);
+}
+
+void note_disarmed(ibv_cq const *queue) {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  sleepers::get().armed.erase(queue);
+}
+
+void begin_sleep(completion_channel &channel) {
+  uncancellable const here;
+  if ((fcntl(channel.fd, F_GETFL) & O_NONBLOCK) != 0) return;
+  std::scoped_lock const lock(sleepers::get().mutex);
+  auto const seen = look_at(channel);
+  if (!seen.can_wake && is_alone()) return report(unarmed(channel, seen), scene::in("ibv_get_cq_event"));
+  sleepers::get().asleep[std::this_thread::get_id()] = {&channel, seen.can_wake ? stack() : stack::here()};
+}
+
+void end_sleep() {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  sleepers::get().asleep.erase(std::this_thread::get_id());
+}
+
+void forget(completion_channel const &doomed) {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  std::erase_if(sleepers::get().asleep, [&](auto const &entry) { return entry.second.channel == &doomed; });
+}
+
+// Another thread may arm a CQ when it has work for it, so the sleep is wrong only once it misses completions.
+void patrol() {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  for (auto &[thread, each] : sleepers::get().asleep) {
+    auto const seen = look_at(*each.channel);
+    each.patrols = !seen.can_wake && seen.has_completions ? each.patrols + 1 : 0;
+    if (each.patrols == patient_patrols)
+      report(unarmed(*each.channel, seen), {"ibv_get_cq_event", each.caller});
+  }
+}
+
+}  // namespace soft::check::events
+
+void verbena_soft_report_cm_events(std::size_t unacknowledged) {
+  using namespace soft::check;
+  report({mistake::unacknowledged_events, "librdmacm hangs on events that were read and never acknowledged",
+          fmt::format("the rdma_cm_id has {} unacknowledged event(s)", unacknowledged),
+          "destroying or migrating an id waits until each of its events that was read is acknowledged",
+          "call rdma_ack_cm_event for every event first"},
+         scene::in("rdma_destroy_id or rdma_migrate_id"));
+}
