@@ -5,6 +5,7 @@ namespace {
 
 // This is what gives the other tests their force.
 TASK_TEST(Credits, AreAllThatKeepsTheseQpsFromRnr) {
+  support::expected_mistake const no_receive("no-receive");
   auto const ends = co_await connected(never_retrying);
   EXPECT_EQ((co_await failure_of(ends.near->send("x", 1))).code(),
             verbena::completion_code(IBV_WC_RNR_RETRY_EXC_ERR));

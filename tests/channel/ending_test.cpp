@@ -133,6 +133,7 @@ task<void> trade_and_close() {
 }
 
 TEST(SoftFailingVerb, GivesAnErrorAndNeverHangs) {
+  support::expected_mistake const no_receive("no-receive");
   for (std::string const verb : {"ibv_post_send", "ibv_post_recv", "ibv_reg_mr"}) {
     int call = 1;
     for (bool has_struck = true; has_struck; ++call) {

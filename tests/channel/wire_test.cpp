@@ -91,6 +91,7 @@ task<verbena::remote_mr> get_offer(verbena::qp &bare) {
 }
 
 TASK_TEST(AGrant, CoversTheMessageAndDiesWithItsCredit) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto [honest, bare] = co_await greeted();
   auto const source = honest.qp_ptr()->pd_ptr()->allocate(1000);
   support::fill(source->bytes(), 2);
@@ -108,6 +109,7 @@ TASK_TEST(AGrant, CoversTheMessageAndDiesWithItsCredit) {
 
 // The key is tried through another connection, since the channel's own has failed and would refuse any.
 TASK_TEST(AGrant, IsDeadWhenItsCancelledSendResumes) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto [honest, bare] = co_await greeted();
   auto const &domain = honest.qp_ptr()->pd_ptr();
   auto const other = co_await support::connected({.pd = domain}, {.pd = domain});
@@ -199,6 +201,7 @@ TASK_TEST(ALiar, WithoutAHeaderIsRefused) {
 }
 
 TASK_TEST(ALiar, AboutItsMemoryGivesAnErrorAndNoMessage) {
+  support::expected_mistake const wrong_access("wrong-access");
   auto [honest, bare] = co_await greeted();
   auto const lent = bare->pd_ptr()->allocate(100);
   auto const offer = fmt::format("03000000 {:016x} 0000000000000064 {:08x}",

@@ -88,6 +88,7 @@ TASK_TEST(SoftUmr, AReceiveThatWaitsForItsKeyIsCancelledWithoutHarm) {
 }
 
 TASK_TEST(SoftUmr, ClosingEndsOperationsThatWaitForTheirKeys) {
+  support::expected_mistake const unused_umr("unused-umr");
   by_hand const both(with_umr);
   column const source(both, 1);
   column const sink(both, 2);
@@ -137,6 +138,7 @@ TASK_TEST(SoftUmr, WorksFromAnotherThread) {
 }
 
 TASK_TEST(SoftUmr, ALentLayoutIsOneRegionThatCanBeReconfiguredAndRevoked) {
+  support::expected_mistake const wrong_key("wrong-key");
   by_hand const both(with_umr);
   column const first(both, 1);
   auto const second = both.buffer(64);
@@ -164,6 +166,7 @@ TASK_TEST(SoftUmr, ALentLayoutIsOneRegionThatCanBeReconfiguredAndRevoked) {
 }
 
 TASK_TEST(SoftUmr, ALentLayoutEndsWithItsRegion) {
+  support::expected_mistake const unused_umr("unused-umr");
   by_hand const both(with_umr);
   column source(both);
   auto const lent = co_await both.far->lend(source.cells, access::remote_read);

@@ -23,6 +23,7 @@ struct scratch_file {
 };
 
 TASK_TEST(MappedFile, IsReadByAPeerWhoCannotWriteIt) {
+  support::expected_mistake const wrong_access("wrong-access");
   auto const both = co_await connected();
   scratch_file const file(noise(10'000, 1));
   auto const served = both.far->pd_ptr()->map_file(file.path, access::remote_read);

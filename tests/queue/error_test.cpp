@@ -25,6 +25,7 @@ task<void> expect_both_failed(support::ends const &ends) {
 }  // namespace
 
 TASK_TEST(BadInput, AWrongKeyIsNamedAndTouchesNothing) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto const ends = co_await connected();
   auto const target = ends.target(64);
   verbena::remote_mr const wrong(target->addr(), 64, target->rkey() ^ 0x10);
@@ -36,6 +37,7 @@ TASK_TEST(BadInput, AWrongKeyIsNamedAndTouchesNothing) {
 }
 
 TASK_TEST(BadInput, AStaleKeyIsNamedAndTouchesNothing) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto const ends = co_await connected();
   std::vector<std::byte> memory(64);
   auto const stale = ends.far->pd_ptr()->reg_mr(memory.data(), memory.size()).remote();
@@ -46,6 +48,7 @@ TASK_TEST(BadInput, AStaleKeyIsNamedAndTouchesNothing) {
 }
 
 TASK_TEST(BadInput, AllocatedMemoryGrantsNoRemoteAccessUnasked) {
+  support::expected_mistake const wrong_access("wrong-access");
   auto const ends = co_await connected();
   auto const secret = ends.far->pd_ptr()->allocate(64);
   auto const copy = ends.buffer(64);
@@ -56,6 +59,7 @@ TASK_TEST(BadInput, AllocatedMemoryGrantsNoRemoteAccessUnasked) {
 }
 
 TASK_TEST(BadInput, AWrongLocalKeyIsNamed) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto const ends = co_await connected();
   auto const target = ends.target(2000);
   auto const source = ends.buffer(2000);
@@ -83,6 +87,7 @@ TASK_TEST(BadInput, ARangeOutOfBoundsIsRefusedBeforePosting) {
 }
 
 TASK_TEST(BadInput, ARangeThatThePeerOverstatedIsRefusedThere) {
+  support::expected_mistake const wrong_range("wrong-range");
   auto const ends = co_await connected();
   std::vector<std::byte> memory(128);
   auto const region = ends.far->pd_ptr()->reg_mr(memory.data(), 64);
@@ -94,6 +99,7 @@ TASK_TEST(BadInput, ARangeThatThePeerOverstatedIsRefusedThere) {
 }
 
 TASK_TEST(BadInput, AReceiveThatIsTooShortIsNamedAtBothEnds) {
+  support::expected_mistake const short_receive("short-receive");
   auto const ends = co_await connected();
   auto const sink = ends.buffer(200);
   auto const bytes = support::noise(101, 1);
@@ -107,6 +113,7 @@ TASK_TEST(BadInput, AReceiveThatIsTooShortIsNamedAtBothEnds) {
 }
 
 TASK_TEST(BadInput, AMessageBeyondTheLibrarysBuffersNamesTheOption) {
+  support::expected_mistake const short_receive("short-receive");
   verbena::connection_options small;
   small.qp.message_size = 100;
   auto const ends = co_await connected(verbena::connection_options(), small);
@@ -148,6 +155,7 @@ TASK_TEST(BadInput, WhatIsTooLongNamesItsLimit) {
 }
 
 TASK_TEST(Failure, FlushedAndLaterOperationsPointAtTheFirst) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto const ends = co_await connected();
   auto const target = ends.target(8);
   auto const sink = ends.buffer(8);
@@ -166,6 +174,7 @@ TASK_TEST(Failure, FlushedAndLaterOperationsPointAtTheFirst) {
 }
 
 TASK_TEST(Failure, TheOperationsBeforeItInOneChainSucceed) {
+  support::expected_mistake const wrong_key("wrong-key");
   auto const ends = co_await connected();
   auto const target = ends.target(8);
   verbena::remote_mr const wrong(target->addr(), 8, target->rkey() ^ 0x10);
@@ -176,6 +185,7 @@ TASK_TEST(Failure, TheOperationsBeforeItInOneChainSucceed) {
 }
 
 TASK_TEST(Failure, FiniteRnrRetriesRunOut) {
+  support::expected_mistake const no_receive("no-receive");
   verbena::connection_options impatient;
   impatient.qp.rnr_retries = 1;
   auto const ends = co_await connected(impatient, impatient);

@@ -52,6 +52,7 @@ GRANT_TEST(LetsThePeerReadAndWriteItsRange) {
 }
 
 GRANT_TEST(OpensNothingBeyondItsRange) {
+  support::expected_mistake const wrong_range("wrong-range");
   by_hand const both;
   auto const memory = both.target(2 * size);
   auto const lent = co_await lend_as(kind, both, memory->slice(0, size), access::remote_write);
@@ -63,6 +64,7 @@ GRANT_TEST(OpensNothingBeyondItsRange) {
 }
 
 GRANT_TEST(GivesOnlyTheStatedRights) {
+  support::expected_mistake const wrong_access("wrong-access");
   by_hand const both;
   auto const memory = both.target(size);
   auto const lent = co_await lend_as(kind, both, memory->slice(), access::remote_read);
@@ -70,6 +72,7 @@ GRANT_TEST(GivesOnlyTheStatedRights) {
 }
 
 GRANT_TEST(IsDeadOnceDestroyed) {
+  support::expected_mistake const wrong_key("wrong-key");
   by_hand const both;
   auto const memory = both.target(size);
   auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
@@ -81,6 +84,7 @@ GRANT_TEST(IsDeadOnceDestroyed) {
 task<void> send_unheard(qp &from) { static_cast<void>(co_await as_result(from.send("?", 1))); }
 
 GRANT_TEST(IsRevokedWhileTheSendQueueIsStalled) {
+  support::expected_mistake const wrong_key("wrong-key");
   by_hand const both;
   auto const memory = both.target(size);
   auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
@@ -95,6 +99,7 @@ GRANT_TEST(IsRevokedWhileTheSendQueueIsStalled) {
 }
 
 GRANT_TEST(IsReturnedByASendThatTheLenderHearsOf) {
+  support::expected_mistake const wrong_key("wrong-key");
   by_hand const both;
   auto const memory = both.target(size);
   auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
@@ -111,6 +116,7 @@ GRANT_TEST(IsReturnedByASendThatTheLenderHearsOf) {
 }
 
 GRANT_TEST(IsRevokedEvenByAReplyThatDidNotReturnIt) {
+  support::expected_mistake const wrong_key("wrong-key");
   by_hand const both;
   auto const memory = both.target(size);
   auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
@@ -138,6 +144,7 @@ GRANT_TEST(OutlivesItsQpAndDomain) {
 }
 
 TASK_TEST(Grant, EndsWithItsRegion) {
+  support::expected_mistake const wrong_key("wrong-key");
   for (auto const binding : {access::bind_windows, access::none}) {
     by_hand const both;
     std::vector<std::byte> bytes(size);

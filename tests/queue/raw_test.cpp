@@ -47,6 +47,7 @@ TEST(ByHand, TakesWhatAnRdmappPeerAssumes) {
 }
 
 TEST(ByHand, MistakesAreExplained) {
+  support::expected_mistake const wrong_transition("wrong-transition");
   by_hand const ends;
   int const unused = std::min(ends.opened->port_attributes().gid_tbl_len - 1, 255);
   auto const make = [&](verbena::qp_options const &options) {

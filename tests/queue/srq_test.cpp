@@ -87,6 +87,7 @@ TASK_TEST(Srq, AReceiveThatIsTooShortIsNamedAndTouchesNothing) {
 }
 
 TASK_TEST(Srq, AnOversizedMessageFailsOnlyItsOwnQp) {
+  support::expected_mistake const short_receive("short-receive");
   verbena::srq_options small;
   small.message_size = 64;
   auto const all = co_await on_one_srq(small);

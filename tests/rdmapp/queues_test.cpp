@@ -5,6 +5,7 @@
 #include <list>
 #include <numeric>
 
+#include "support/expected_mistake.h"
 #include "verbs/resources.h"
 
 namespace rdmapp {
@@ -206,6 +207,7 @@ TEST_F(queues, a_buffer_beyond_32_bits_is_refused_by_naming_slices) {
 }
 
 TEST_F(queues, a_failed_operation_throws_and_leaves_memory_alone) {
+  support::expected_mistake const wrong_access("wrong-access");
   cq_poller poller(completions);
   auto const read_only = domain->reg_mr(&theirs, sizeof(theirs), IBV_ACCESS_REMOTE_READ);
   EXPECT_THROW(finished(near->write({&theirs, sizeof(theirs), read_only.rkey()}, ours_mr)),

@@ -8,6 +8,8 @@
 #include <random>
 #include <vector>
 
+#include "support/expected_mistake.h"
+
 // A test whose body is a task, on a loop of its own and under a deadline. ASSERT_* cannot be used in one.
 #define TASK_TEST(suite, name)                                                                           \
   static verbena::task<void> suite##_##name##_task();                                                    \
