@@ -9,12 +9,12 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 # What the binaries load is read from them. No shlibs file is made: it would offer the soft device as libibverbs.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # What building against the package needs. The first also has libmlx5.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libibverbs-dev, pkg-config")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libibverbs-dev, librdmacm-dev, pkg-config")
 if(BUILD_SHARED_LIBS)
   file(CONFIGURE OUTPUT triggers CONTENT "activate-noawait ldconfig\n")
   set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${PROJECT_BINARY_DIR}/triggers")
 else()
-  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", librdmacm-dev, libfmt-dev")
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libfmt-dev")
 endif()
 
 include(CPack)
