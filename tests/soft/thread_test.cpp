@@ -114,6 +114,7 @@ TEST_P(many_threads, end_each_request_exactly_once) {
   join(binders[0], binders[1]);
   std::atomic<std::uint32_t> working = workers;
   std::vector<std::future<void>> threads;
+  threads.reserve(workers + binders.size());
   for (std::uint32_t worker = 0; worker < workers; ++worker) {
     threads.push_back(std::async(std::launch::async, [&, worker] {
       EXPECT_NO_THROW(work(worker));
