@@ -64,6 +64,7 @@ class completion_writer {
     settle();
     std::atomic_signal_fence(std::memory_order_seq_cst);  // repair_ring() counts on this order.
     ring_.tail = tail + 1;
+    added_ = true;
     solicited_ |= solicited;
   }
 
@@ -99,9 +100,9 @@ class completion_writer {
     }
     // Sequentially consistent: either we see the owner's arming, or its next poll sees our entries.
     ring_.lock = 0;
-    if (ring_.armed.load() != shared::arming::none) [[unlikely]]
+    if (ring_.armed.load() != shared::arming::none && added_) [[unlikely]]
       needs_attention_ |= !wake(host_, ring_, solicited_);
-    solicited_ = false;
+    added_ = solicited_ = false;
   }
 
   // Whether the owner's service thread has something to do about this CQ.
@@ -132,6 +133,7 @@ class completion_writer {
   peer &host_;
   shared::completion_ring &ring_;
   bool locked_ = false;
+  bool added_ = false;  // since it took the lock
   bool solicited_ = false;
   bool needs_attention_ = false;
 };
