@@ -22,4 +22,3 @@ target_compile_definitions(verbena_cli PRIVATE
 target_link_libraries(verbena_cli PRIVATE
   verbena_bench verbena_cp verbena_doctor verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(verbena_cli verbena_soft_verbs verbena_soft_cm)
-install(TARGETS verbena_cli)
