@@ -28,6 +28,7 @@ TASK_TEST(Pool, BuffersGoStraightIntoOperations) {
   auto const copy = co_await near.take(1000);
   co_await both.near->read(in.remote(), copy);
   EXPECT_TRUE(holds(copy.bytes(), 1));
+  support::expected_mistake const wrong_access("wrong-access");
   auto const refusal = co_await failure_of(both.near->write(in.remote(), copy));
   EXPECT_EQ(refusal.code(), completion_code(IBV_WC_REM_ACCESS_ERR));
 }
