@@ -56,9 +56,9 @@ class channel {
   /// - **Buffer:** must live, unchanged, until this ends. The peer cannot read it after that.
   /// - **Errors:** `errc::too_long` leaves the channel alone. `errc::peer_closed` once the peer has closed.
   /// - **Cancelling:** while it waits for room, sends nothing, and the channel lives. Once a large message
-  /// has
-  ///   been offered to the peer, fails the channel, and the error says that it may have taken effect.
+  ///   has been offered to the peer, fails the channel, and the error says that it may have taken effect.
   sending send(std::span<std::byte const> bytes);
+  sending send(std::span<std::uint8_t const> bytes);
   sending send(std::string_view text);
   /// Registered memory spares a large message its registration.
   sending send(local_slice const &bytes);
@@ -73,8 +73,7 @@ class channel {
   /// - **Buffer:** must live until this ends.
   /// - **Errors:** also `errc::too_long` if the message does not fit. It stays for the next `recv`.
   /// - **Cancelling:** if a large message is already being read into the buffer, waits for the device and
-  /// gives
-  ///   that message. Either way none is lost, and the channel lives.
+  ///   gives that message. Either way none is lost, and the channel lives.
   receiving_into recv(std::span<std::byte> into);
   receiving_into recv(local_slice const &into);
 
@@ -178,6 +177,9 @@ class [[nodiscard]] channel::receiving_into final : public detail::awaiter<recei
 
 inline channel::sending channel::send(std::span<std::byte const> bytes) {
   return {*core_, {const_cast<std::byte *>(bytes.data()), bytes.size(), 0}, sending::memory::unregistered};
+}
+inline channel::sending channel::send(std::span<std::uint8_t const> bytes) {
+  return send(std::as_bytes(bytes));
 }
 inline channel::sending channel::send(std::string_view text) { return send(std::as_bytes(std::span(text))); }
 inline channel::sending channel::send(local_slice const &bytes) {
