@@ -37,7 +37,7 @@ error cm_event::as_failure(socket_address const &peer) const {
                           peer.text()),
               error::effect::none, errno_code(ECONNREFUSED)};
     case RDMA_CM_EVENT_DISCONNECTED:
-      return failure(errc::peer_closed, "the peer at {} closed the connection", peer.text());
+      return failure(errc::peer_closed, "the peer at {} closed the connection, or died", peer.text());
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return failure(errc::device_failed, "the RDMA device was removed");
     default:
       return system_failure(number(EPROTO), "RDMA CM reported {} for {}", rdma_event_str(type), peer.text());

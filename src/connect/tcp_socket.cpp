@@ -44,6 +44,8 @@ task<tcp_socket> tcp_socket::connect_to(socket_address address) {
     socklen_t size = sizeof number;
     getsockopt(opened.fd(), SOL_SOCKET, SO_ERROR, &number, &size);
   }
+  if (number == ECONNREFUSED)
+    throw system_failure(number, "nobody listens at {} with via::tcp, which both ends need", address.text());
   if (number != 0) throw system_failure(number, "cannot connect to {}", address.text());
   co_return opened;
 }
