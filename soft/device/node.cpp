@@ -32,7 +32,9 @@ node::node(std::string_view fabric)
 std::uint32_t node::take_key() {
   auto const index = key_indices_.take();
   // The id makes it unlikely that one process's key means anything in another.
-  return index << 8 | ((++key_tags_[index] + (identity.id() >> 8)) & 0xff);
+  // Programs step a window's tag by one, so a row's next key does not, or a stale window's would come back.
+  constexpr std::uint8_t tag_step = 97;
+  return index << 8 | (((key_tags_[index] += tag_step) + (identity.id() >> 8)) & 0xff);
 }
 
 void node::withdraw_region_key(std::uint32_t value) {
@@ -63,6 +65,7 @@ void node::wait_for_visitors(std::uint32_t queue_pair) const {
 void node::abandon() {
   identity.abandon();
   directory.abandon();
+  scheduler.abandon();
   segment_file_ = descriptor();
 }
 

@@ -47,6 +47,9 @@ class scheduler {
       retry_some(who);
   }
 
+  // In a forked child, whose own posts and polls have no use for the parent's stalled work.
+  void abandon() { any_stalled_.set(false); }
+
   // The service thread's turn. Gives how long it may then sleep; nothing means until it is rung.
   std::optional<std::chrono::milliseconds> serve();
 

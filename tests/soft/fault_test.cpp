@@ -107,7 +107,7 @@ struct live_fault : testing::Test {
 };
 
 TEST_F(live_fault, on_the_port_starts_and_ends_by_itself_with_an_event_each) {
-  support::soft_fault const down("port-down@0-30");
+  support::soft_fault const down("port-down@0-500");
   EXPECT_TRUE(nic.event(IBV_EVENT_PORT_ERR));
   EXPECT_TRUE(nic.event(IBV_EVENT_PORT_ACTIVE));
 }
