@@ -2,8 +2,10 @@
 
 // The core of the library: everything but <verbena/asio.h>.
 
+#include <verbena/buffer_pool.h>
 #include <verbena/callback.h>
 #include <verbena/cancellation.h>
+#include <verbena/channel.h>
 #include <verbena/connect.h>
 #include <verbena/cq.h>
 #include <verbena/cq_poller.h>
