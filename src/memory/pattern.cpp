@@ -106,6 +106,8 @@ bool pattern::overlaps_itself() const {
   for (auto one = sorted.begin(); one != sorted.end(); ++one) {
     auto const end = start_of(*one) + (rounds_ - 1) * one->stride + one->size;
     for (auto other = one + 1; other != sorted.end() && start_of(*other) < end; ++other) {
+      // Every dma-buf's addresses begin at the same base.
+      if (!one->memory.is_host_memory() && one->memory.lkey() != other->memory.lkey()) continue;
       if (strands_meet(*one, *other, rounds_)) return true;
     }
   }

@@ -47,7 +47,6 @@ bool layout_operation::suspend(std::coroutine_handle<> caller, fiber *chain) {
   admit(chain);
   through_->sends.check_length(*this);
   if (fills_memory(what)) body.check_writable();
-  if (what != verb::receive && !body.shape.is_host_memory()) forbid_inline();
   body.taken = choose_way();
   return operation::suspend(caller, chain);
 }

@@ -79,6 +79,11 @@ void operation::use(std::span<local_slice const> slices) {
   for (auto const &part : slices) length += part.length();
 }
 
+bool operation::lists_host_memory() const {
+  return std::ranges::all_of(
+      list(), [](local_slice const &part) { return part.length() == 0 || part.is_host_memory(); });
+}
+
 void operation::check_range() {
   if (is_atomic(what)) {
     if (length < atomic_size)

@@ -75,6 +75,7 @@ void receive_queue::release() {
 }
 
 void receive_queue::enqueue_buffered(operation &started) {
+  if (!started.is_in_host_memory()) return end_unposted(started, explain_uncopyable(started));
   if (!mailbox_) open_mailbox();
   // What arrived before the peer left can still be read, but not after our own close.
   if (owner_.is_closing()) mailbox_->drop_unread();

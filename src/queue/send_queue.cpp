@@ -35,7 +35,9 @@ bool send_queue::start(operation &started, std::coroutine_handle<> caller, fiber
   if (started.length > inline_size_) {
     if (started.length > longest_) [[unlikely]]
       return start_with_care(started, caller, chain);
-    limit_inline(started);
+    started.forbid_inline();
+  } else if (!is_host_memory(started.bytes().data())) [[unlikely]] {
+    return start_with_care(started, caller, chain);
   }
   return launch<side::sends>(started, caller, *chain);
 }

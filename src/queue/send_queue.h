@@ -30,7 +30,7 @@ class send_queue final : public work_queue {
   bool start_with_care(operation &started, std::coroutine_handle<> caller, fiber *chain);
   void prepare(operation &started);
   void limit_inline(operation &started) const {
-    if (started.length > inline_size_) started.forbid_inline();
+    if (started.length > inline_size_ || !started.is_in_host_memory()) started.forbid_inline();
   }
   void enqueue(operation &started) override;
   void flush_unconnected();

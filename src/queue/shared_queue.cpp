@@ -119,6 +119,7 @@ bool shared_queue::start_for(queue_pair &through, operation &started) {
 }
 
 bool shared_queue::receive(operation &started, queue_pair *through) {
+  if (!started.is_in_host_memory()) throw explain_uncopyable(started);
   auto const self = shared_from_this();
   started.queue = this;
   started.more().queue = self;

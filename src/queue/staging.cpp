@@ -22,6 +22,10 @@ class piece final : public own_request {
 }  // namespace
 
 void check_form(operation const &checked) {
+  if (checked.memory == form::unregistered && !checked.is_in_host_memory()) {
+    throw failure(errno_code(EINVAL), "{} has an address in a dma-buf and no key: pass a local_slice",
+                  describe(checked));
+  }
   if ((checked.memory == form::region || checked.memory == form::unregistered) &&
       checked.length > UINT32_MAX) {
     throw failure(
@@ -29,6 +33,13 @@ void check_form(operation const &checked) {
         "{} is too long for a form that counts in 32 bits: pass a local_slice, as from local_mr::slice()",
         describe(checked));
   }
+}
+
+error explain_uncopyable(operation const &receive) {
+  return failure(errno_code(EOPNOTSUPP),
+                 "{} cannot fill a dma-buf: with an SRQ, or after receive(), messages are copied from the "
+                 "library's buffers",
+                 describe(receive));
 }
 
 void stage(operation &staged, std::shared_ptr<pd> const &domain) {

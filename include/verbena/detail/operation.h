@@ -164,6 +164,10 @@ class operation : public waiter {
              buffer.lkey()};
     request.num_sge = length != 0 ? 1 : 0;
   }
+  // Whether the CPU could copy its bytes.
+  bool is_in_host_memory() const {
+    return memory == form::list ? lists_host_memory() : is_host_memory(bytes().data()) || length == 0;
+  }
   void forbid_inline() { request.send_flags &= ~unsigned{IBV_SEND_INLINE}; }
   std::uint32_t rkey() const { return is_atomic(what) ? request.wr.atomic.rkey : request.wr.rdma.rkey; }
 
@@ -248,6 +252,7 @@ class operation : public waiter {
     remote_length_ = remote.length();
   }
   void check_range();
+  bool lists_host_memory() const;
   // Mistakes are all reported in one way: when the operation is awaited.
   void refuse(error const &why);
 
