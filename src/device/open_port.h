@@ -20,6 +20,12 @@ class open_port {
 
   ibv_port_attr query_port() const;
 
+  // Soft-RoCE passes on the kernel's flag for an invalidation, whose bit means a checksum on other devices.
+  std::uint8_t invalidation_flags() const {
+    constexpr std::uint32_t soft_roce = 0xffffff;
+    return IBV_WC_WITH_INV | (limits.vendor_id == soft_roce ? IBV_WC_IP_CSUM_OK : 0);
+  }
+
   ibv_context *const context;
   std::string const name;
   ibv_device_attr const limits;

@@ -35,6 +35,7 @@ operation::operation(operation const &other) noexcept
       memory(other.memory),
       now(other.now),
       what(other.what),
+      invalidation_flags(other.invalidation_flags),
       length(other.length),
       entry(other.entry) {
   if (now == stage::doubted) remote_length_ = other.remote_length_;

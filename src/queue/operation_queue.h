@@ -44,7 +44,7 @@ inline void end_unposted(operation &ended, error const &failure) {
 
 inline void note_reception(operation &receive, ibv_wc const &completion) {
   receive.received_opcode = static_cast<std::uint8_t>(completion.opcode);
-  receive.received_flags = static_cast<std::uint16_t>(completion.wc_flags);
+  receive.received_flags = static_cast<std::uint8_t>(completion.wc_flags);
   receive.received_length = completion.byte_len;
   receive.received_immediate = completion.imm_data;
 }

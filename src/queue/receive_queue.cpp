@@ -13,7 +13,9 @@ receive_queue::receive_queue(queue_pair &owner, completion_queue &completions, s
       shared_(shared),
       entries_(granted.max_recv_sge),
       depth_(granted.max_recv_wr),
-      is_diverted_(shared != nullptr) {}
+      is_diverted_(shared != nullptr) {
+  invalidation_flags = port.invalidation_flags();
+}
 
 bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
   if (started.is_fresh_slice() && started.length <= longest_ && is_at_home(chain) && !is_diverted_) [[likely]]

@@ -1,6 +1,7 @@
 #include "queue/shared_queue.h"
 
 #include "async/errors.h"
+#include "memory/domain.h"
 #include "queue/explain.h"
 #include "queue/queue_pair.h"
 #include "queue/raw_request.h"
@@ -42,6 +43,7 @@ shared_queue::shared_queue(std::shared_ptr<pd> domain, srq_options const &option
       granted_(srq_sizes(*required(domain_, "an srq's pd").device_ptr(), options)),
       mailbox_(*this, domain_, options.message_size, [this](mailbox::letter &next) { return post(next); }),
       handle_(create_srq(*domain_, granted_)) {
+  invalidation_flags = inside::of(*domain_).port.invalidation_flags();
   mailbox_.keep_ahead(std::min(options.ahead, depth()));
   mailbox_.refill();
 }

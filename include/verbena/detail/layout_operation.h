@@ -70,7 +70,9 @@ class [[nodiscard]] layout_reception final : public awaiter<layout_reception<Giv
  public:
   layout_reception(queue_pair &through, layout const &into)
       : layout_operation(through, verb::receive, into) {}
-  explicit layout_reception(layout_operation &&receive) : layout_operation(std::move(receive)) {}
+  explicit layout_reception(layout_operation &&receive) : layout_operation(std::move(receive)) {
+    ask_for_invalidated_key();
+  }
 
   layout_reception(layout_reception const &) = default;
   layout_reception(layout_reception &&) noexcept = default;

@@ -43,6 +43,8 @@ class operation_queue {
   // On the thread that polled `from`, with the right to touch its queues. These resume nobody.
   virtual void complete(operation &named, ibv_wc const &completion, completion_queue &from) = 0;
   virtual void resume(operation &ended) = 0;
+
+  std::uint8_t invalidation_flags = 0;  // by which its device marks a message that invalidated a key
 };
 
 // An ibv_wr_opcode, or a receive.
@@ -183,7 +185,8 @@ class operation : public waiter {
  public:
   // A receive's completion.
   std::uint8_t received_opcode = 0;
-  std::uint16_t received_flags = 0;
+  std::uint8_t received_flags = 0;
+  std::uint8_t invalidation_flags = 0;  // its queue's, which may be gone when its caller resumes
   std::uint32_t received_length;
   std::uint32_t received_immediate;  // or the invalidated key
 
@@ -218,10 +221,10 @@ class operation : public waiter {
   std::optional<std::uint32_t> immediate() const {
     return (received_flags & IBV_WC_WITH_IMM) != 0 ? std::optional(received_immediate) : std::nullopt;
   }
+  // Only a receive that has asked gives an invalidated key.
+  void ask_for_invalidated_key() { invalidation_flags = queue->invalidation_flags; }
   std::optional<std::uint32_t> invalidated_key() const {
-    // Soft-RoCE passes on the kernel's flag, whose bit here means a checksum. A connection has none.
-    constexpr unsigned with_invalidation = IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
-    return (received_flags & with_invalidation) != 0 ? std::optional(received_immediate) : std::nullopt;
+    return (received_flags & invalidation_flags) != 0 ? std::optional(received_immediate) : std::nullopt;
   }
 
  private:
@@ -300,7 +303,9 @@ class [[nodiscard]] send_operation final : public awaiter<send_operation<Length>
 
 class [[nodiscard]] receipt_operation final : public awaiter<receipt_operation>, operation {
  public:
-  explicit receipt_operation(operation &&receive) : operation(std::move(receive)) {}
+  explicit receipt_operation(operation &&receive) : operation(std::move(receive)) {
+    ask_for_invalidated_key();
+  }
 
   receipt_operation(receipt_operation const &) = default;
   receipt_operation(receipt_operation &&) noexcept = default;
@@ -335,7 +340,9 @@ class [[nodiscard]] receive_operation final : public awaiter<receive_operation<L
 
 class [[nodiscard]] message_operation final : public awaiter<message_operation>, operation {
  public:
-  explicit message_operation(operation_queue &on) : operation(on, verb::receive, form::message) {}
+  explicit message_operation(operation_queue &on) : operation(on, verb::receive, form::message) {
+    ask_for_invalidated_key();
+  }
 
   message_operation(message_operation const &) = default;
   message_operation(message_operation &&) noexcept = default;
