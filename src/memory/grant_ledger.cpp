@@ -98,15 +98,16 @@ grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access 
 
 void grant_ledger::rest_on(lent_key &lent, pattern const &shape, bool keeps_former) {
   std::scoped_lock const lock(mutex_);
-  if (!lent.indirect.handle) return;
+  if (!lent.has_indirect_key()) return;
   if (!keeps_former) lent.regions.clear();
   for (auto const &each : shape.strands()) lent.regions.push_back(each.memory.lkey());
   if (!lent.on_region::is_linked()) indirect_grants_.push_back(lent);
 }
 
 bool grant_ledger::revoke(lent_key &lent, bool is_invalidated) {
-  // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone.
-  if (mark_.is_inherited()) return true;
+  // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone. Asking is a system
+  // call, and a child has no reply from the parent's peer.
+  if (!is_invalidated && mark_.is_inherited()) return true;
   std::scoped_lock const lock(mutex_);
   return revoke_locked(lent, is_invalidated);
 }
@@ -121,7 +122,8 @@ bool grant_ledger::revoke_locked(lent_key &lent, bool is_invalidated) {
   lent.on_region::unlink();
   lent.through_qp::unlink();
   windows_.note_revoked(lent.key);
-  if (auto &handle = lent.indirect.handle) {
+  if (lent.has_indirect_key()) {
+    auto &handle = lent.indirect->handle;
     if (!destroy_native(destroy_mkey, handle.get())) return false;
     return handle.release() != nullptr;
   }
@@ -135,7 +137,7 @@ grant::kind grant_ledger::kind_of(lent_key const &lent) {
 }
 
 grant::kind grant_ledger::kind_locked(lent_key const &lent) {
-  if (lent.indirect.handle) return grant::kind::indirect_key;
+  if (lent.has_indirect_key()) return grant::kind::indirect_key;
   if (lent.window != nullptr) return grant::kind::window;
   return lent.registration != nullptr ? grant::kind::registration : grant::kind::none;
 }

@@ -22,14 +22,16 @@ struct through_qp : link {};
 struct lent_key : on_region, through_qp {
   explicit lent_key(std::shared_ptr<native_domain const> parent) : domain(std::move(parent)) {}
 
+  bool has_indirect_key() const { return indirect && indirect->handle; }
+
   std::shared_ptr<native_domain const> const domain;
   std::uint32_t key = 0;
   ibv_mw *window = nullptr;
   ibv_mr *beneath = nullptr;  // that window
   ibv_mr *registration = nullptr;
-  indirect_key indirect;
-  std::vector<std::uint32_t> regions;  // beneath that, by local key
-  access rights{};                     // of that
+  std::optional<indirect_key> indirect;  // since even an empty one costs a system call
+  std::vector<std::uint32_t> regions;    // beneath that, by local key
+  access rights{};                       // of that
 };
 
 // A domain's regions, and the keys that are lent out on them. A slice names its region only by key, and a

@@ -126,12 +126,12 @@ task<void> lender::reconfigure(std::shared_ptr<queue_pair> through, grant &chang
                   "is not empty");
   }
   check_layout_loan(*through, scattered, lent->rights);
-  if (!fits_a_key(body.shape, lent->indirect.capacity)) {
+  if (!fits_a_key(body.shape, lent->indirect->capacity)) {
     throw failure(errc::too_long, "a key of {} entries cannot take this layout: lend it anew",
-                  lent->indirect.capacity);
+                  lent->indirect->capacity);
   }
   auto const post = [&](ibv_qp *handle, std::uint64_t id) {
-    return post_configuration(handle, id, lent->indirect, body.shape, lent->rights);
+    return post_configuration(handle, id, *lent->indirect, body.shape, lent->rights);
   };
   // If this is cancelled, nobody can tell which of the two patterns the key has.
   lent->domain->ledger.rest_on(*lent, body.shape, true);
