@@ -29,22 +29,23 @@ grant_ledger::~grant_ledger() {
 void grant_ledger::add_region(ibv_mr *registered, access rights) {
   std::scoped_lock const lock(mutex_);
   auto const [place, is_new] = regions_.try_emplace(registered->lkey);
-  if (!is_new) return;  // It has been adopted twice.
+  ++place->second.holders;
+  if (!is_new) return;
   place->second.native = registered;
   place->second.rights = rights;
 }
 
-bool grant_ledger::remove_region(ibv_mr const *registered) {
+bool grant_ledger::remove_region(std::uint32_t lkey, bool is_owned) {
   std::scoped_lock const lock(mutex_);
-  auto const found = regions_.find(registered->lkey);
-  if (found == regions_.end()) return true;
+  auto const found = regions_.find(lkey);
+  if (found == regions_.end() || (--found->second.holders != 0 && !is_owned)) return true;
   bool all_dead = true;
   for (auto &grants = found->second.grants; !grants.empty();)
     all_dead &= revoke_locked(static_cast<lent_key &>(grants.pop_front()), false);
   for (auto next = indirect_grants_.begin(); next != indirect_grants_.end();) {
     auto &lent = static_cast<lent_key &>(*next);
     ++next;
-    if (std::ranges::count(lent.regions, registered->lkey) != 0) all_dead &= revoke_locked(lent, false);
+    if (std::ranges::count(lent.regions, lkey) != 0) all_dead &= revoke_locked(lent, false);
   }
   regions_.erase(found);
   return all_dead;

@@ -42,8 +42,8 @@ class grant_ledger {
   ~grant_ledger();
 
   void add_region(ibv_mr *registered, access rights);
-  // Revokes its grants too, and tells whether all are dead.
-  bool remove_region(ibv_mr const *registered);
+  // Revokes its grants too, and tells whether all are dead. A borrower leaves them to the other holders.
+  bool remove_region(std::uint32_t lkey, bool is_owned);
 
   // Gives `lent` a window that is yet to be bound through that QP, or else a registration. The slice's key is
   // 0 for unregistered memory.
@@ -69,6 +69,7 @@ class grant_ledger {
   struct region {
     ibv_mr *native = nullptr;
     access rights{};
+    std::size_t holders = 0;  // It can be adopted again.
     list<on_region> grants;
   };
 

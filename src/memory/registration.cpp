@@ -128,7 +128,7 @@ void registration::hold(native_domain const &in, ibv_mr *registered, access righ
 
 registration::~registration() {
   if (!native_ || mark_.is_inherited()) return;
-  bool const has_no_grants = ledger_->remove_region(get());
+  bool const has_no_grants = ledger_->remove_region(whole_.lkey(), is_owned_);
   if (!is_owned_ || (destroy_native(ibv_dereg_mr, get()) && has_no_grants)) return;
   // While the key lives, a peer could write into the memory's next user.
   carved_.abandon();

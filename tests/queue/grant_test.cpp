@@ -157,6 +157,18 @@ TASK_TEST(Grant, EndsWithItsRegion) {
   }
 }
 
+TASK_TEST(Grant, OutlivesABorrowedViewOfItsRegion) {
+  by_hand const both;
+  auto const memory = both.target(size);
+  auto const lent = co_await both.far->lend(memory->slice(), access::remote_read);
+  {
+    local_mr const view(both.domain, memory->native_handle(), local_mr::ownership::borrowed);
+  }
+  EXPECT_EQ(lent.made_of(), grant::kind::window);
+  auto const next = co_await both.far->lend(memory->slice(), access::remote_read);
+  EXPECT_EQ(next.made_of(), grant::kind::window);
+}
+
 TASK_TEST(Grant, OfAPooledBufferIsAWindow) {
   by_hand const both;
   buffer_pool pool(both.domain);
