@@ -64,7 +64,8 @@ std::shared_ptr<configured_key> configure_key(queue_pair &through, std::shared_p
   auto request = std::make_unique<key_configuration>(through, body, key, for_receive);
   if (for_receive) through.receives.completions().call([&] { through.receives.hold(); });
   through.sends.submit(*request.release());
-  key->queued_on = &through.sends;
+  // From another thread it may still be in the mail, and the loop's own requests would pass it.
+  if (through.sends.completions().is_owned_here()) key->queued_on = &through.sends;
   body->offer(key);
   return key;
 }

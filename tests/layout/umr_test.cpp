@@ -137,6 +137,24 @@ TASK_TEST(SoftUmr, WorksFromAnotherThread) {
   EXPECT_EQ(source.cells.way_taken(), way::umr);
 }
 
+TEST(SoftUmr, AKeyThatAnotherLoopAskedForIsNotUsedBeforeItIsConfigured) {
+  by_hand const both(with_umr);
+  column const source(both, 1);
+  auto const target = both.target(column::length);
+  auto const write = [&](layout from) -> task<void> { co_await both.near->write(target->remote(), from); };
+  loop home;
+  loop other;
+  home.run(write(layout()));
+  other.spawn(write(source.cells));
+  other.step();
+  home.run(write(source.cells));
+  while (other.has_tasks()) {
+    home.step();
+    other.step();
+  }
+  EXPECT_TRUE(std::ranges::equal(target->bytes(), source.packed()));
+}
+
 TASK_TEST(SoftUmr, ALentLayoutIsOneRegionThatCanBeReconfiguredAndRevoked) {
   support::expected_mistake const wrong_key("wrong-key");
   by_hand const both(with_umr);
