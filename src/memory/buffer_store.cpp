@@ -30,6 +30,8 @@ buffer_store *buffer_store::open(std::shared_ptr<native_domain const> domain, po
 }
 
 void buffer_store::close() noexcept {
+  // A forked child would wake the parent's waiters, or wait for a thread that it does not have.
+  if (mark_.is_inherited()) return leave_alone(self_);
   lock held(mutex_);
   is_closed_ = true;
   seize_heap();

@@ -61,6 +61,7 @@ class buffer_store {
   list<block> strays_;
   list<waiter> waiters_;
   std::shared_ptr<buffer_store> self_;
+  process_mark mark_;
   bool is_closed_ = false;
 };
 

@@ -104,6 +104,27 @@ HOSTILE_TEST(ForkedChild, ThatDestroysWhatItInheritedLeavesTheParentAlone) {
   return survive_child([](auto &home) { home.reset(); }, true);
 }
 
+HOSTILE_TEST(ForkedChild, ThatDestroysAPoolResumesNoneOfItsWaiters) {
+  rig const bench;
+  auto pool = std::make_unique<buffer_pool>(bench.domain, pool_options{.cap = 64});
+  auto const all = pool->try_take(64);
+  bool has_ended = false;
+  // No loop stands between the pool and a waiter that is no task.
+  auto const wait = [&]() -> detail::detached {
+    static_cast<void>(co_await as_result(pool->take(64)));
+    has_ended = true;
+  };
+  wait();
+  child forked([&](line & /*parent*/) {
+    pool.reset();
+    EXPECT_FALSE(has_ended);
+  });
+  EXPECT_TRUE(forked.passed());
+  pool.reset();
+  EXPECT_TRUE(has_ended);
+  co_return;
+}
+
 HOSTILE_TEST(ForkedChild, ThatCrashesLeavesTheParentAlone) {
   return survive_child([](auto & /*home*/) { raise(SIGKILL); }, false);
 }
