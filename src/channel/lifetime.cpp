@@ -58,7 +58,7 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
       cq_(pair_->sends.completions()),
       limits_(fit(options, *pair_)) {
   admit("opening a channel", nullptr);
-  if (!pair_->has_failed() && !pair_->receives.is_idle())
+  if (pair_->receives.is_buffered() || (!pair_->has_failed() && !pair_->receives.is_idle()))
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
   for (auto count = 2 * limits_.window; count != 0; --count) spent_.push_back(letters_.emplace_back(*this));

@@ -60,6 +60,13 @@ TASK_TEST(Opening, RefusesAQpWhoseReceivesAreInUse) {
   EXPECT_THAT(co_await failure_of(channel::open(ends.near)), fails_with(invalid, "receive()"));
 }
 
+TASK_TEST(Opening, RefusesAQpThatHasUsedReceiveThoughNoneIsPosted) {
+  auto const ends = co_await connected({.ahead = 0});
+  co_await when_all(ends.near->receive(), ends.far->send("x", 1));
+  EXPECT_THAT(co_await failure_of(channel::open(ends.near)), fails_with(invalid, "receive()"));
+  EXPECT_FALSE(ends.near->failure().has_value());
+}
+
 TASK_TEST(Opening, ThatTimesOutClosesTheQp) {
   auto const ends = co_await connected();
   EXPECT_EQ((co_await failure_of(with_timeout(a_moment, channel::open(ends.near)))).code(), timed_out);
