@@ -106,6 +106,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   };
 
   void run() override;
+  // Nothing runs while no loop drives the CQ, so whoever then has to wait for run() calls this too.
   void run_soon() {
     if (!is_linked() && !is_retired_ && cq_.owner() != nullptr) cq_.owner()->push(*this);
   }

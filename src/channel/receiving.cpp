@@ -19,10 +19,8 @@ bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<
       restock();
       return_credit();
     }
-    if (receivers_.empty() && serve(receive)) {
-      run_soon();
-      return false;
-    }
+    run_soon();
+    if (receivers_.empty() && serve(receive)) return false;
   }
   receive.wait_in(caller, chain);
   enqueue(receive, receivers_, stage::receiving);

@@ -15,6 +15,7 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
  public:
   offering(channel_core &on, local_slice const &message) : channel_wait(on, message, memory::lent) {
     enqueue(*this, on.senders_, stage::sending);
+    on.run_soon();
   }
 
   // Ends when the peer has taken the message.
@@ -62,6 +63,7 @@ bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> calle
   }
   send.wait_in(caller, chain);
   enqueue(send, senders_, stage::sending);
+  run_soon();
   return true;
 }
 

@@ -72,5 +72,22 @@ TASK_TEST(Credits, ReachEndsThatAreBothInASend) {
   co_await when_all(send_then_recv(ends.near, 300), send_then_recv(ends.far, 300));
 }
 
+TEST(Credits, ThatArriveBetweenTwoLoopsAreNotLost) {
+  auto ends = verbena::run(opened({.window = 1}));
+  auto const &near = *ends.near.qp_ptr();
+  verbena::run(fill_window(ends.near));
+  verbena::run(empty_window(ends.far));
+  for (auto const end = verbena::clock::now() + a_moment; verbena::clock::now() < end;) {
+    ibv_wc none;
+    EXPECT_FALSE(near.send_cq_ptr()->poll(none));
+  }
+  auto const go_on = [&]() -> task<void> {
+    // It is not the channel that gives the CQ to this loop.
+    near.send_cq_ptr()->attach();
+    co_await carry(ends.near, ends.far, 3);
+  };
+  verbena::run(with_timeout(support::deadline, go_on()));
+}
+
 }  // namespace
 }  // namespace channels
