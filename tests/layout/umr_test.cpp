@@ -146,7 +146,7 @@ TEST(SoftUmr, AKeyThatAnotherLoopAskedForIsNotUsedBeforeItIsConfigured) {
   loop other;
   home.run(write(layout()));
   other.spawn(write(source.cells));
-  other.step();
+  while (source.cells.way_taken() == way::none) other.step();
   home.run(write(source.cells));
   while (other.has_tasks()) {
     home.step();
