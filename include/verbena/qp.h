@@ -32,6 +32,10 @@ class queue_pair;
 /// - **Cancelling:** one that is not yet posted is unlinked. One that is posted fails the QP, and ends when
 ///   the device has let go of the buffer: with its value, if it completed meanwhile. `receive()` can always
 ///   be cancelled without harm.
+///
+/// Before it is awaited, a send or a write with immediate can be made `.solicited()`, to wake a peer whose CQ
+/// wakes for nothing else, and a send can be `.returning(borrowed)`, which ends a `remote_grant`. A `recv`
+/// that is asked `.with_receipt()` gives a `receipt`, which tells of that.
 class qp : public std::enable_shared_from_this<qp> {
   using verb = detail::verb;
   using unregistered = detail::unregistered;

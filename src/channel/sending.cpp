@@ -44,11 +44,10 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
   std::ranges::copy(body, room.bytes().begin());
   next.aim_at({room.addr(), body.size(), room.lkey()});
   next.holds = what;
-  next.now = operation::stage::idle;
   // Solicited, for a peer whose CQ wakes for nothing else.
   next.request.send_flags = IBV_SEND_INLINE | IBV_SEND_SOLICITED;
   next.request.imm_data = wire::header{what, credits_.repay()}.encode();
-  pair_->sends.start(next, {}, nullptr);
+  pair_->sends.line_up(next);
 }
 
 bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {

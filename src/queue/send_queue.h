@@ -14,6 +14,12 @@ class send_queue final : public work_queue {
   void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
   void flush() override;
 
+  // For a plain slice of the library's own, from a caller that has the right.
+  void line_up(own_request &request) {
+    limit_inline(request);
+    wait_in_line(request);
+  }
+
   void post_raw(ibv_send_wr const *next, ibv_send_wr *&bad);
 
   // From any thread.

@@ -5,6 +5,7 @@
 #include "async/errors.h"
 #include "memory/domain.h"
 #include "queue/explain.h"
+#include "queue/operation_queue.h"
 
 namespace verbena::detail {
 namespace {
