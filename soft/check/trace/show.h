@@ -40,7 +40,7 @@ std::string show(sockaddr *address);
 template <class Value>
 std::string show_output(Value value) {
   if constexpr (std::is_pointer_v<std::remove_pointer_t<Value>>) {
-    return value == nullptr ? show(value) : "&" + show_address(*value);
+    return value == nullptr ? show(value) : '&' + show_address(*value);
   } else {
     return show(value);
   }
