@@ -97,21 +97,25 @@ task<remote_mr> borrow(qp &link) {
 }
 
 template <bool Writes>
+task<void> keep_moving(qp &link, remote_mr const remote, local_slice const buffer, meter &operations) {
+  while (operations.next()) {
+    if constexpr (Writes) {
+      co_await link.write(remote, buffer);
+    } else {
+      co_await link.read(remote, buffer);
+    }
+  }
+}
+
+template <bool Writes>
 task<double> move_bytes(qp &link, remote_mr remote, load const &work) {
   auto const source = link.pd_ptr()->allocate(work.size);
   auto const sink = link.pd_ptr()->allocate(work.size);
   std::ranges::fill(source->bytes(), pattern);
   if (!Writes) co_await link.write(remote, source);
   meter operations(work);
-  auto const lane = [&](std::size_t) -> task<void> {
-    auto const buffer = (Writes ? source : sink)->slice();
-    while (operations.next()) {
-      if constexpr (Writes) {
-        co_await link.write(remote, buffer);
-      } else {
-        co_await link.read(remote, buffer);
-      }
-    }
+  auto const lane = [&](std::size_t) {
+    return keep_moving<Writes>(link, remote, (Writes ? source : sink)->slice(), operations);
   };
   co_await in_lanes(work.depth, lane);
   auto const mean = operations.mean();

@@ -1,6 +1,7 @@
 #include "async/reactor.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "async/errors.h"
 
@@ -10,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Reading the clock costs more than a turn, and asking the descriptors far more.
-constexpr unsigned most_turns_between_chores = 64;
+constexpr int most_turns_between_chores = 64;
 constexpr auto longest_between_chores = 20us;
 constexpr auto collect_when_idle = 20us;
 constexpr auto collect_when_busy = 1ms;
@@ -83,7 +84,7 @@ void reactor::remove(source const &removed) {
   count_sources();
 }
 
-void reactor::count_sources() { keep_turns_ = sources_.size() == 1 ? 1 : most_turns_between_chores; }
+void reactor::count_sources() { kept_for_turns_ = sources_.size() == 1 ? 1 : INT_MAX; }
 
 void reactor::cancel_tasks() {
   if (!tasks_.empty()) tasks_.cancel_children(std::errc::operation_canceled);
@@ -106,7 +107,8 @@ void reactor::cancel_tasks() {
   // The mutex orders the jobs; this only says when to take it.
   if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]]
     take_mail();
-  if (--turns_until_chores_ == 0) [[unlikely]]
+  until_chores_ -= whole_turn;
+  if (until_chores_ <= 0) [[unlikely]]
     do_chores();
   bool worked = !ready_.empty();
   if (worked) run_ready();
@@ -116,10 +118,10 @@ void reactor::cancel_tasks() {
 
 void reactor::do_chores() {
   auto const before = std::exchange(now_, clock::now());
-  turns_between_chores_ = now_ - before > longest_between_chores
-                              ? std::max(turns_between_chores_ / 4, 1U)
-                              : std::min(2 * turns_between_chores_, most_turns_between_chores);
-  turns_until_chores_ = turns_between_chores_;
+  between_chores_ = now_ - before > longest_between_chores
+                        ? std::max(between_chores_ / 4, 1)
+                        : std::min(2 * between_chores_, whole_turn * most_turns_between_chores);
+  until_chores_ = between_chores_;
   if (may_spin_)
     spins_in_place_ = static_cast<unsigned>(std::min(spin_.allowance(), longest_in_place) / time_of_a_poll);
   timers.take_due(now_, ready_);
@@ -151,7 +153,7 @@ void reactor::wake_up(bool block) {
 // Called after an idle turn. Uses the clock of the chores, so that spinning stays cheap.
 bool reactor::may_sleep() {
   if (policy_ == waiting::sleep || (policy_ == waiting::adaptive && sources_.empty())) return true;
-  if (turns_until_chores_ != turns_between_chores_) return false;
+  if (until_chores_ != between_chores_) return false;
   if (idle_since_ == clock::time_point()) idle_since_ = now_;
   if (policy_ == waiting::busy_poll || now_ - idle_since_ < spin_.allowance()) return false;
   spin_.was_wasted();

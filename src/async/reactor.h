@@ -70,11 +70,11 @@ class reactor {
   void withdraw(job &queued);
 
   // With one source and no other job, a job that is about to suspend may poll that source itself, and go on
-  // if its own news comes first. That counts as a turn, so chores and mail wait no longer than they ever do.
+  // if its own news comes first. That counts towards the chores, so they and the mail are not starved.
   bool has_nothing_else() const {
-    return running_.empty() && ready_.empty() && turns_until_chores_ > keep_turns_;
+    return running_.empty() && ready_.empty() && until_chores_ > kept_for_turns_;
   }
-  void take_turn_in_place() { --turns_until_chores_; }
+  void take_turn_in_place() { --until_chores_; }
   // How often it may poll again.
   unsigned spins_in_place() const { return spins_in_place_; }
 
@@ -145,9 +145,11 @@ class reactor {
   list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
-  unsigned turns_until_chores_ = 1;
-  unsigned turns_between_chores_ = 1;
-  unsigned keep_turns_ = 1;  // from being taken in place: the last before the chores, or all
+  // These count a turn in place as 1, and any other as `whole_turn`.
+  static constexpr int whole_turn = 3;
+  int until_chores_ = 1;
+  int between_chores_ = 1;
+  int kept_for_turns_ = 1;  // from being taken in place: the last before the chores, or all
   unsigned spins_in_place_ = 0;
   bool may_spin_ = false;  // not inside another event loop
   bool asleep_ = false;

@@ -44,7 +44,7 @@ void channel_core::letter::end(ibv_wc const &completion) {
   } catch (error const &violation) {
     core.fail(violation);
   }
-  core.run_soon();
+  if (!is_here || core.has_work()) core.run_soon();
 }
 
 [[gnu::always_inline]] inline void channel_core::accept(letter &filled, ibv_wc const &completion) {

@@ -107,6 +107,11 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
 
   void run() override;
   // Nothing runs while no loop drives the CQ, so whoever then has to wait for run() calls this too.
+  // After a small message has arrived.
+  bool has_work() const {
+    return credits_.must_restock() || !unread_.empty() || !senders_.empty() || !offered_.empty() ||
+           !watchers_.empty() || is_closing_ || failure_;
+  }
   void run_soon() {
     if (!is_linked() && !is_retired_ && cq_.owner() != nullptr) cq_.owner()->push(*this);
   }

@@ -48,6 +48,10 @@ class ledger {
 
   // Whether enough has gathered to be worth a frame of its own.
   bool has_batch() const { return 2 * (owed_ + taken_) > window_; }
+  // Whether receives must be posted again now. They gather for a while, since a chain of them costs less.
+  bool must_restock() const {
+    return 4 * taken_ > window_ || locked_ != 0 || has_batch() || is_awaited_ || theirs_ == 0;
+  }
   bool must_repay() const { return owed_ != 0 && (has_batch() || is_awaited_ || theirs_ == 0); }
   std::uint16_t repay() {
     if (taken_ == 0) is_awaited_ = false;

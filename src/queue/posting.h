@@ -39,14 +39,19 @@ template <side Which>
   started.request.next = nullptr;
   if (Which == side::sends) started.request.send_flags |= IBV_SEND_SIGNALED;
   ibv_send_wr *bad;
-  if (int const number = post<Which>(started.request, bad); number != 0) [[unlikely]]
-    return wait_refused(started, number);
+  int const number = post<Which>(started.request, bad);
+  // Finding the queue again is cheaper than keeping it in a register across the calls.
+  auto const self = [&]() -> work_queue & { return static_cast<work_queue &>(*started.queue); };
+  if (number != 0) [[unlikely]]
+    return self().wait_refused(started, number);
   ibv_wc completion;
-  int count = cq_.poll_one(completion);
-  if (count == 0) count = cq_.spin_for_one(completion);
-  if (count <= 0 || completion.wr_id != reinterpret_cast<std::uintptr_t>(&started) ||
-      completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    return wait_posted(started, count, completion);
+  if (int count = self().cq_.poll_one(completion); count != 1) [[unlikely]] {
+    if (count == 0) count = self().cq_.spin_for_one(completion);
+    if (count != 1) return self().wait_posted(started, count, completion);
+  }
+  if (completion.wr_id != reinterpret_cast<std::uintptr_t>(&started) || completion.status != IBV_WC_SUCCESS)
+      [[unlikely]] {
+    return self().wait_posted(started, 1, completion);
   }
   started.now = operation::stage::ended;
   if (Which == side::receives) note_reception(started, completion);

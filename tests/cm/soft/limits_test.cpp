@@ -170,18 +170,26 @@ TEST_F(soft_cm, stale_handles_are_refused) {
   EXPECT_EQ(error_of(rdma_ack_cm_event(&never_given)), EINVAL);
 }
 
+// Destroys the object, and gives what its handle was.
+template <class Owner>
+auto *destroyed(Owner owner) {
+  auto *const handle = owner.get();
+  owner.reset();
+  return handle;
+}
+
 TEST_F(soft_cm, a_stale_handle_does_not_name_the_next_object) {
-  auto *const stale_id = client_events.make_id().get();
+  auto *const stale_id = destroyed(client_events.make_id());
   auto const next_id = client_events.make_id();
   EXPECT_EQ(error_of(rdma_destroy_id(stale_id)), EINVAL);
 
-  auto *const stale_channel = channel().native.get();
+  auto *const stale_channel = destroyed(std::move(channel().native));
   channel const next_channel;
   rdma_cm_id *unmade = nullptr;
   EXPECT_EQ(error_of(rdma_create_id(stale_channel, &unmade, nullptr, RDMA_PS_TCP)), EINVAL);
 
   ASSERT_EQ(rdma_resolve_addr(next_id.get(), nullptr, address(host).native(), resolve_timeout_ms), 0);
-  auto *const stale_event = client_events.take().get();
+  auto *const stale_event = destroyed(client_events.take());
   ASSERT_EQ(rdma_resolve_route(next_id.get(), resolve_timeout_ms), 0);
   auto const next_event = client_events.take();
   EXPECT_EQ(error_of(rdma_ack_cm_event(stale_event)), EINVAL);
@@ -191,7 +199,8 @@ TEST_F(soft_cm, a_handle_of_another_kind_or_none_is_refused) {
   auto const own = listen_on(client_events, host);
   rdma_cm_event *event = nullptr;
   EXPECT_EQ(error_of(rdma_get_cm_event(reinterpret_cast<rdma_event_channel *>(own.get()), &event)), EINVAL);
-  for (auto *const wrong : {reinterpret_cast<rdma_cm_id *>(client_events.native.get()), id().get()}) {
+  for (auto *const wrong :
+       {reinterpret_cast<rdma_cm_id *>(client_events.native.get()), static_cast<rdma_cm_id *>(nullptr)}) {
     auto wanted = small_qp();
     EXPECT_EQ(error_of(rdma_create_qp(wrong, nullptr, &wanted)), EINVAL);
     EXPECT_EQ(error_of(rdma_migrate_id(wrong, server_events.native.get())), EINVAL);
