@@ -13,7 +13,7 @@ struct slot {
   // FNV-1a, since both ends must compute the same.
   std::uint64_t sum() const {
     std::uint64_t hash = 0xcbf29ce484222325 ^ key;
-    for (unsigned char const byte : value) hash = (hash * 0x100000001b3) ^ byte;
+    for (char const each : value) hash = (hash ^ static_cast<unsigned char>(each)) * 0x100000001b3;
     return hash;
   }
 
