@@ -10,6 +10,7 @@ namespace soft::cm {
 // A base for the objects whose addresses are handles. An allocator gives a freed address to the very next
 // object, and a stale handle would then name that one. So the last few are held back.
 template <class Kind>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): an aggregate derives from it.
 struct quarantined {
 // AddressSanitizer does the same, and also reports a program that reads through the handle.
 #ifndef __SANITIZE_ADDRESS__

@@ -140,7 +140,8 @@ TEST_P(features, that_are_off_are_neither_advertised_nor_given) {
     EXPECT_EQ(about.orig_attr.device_cap_flags & (IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B), 0U);
     EXPECT_EQ(about.odp_caps.general_caps, 0U);
     EXPECT_EQ(refusal(ibv_alloc_mw(nic.pd.get(), IBV_MW_TYPE_2)), EOPNOTSUPP);
-    EXPECT_EQ(refusal(ibv_reg_mr(nic.pd.get(), &about, sizeof about, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
+    EXPECT_EQ(refusal(ibv_reg_mr(nic.pd.get(), &about, sizeof about, unsigned{IBV_ACCESS_ON_DEMAND})),
+              EOPNOTSUPP);
   });
 }
 
