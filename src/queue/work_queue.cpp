@@ -122,6 +122,8 @@ bool work_queue::holds(operation const *sought, std::uint64_t ticket) {
 }
 
 void work_queue::cancel_now(operation &cancelled, std::errc reason) {
+  // Its pieces may still say that they wait, and its link is its loop's by now.
+  if (cancelled.now == stage_of::ended) return;
   auto &kept = cancelled.more();
   auto const first = kept.pieces.empty() ? cancelled.now : kept.pieces.front()->now;
   if (first == stage_of::waiting || first == stage_of::expecting) {

@@ -33,7 +33,7 @@ HOSTILE_TEST(SteadyState, APoolNeitherAllocatesNorCallsTheSystem) {
       before = allocations();
       forbid_system_calls();
     }
-    auto const small = co_await pool.take(round % 64);
+    auto const small = co_await pool.take(static_cast<std::size_t>(round % 64));
     auto const middling = pool.try_take(5000);
     auto const large = co_await pool.take(100'000);
   }
