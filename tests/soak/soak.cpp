@@ -57,6 +57,14 @@ struct footprint {
   long descriptors, threads, mappings, files, sockets;
 };
 
+// The soft device holds on to its last 4096 destroyed objects, so that a stale handle gives an error. Making
+// them all of one kind lets two readings be compared.
+std::size_t heap_in_use() {
+  verbena::device const opened;
+  for (int each = 0; each < 4096; ++each) ibv_dealloc_pd(ibv_alloc_pd(opened.native_handle()));
+  return mallinfo2().uordblks;
+}
+
 class server {
  public:
   server(verbena::listener listening, unsigned seed) : listener_(std::move(listening)), random_(seed) {}
@@ -68,12 +76,13 @@ class server {
     // The first round lets pools, rings and tables reach their sizes.
     co_await kill_peers(std::max(kills / 10, 4 * lanes));
     auto const before = co_await settled(std::nullopt);
-    auto const heap = mallinfo2().uordblks;
+    auto const heap = heap_in_use();
     before.print("before");
     auto const rounds_before = rounds_[steady];
 
     co_await kill_peers(kills);
     auto const after = co_await settled(before);
+    auto const heap_after = heap_in_use();
     after.print("after ");
     std::printf(
         "%d peers killed; %d of all were under traffic, and their operations failed within %.0f ms; %llu "
@@ -81,7 +90,7 @@ class server {
         kills, under_traffic_, std::chrono::duration<double, std::milli>(slowest_).count(),
         static_cast<unsigned long long>(rounds_[steady] - rounds_before));
     insist(after == before, "descriptors, threads, mappings or files were leaked");
-    insist(mallinfo2().uordblks < heap + (256 << 10), "the heap grew");
+    insist(heap_after < heap + (256 << 10), "the heap grew");
     insist(rounds_[steady] > rounds_before && under_traffic_ > 0, "there was no traffic");
 
     co_await kill(steady);
