@@ -82,8 +82,6 @@ if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
     message(FATAL_ERROR "The tests need the command: set VERBENA_COMMAND=ON or BUILD_TESTING=OFF")
   endif()
   enable_testing()
-  # These checks double the time to compile, and are for the product.
-  add_compile_options($<$<BOOL:${VERBENA_SANITIZE}>:-fno-sanitize=undefined>)
   add_subdirectory(examples)
   add_subdirectory(tests)
 elseif(VERBENA_COMMAND)
