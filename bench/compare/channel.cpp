@@ -8,11 +8,9 @@
 namespace bench::channel {
 namespace {
 
-using verbena::local_slice;
+using library::number_in;
 using verbena::qp;
 using verbena::task;
-
-std::uint64_t &number_in(local_slice const &buffer) { return buffer.as<std::uint64_t>().front(); }
 
 task<double> answer(qp &link, load const &work) {
   auto peer = co_await verbena::channel::open(link.shared_from_this());
@@ -63,16 +61,7 @@ task<double> send_stream(qp &link, load const &work) {
   auto peer = co_await verbena::channel::open(link.shared_from_this());
   meter messages(work);
   auto const memory = link.pd_ptr()->allocate(work.depth * work.size);
-  std::ranges::fill(memory->bytes(), pattern);
-  std::uint64_t number = 0;
-  auto const lane = [&](std::size_t index) -> task<void> {
-    auto const buffer = memory->slice(index * work.size, work.size);
-    while (messages.next()) {
-      number_in(buffer) = number++;
-      co_await peer.send(buffer);
-    }
-  };
-  co_await in_lanes(work.depth, lane);
+  co_await library::send_numbered(peer, memory->slice(), work, messages);
   co_await peer.recv();
   auto const mean = messages.mean();
   co_await peer.recv();

@@ -10,8 +10,6 @@ using verbena::qp;
 using verbena::remote_mr;
 using verbena::task;
 
-std::uint64_t &number_in(local_slice const &buffer) { return buffer.as<std::uint64_t>().front(); }
-
 // Messages carry rising numbers, and each is answered with the next. The lanes take turns, so each is
 // posted ahead of its message.
 template <bool Serves>
@@ -58,16 +56,7 @@ task<double> take_stream(qp &link, load const &work) {
 task<double> send_stream(qp &link, load const &work) {
   meter messages(work);
   auto const memory = link.pd_ptr()->allocate(work.depth * work.size);
-  std::ranges::fill(memory->bytes(), pattern);
-  std::uint64_t number = 0;
-  auto const lane = [&](std::size_t index) -> task<void> {
-    auto const buffer = memory->slice(index * work.size, work.size);
-    while (messages.next()) {
-      number_in(buffer) = number++;
-      co_await link.send(buffer);
-    }
-  };
-  co_await in_lanes(work.depth, lane);
+  co_await send_numbered(link, memory->slice(), work, messages);
   co_await link.recv(local_slice());
   co_return messages.mean();
 }

@@ -2,6 +2,7 @@
 
 #include <verbena/verbena.h>
 
+#include "lanes.h"
 #include "load.h"
 
 namespace bench::library {
@@ -77,6 +78,26 @@ double locally(load const &work, Body body, verbena::qp_options each = {}) {
     co_return co_await body(*near, *far);
   };
   return verbena::run(both());
+}
+
+inline std::uint64_t &number_in(verbena::local_slice const &buffer) {
+  return buffer.as<std::uint64_t>().front();
+}
+
+// Sends patterned messages with rising numbers, through a QP or a channel. Each lane has a part of `memory`.
+template <class Sender>
+verbena::task<void> send_numbered(Sender &sender, verbena::local_slice memory, load const &work,
+                                  meter &messages) {
+  std::ranges::fill(memory.bytes(), pattern);
+  std::uint64_t number = 0;
+  auto const lane = [&](std::size_t index) -> verbena::task<void> {
+    auto const buffer = memory.slice(index * work.size, work.size);
+    while (messages.next()) {
+      number_in(buffer) = number++;
+      co_await sender.send(buffer);
+    }
+  };
+  co_await in_lanes(work.depth, lane);
 }
 
 }  // namespace bench::library
