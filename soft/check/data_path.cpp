@@ -26,13 +26,14 @@ struct polling_locks {
 };
 
 int post_send(ibv_qp *handle, ibv_send_wr *first, ibv_send_wr **bad) {
-  auto const qp = qp_shadows().find(handle->qp_num);
-  std::scoped_lock const lock(qp->mutex);
+  auto const beneath = checked_slot<&operations::post_send>::beneath();
+  locked_qp const qp(handle->qp_num);
+  if (!qp) return beneath(handle, first, bad);
   posting post(*qp, "ibv_post_send", __builtin_return_address(0));
   for (auto const *request = first; request != nullptr; request = request->next) {
     if (!post.add(*request, is_local(*request) ? std::span<ibv_sge const>() : list_of(*request))) break;
   }
-  int const error = checked_slot<&operations::post_send>::beneath()(handle, first, bad);
+  int const error = beneath(handle, first, bad);
   std::size_t accepted = 0;
   for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
     ++accepted;
@@ -41,37 +42,28 @@ int post_send(ibv_qp *handle, ibv_send_wr *first, ibv_send_wr **bad) {
 }
 
 int complete_batch(ibv_qp_ex *handle) {
-  auto const complete = checked_slot<&ibv_qp_ex::wr_complete>::beneath();
-  if (!context::is_usable(handle->qp_base.context)) return complete(handle);
+  auto const beneath = checked_slot<&ibv_qp_ex::wr_complete>::beneath();
+  if (!context::is_usable(handle->qp_base.context)) return beneath(handle);
   auto const &builder = *static_cast<queue_pair &>(handle->qp_base).builder;
-  std::vector<std::pair<std::uint32_t, unsigned>> configured;
-  for (auto const &change : builder.changes()) {
-    if (auto const *key = std::get_if<configuration>(&change))
-      configured.emplace_back(key->key, key->access.value_or(0));
-  }
-  auto const qp = qp_shadows().find(handle->qp_base.qp_num);
-  std::unique_lock lock(qp->mutex);
+  // First, since the rest of the batch, or a peer that it tells of a key, may use that at once.
+  auto const new_keys = umr::note_configured(builder.changes());
+  locked_qp const qp(handle->qp_base.qp_num);
+  if (!qp) return beneath(handle);
   posting post(*qp, "ibv_wr_complete", __builtin_return_address(0));
-  std::size_t count = 0;
-  for_each_request(builder, [&](ibv_send_wr const &request, std::span<ibv_sge const> list) {
-    post.add(request, list);
-    ++count;
-  });
-  int const error = complete(handle);
+  auto const count = builder.requests().size();
+  for_each_request(builder, [&](ibv_send_wr const &request, auto list) { post.add(request, list); });
+  int const error = beneath(handle);
   post.conclude(error == 0 ? count : 0, error, count);
-  bool const has_run = error == 0 && qp->state() != IBV_QPS_ERR;
-  lock.unlock();
-  if (has_run) {
-    for (auto const &[key, rights] : configured) umr::note_configured(key, rights);
-  }
+  if (error != 0 || qp->state() == IBV_QPS_ERR) umr::forget(new_keys);
   return error;
 }
 
 int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
-  auto const qp = qp_shadows().find(handle->qp_num);
-  std::scoped_lock const lock(qp->mutex);
+  auto const beneath = checked_slot<&operations::post_recv>::beneath();
+  locked_qp const qp(handle->qp_num);
+  if (!qp) return beneath(handle, first, bad);
   bool const only_flushes = qp->state() == IBV_QPS_ERR;
-  int const error = checked_slot<&operations::post_recv>::beneath()(handle, first, bad);
+  int const error = beneath(handle, first, bad);
   for (auto const *request = first; !only_flushes && request != (error == 0 ? nullptr : *bad);
        request = request->next)
     follow_receive(qp->receives, qp->subject->receives(), qp->segment(), *request, "ibv_post_recv");
@@ -81,10 +73,12 @@ int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
 }
 
 int post_shared_receive(ibv_srq *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
+  auto const beneath = checked_slot<&operations::post_srq_recv>::beneath();
   auto &queue = static_cast<shared_receive_queue &>(*handle);
   auto const srq = srq_shadows().find(handle);
+  if (!srq) return beneath(handle, first, bad);  // See locked_qp.
   std::scoped_lock const lock(srq->mutex);
-  int const error = checked_slot<&operations::post_srq_recv>::beneath()(handle, first, bad);
+  int const error = beneath(handle, first, bad);
   for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
     follow_receive(srq->receives, queue.receives(), queue.node().segment, *request, "ibv_post_srq_recv");
   return error;

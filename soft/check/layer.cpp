@@ -14,19 +14,17 @@ void check_overruns(qp_shadow const &qp, char const *call) {
 }
 
 void forget(queue_pair const &doomed) {
-  auto const qp = qp_shadows().find(doomed.qp_num);
-  qp_shadows().remove(doomed.qp_num);
-  std::scoped_lock const lock(qp->mutex);
+  locked_qp const qp(doomed.qp_num);
   umr::note_arrivals(*qp);
+  qp_shadows().remove(doomed.qp_num);
   qp->forget_sends();
   qp->receives = {};
   qp->subject = nullptr;
 }
 
-// A peer that has had traffic may belong to an earlier connection, and be about to start over too.
 void check_agreement(qp_shadow &qp, ibv_qp_state reached) {
   auto const far = qp.find_far_end();
-  if (!far || !far->is_listening() || far->row->established || qp.is_explained) return;
+  if (!far || !far->is_listening() || qp.has_started_over || qp.is_explained) return;
   if (auto const found = reached == IBV_QPS_RTR ? peers::judge_mtu(qp, *far) : peers::judge_psn(qp, *far)) {
     qp.is_explained = true;
     peers::excuse(qp, *far);
@@ -39,6 +37,7 @@ void follow_transition(qp_shadow &qp, ibv_qp_state from, ibv_qp_attr const &aske
     qp.forget_sends();
     qp.receives = {};
     qp.is_explained = false;
+    qp.has_started_over = qp.mtu != 0;
   } else if (asked.qp_state == IBV_QPS_RTR && qp.type != IBV_QPT_UD) {
     qp.mtu = port::bytes_of(asked.path_mtu);
     qp.last_expected_psn = asked.rq_psn & psn_bits;
@@ -52,10 +51,7 @@ void follow_transition(qp_shadow &qp, ibv_qp_state from, ibv_qp_attr const &aske
 // After the program's own destructors and exit handlers, which may still release objects.
 [[gnu::destructor]] void check_at_exit() {
   if (!is_on()) return;
-  for (auto const &qp : qp_shadows().all()) {
-    std::unique_lock const lock(qp->mutex, std::try_to_lock);
-    if (lock && qp->subject != nullptr) check_overruns(*qp, "exit");
-  }
+  for_each_qp([](qp_shadow &qp) { check_overruns(qp, "exit"); }, std::try_to_lock);
   umr::check_all_used();
   leftovers::note_at_exit();
 }
@@ -96,8 +92,7 @@ void after_async_event(ibv_async_event const &event) {
 }
 
 void modify(queue_pair &subject, ibv_qp_attr const &asked, int mask) {
-  auto const qp = qp_shadows().find(subject.qp_num);
-  std::scoped_lock const lock(qp->mutex);
+  locked_qp const qp(subject.qp_num);
   auto const from = qp->state();
   umr::note_arrivals(*qp);
   try {
@@ -120,18 +115,16 @@ ibv_cq &next_event(completion_channel &channel) {
   return fired;
 }
 
-// A post may hold its shadow while it waits for this very thread.
 void patrol() {
   thread_local std::chrono::steady_clock::time_point due;
   auto const now = std::chrono::steady_clock::now();
   if (now < due) return;
   due = now + patrol_period;
-  for (auto const &qp : qp_shadows().all()) {
-    std::unique_lock const lock(qp->mutex, std::try_to_lock);
-    if (!lock || qp->subject == nullptr) continue;
-    check_overruns(*qp, "none: a completion arrived");
-    check_progress(*qp);
-  }
+  auto const look_at = [](qp_shadow &qp) {
+    check_overruns(qp, "none: a completion arrived");
+    check_progress(qp);
+  };
+  for_each_qp(look_at, std::try_to_lock);  // A post may hold its shadow while it waits for this very thread.
   events::patrol();
 }
 

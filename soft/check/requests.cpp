@@ -38,13 +38,24 @@ std::optional<finding> judge_failure(qp_shadow const &qp, posted_send const &sen
       fmt::format("{}; the message has {} bytes", qp.describe(send), send.list.length()));
 }
 
-// Requests may share an id. One that never left is known by its sequence number.
+bool has_wrong_length(qp_shadow const &qp, posted_send const &send) {
+  auto const length = send.list.length();
+  if (is_atomic(send.request)) return length != sizeof(std::uint64_t);
+  return length > (qp.type == IBV_QPT_UD ? device_limits().mtu : device_limits().message_size);
+}
+
+// Requests may share an id, even with a receive. One that never left is known by its sequence number.
 posted_send const *find_failed(qp_shadow &qp, ibv_wc const &completion) {
   bool const was_local = completion.status == IBV_WC_MW_BIND_ERR;
-  if (auto const *unsent = qp.first_unsent(); unsent != nullptr && !was_local) return unsent;
-  auto const found = std::ranges::find_if(qp.sends, [&](posted_send const &send) {
-    return send.request.wr_id == completion.wr_id && is_local(send.request) == was_local;
-  });
+  auto const fits = [&](posted_send const &send) {
+    return send.request.wr_id == completion.wr_id && is_local(send.request) == was_local &&
+           (completion.status != IBV_WC_LOC_LEN_ERR || has_wrong_length(qp, send));
+  };
+  if (qp.type == IBV_QPT_RC && !was_local) {
+    auto const *const unsent = qp.first_unsent();
+    return unsent != nullptr && fits(*unsent) ? unsent : nullptr;
+  }
+  auto const found = std::ranges::find_if(qp.sends, fits);
   return found == qp.sends.end() ? nullptr : &*found;
 }
 
@@ -80,11 +91,10 @@ void follow_failed_receive(qp_shadow &qp, posted_receive const &receive, ibv_wc_
                            char const *call) {
   if (qp.is_explained || receive.is_explained) return;
   std::optional<finding> found;
-  if (status == IBV_WC_LOC_PROT_ERR) found = keys::judge_receive(qp, qp.subject->receives(), receive);
+  if (status == IBV_WC_LOC_PROT_ERR) found = keys::judge_receive(qp, receive);
   if (status == IBV_WC_LOC_LEN_ERR) {
-    found = room::short_receive(fmt::format("QP {}: {}; the receive has {} bytes", qp.number,
-                                            text::describe_receive(receive.wr_id, receive.list.entries()),
-                                            receive.list.length()));
+    found = room::short_receive(
+        fmt::format("{}; the receive has {} bytes", qp.describe(receive), receive.list.length()));
   }
   if (!found) return;
   if (auto const far = qp.find_far_end()) peers::excuse(qp, *far);
@@ -98,8 +108,7 @@ bool is_of_send(qp_shadow &qp, ibv_cq const *polled, ibv_wc const &completion) {
   if (qp.subject->send_cq != qp.subject->recv_cq) return polled == qp.subject->send_cq;
   if (completion.status == IBV_WC_WR_FLUSH_ERR) return false;
   if (completion.status != IBV_WC_LOC_LEN_ERR && completion.status != IBV_WC_LOC_PROT_ERR) return true;
-  auto const *send = find_failed(qp, completion);
-  return send != nullptr && send->request.wr_id == completion.wr_id;
+  return find_failed(qp, completion) != nullptr;
 }
 
 }  // namespace
@@ -145,8 +154,8 @@ void posting::conclude(std::size_t accepted, int error, std::size_t refused) {
 
 void posting::check_local_keys(posted_send const &send) {
   if (is_inline(send.request) || qp_.is_explained) return;
-  auto const rights = send.fills_memory() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
-  if (auto found = keys::judge_list(qp_.segment(), qp_.row.domain, rights, send.list.entries())) {
+  if (auto found =
+          keys::judge_list(qp_.segment(), qp_.row.domain, send.local_rights(), send.list.entries())) {
     found->values.insert(0, qp_.describe(send));
     explain(qp_, *found, scene::in(call_));
   }
@@ -164,7 +173,7 @@ void posting::check_fate(std::size_t accepted) {
   if (!far) return;
   std::optional<finding> found;
   if (qp_.state() == IBV_QPS_ERR && far->row->state == IBV_QPS_ERR) found = judge_refusal(qp_, *unsent, *far);
-  if (far->is_listening() && !far->row->established) found = peers::judge_psn(qp_, *far);
+  if (far->is_listening() && !qp_.has_started_over) found = peers::judge_psn(qp_, *far);
   if (found) explain(qp_, *found, scene::in(call_));
 }
 
@@ -182,10 +191,9 @@ void follow_receive(receive_shadow &shadow, receive_queue &queue, shared::segmen
 }
 
 void follow_completion(ibv_cq const *polled, ibv_wc const &completion, char const *call) {
-  auto const qp = qp_shadows().find(completion.qp_num);
+  if (polled->channel != nullptr) events::note_polled(*polled->channel);
+  locked_qp const qp(completion.qp_num);
   if (!qp) return;
-  std::scoped_lock const lock(qp->mutex);
-  if (qp->subject == nullptr) return;
   if (!is_of_send(*qp, polled, completion)) {
     auto const receive = take_receive(*qp, completion.wr_id);
     if (receive && completion.status != IBV_WC_SUCCESS)

@@ -90,6 +90,10 @@ std::string qp_shadow::describe(posted_send const &send) const {
   return fmt::format("QP {}: {}", number, text::describe_send(send.request, send.list.entries(), type));
 }
 
+std::string qp_shadow::describe(posted_receive const &receive) const {
+  return fmt::format("QP {}: {}", number, text::describe_receive(receive.wr_id, receive.list.entries()));
+}
+
 connection qp_shadow::link() const {
   std::scoped_lock const lock(send_completions().guard);
   return subject->sends().link;
@@ -136,10 +140,6 @@ shadow_table<std::uint32_t, qp_shadow> &qp_shadows() {
 
 shadow_table<ibv_srq const *, srq_shadow> &srq_shadows() {
   return per_process<shadow_table<ibv_srq const *, srq_shadow>>::get();
-}
-
-shared::completion_ring &ring_of(completion_queue const &queue) {
-  return *queue.node().segment.at<shared::completion_ring>(queue.ring_offset());
 }
 
 }  // namespace soft::check

@@ -40,6 +40,7 @@ class held_list {
 struct posted_send {
   bool needs_receive() const;
   bool fills_memory() const { return opcodes[request.opcode].fills_local_memory; }
+  unsigned local_rights() const { return fills_memory() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0; }
   // With where it was posted.
   scene seen_from(scene where) const;
 
@@ -91,6 +92,7 @@ struct qp_shadow {
   shared::segment &segment() const { return subject->node().segment; }
   completion_queue &send_completions() const { return static_cast<completion_queue &>(*subject->send_cq); }
   std::string describe(posted_send const &send) const;
+  std::string describe(posted_receive const &receive) const;
 
   connection link() const;
   // Nothing unless that QP names this one in turn.
@@ -98,6 +100,8 @@ struct qp_shadow {
 
   // Changes whenever something arrives, or may have, and so whenever the device may have written to memory.
   std::uint64_t heard() const;
+  // What a post brings can show before it is counted there, so ask this first.
+  bool is_visited() const { return subject->node().is_visited(subject->index()); }
   // The request of a reliable QP that the peer has yet to accept, or that it refused.
   posted_send *first_unsent();
 
@@ -121,6 +125,8 @@ struct qp_shadow {
 
   // A mistake that dooms it has been reported, so what follows from it is no news.
   std::atomic<bool> is_explained = false;
+  // It has been reset since a connection, so its peer may still be in that one, and about to start over too.
+  bool has_started_over = false;
   std::uint32_t stalled_psn = 0;
   unsigned stalled_patrols = 0;
   std::uint32_t last_expected_psn = 0;
@@ -151,15 +157,6 @@ class shadow_table {
     return copies;
   }
 
-  // Visits each that still has its queue, under its lock.
-  template <class Visit>
-  void for_each(Visit visit) {
-    for (auto const &shadow : all()) {
-      std::scoped_lock const lock(shadow->mutex);
-      if (shadow->subject != nullptr) visit(*shadow);
-    }
-  }
-
  private:
   std::mutex mutex_;
   std::unordered_map<Key, std::shared_ptr<Shadow>> shadows_;
@@ -168,6 +165,33 @@ class shadow_table {
 shadow_table<std::uint32_t, qp_shadow> &qp_shadows();  // by QP number
 shadow_table<ibv_srq const *, srq_shadow> &srq_shadows();
 
-shared::completion_ring &ring_of(completion_queue const &queue);
+// A QP's shadow, under its lock. It is empty once the QP's destruction has begun, although a thread that
+// holds one of its events may go on using the QP until it acknowledges that.
+class locked_qp {
+ public:
+  explicit locked_qp(std::shared_ptr<qp_shadow> shadow) : shadow_(std::move(shadow)) {
+    if (shadow_) lock_ = std::unique_lock(shadow_->mutex);
+  }
+  explicit locked_qp(std::uint32_t number) : locked_qp(qp_shadows().find(number)) {}
+  // Also empty if another thread has the lock.
+  locked_qp(std::shared_ptr<qp_shadow> shadow, std::try_to_lock_t mode)
+      : shadow_(std::move(shadow)), lock_(shadow_->mutex, mode) {}
+
+  explicit operator bool() const { return lock_ && shadow_->subject != nullptr; }
+  qp_shadow &operator*() const { return *shadow_; }
+  qp_shadow *operator->() const { return shadow_.get(); }
+
+ private:
+  std::shared_ptr<qp_shadow> shadow_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+// Visits each QP's shadow, under its lock. With std::try_to_lock, it passes over those that are busy.
+template <class Visit, class... Mode>
+void for_each_qp(Visit visit, Mode... mode) {
+  for (auto &shadow : qp_shadows().all()) {
+    if (locked_qp const qp(std::move(shadow), mode...); qp) visit(*qp);
+  }
+}
 
 }  // namespace soft::check

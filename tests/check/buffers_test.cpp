@@ -1,4 +1,6 @@
 #include "check/scenario.h"
+#include "soft/stumbling_block.h"
+#include "verbs/area.h"
 
 namespace verbs {
 namespace {
@@ -69,6 +71,43 @@ TEST(Buffers, TheReplyMayLandInTheRequestsBuffer) {
     both.a.post({IBV_WR_SEND, {both.a.memory.local(0, 64)}});
     both.b.run({IBV_WR_SEND, {both.b.memory.local(100, 64)}});
     EXPECT_TRUE(completes(both.a.send_cq));
+  });
+}
+
+TEST(Buffers, AReplyCountsWhileItsSenderIsStillInItsPost) {
+  is_clean([] {
+    // Its reply is the first write of a chain, and it stops in the second.
+    support::child replier([](support::line &parent) {
+      device const far;
+      endpoint b(far);
+      b.attr.path_mtu = IBV_MTU_4096;
+      stumbling_block const source(far, parent);
+      meet(b, parent);
+      request const reply{IBV_WR_RDMA_WRITE, {b.memory.local(0, 8)}, parent.get<ibv_sge>()};
+      request const endless{IBV_WR_RDMA_WRITE, {source.across()}, parent.get<ibv_sge>()};
+      b.run(reply);
+      // Behind a read, the layer leaves buffers alone, and so does not stumble itself.
+      b.post(unsignalled({IBV_WR_RDMA_READ}));
+      b.memory.word() = 42;
+      parent.put(b.memory.remote(64));
+      parent.wait();
+      post_chain(b, {reply, endless});
+    });
+    device const nic;
+    area const place("memfd");
+    region const inbox(nic.pd.get(), place.view);
+    endpoint a(nic);
+    a.attr.path_mtu = IBV_MTU_4096;
+    meet(a, replier);
+    replier.put(inbox.remote());
+    replier.put(inbox.remote(8));
+    a.post({IBV_WR_RDMA_WRITE, {a.memory.local(0, 8)}, replier.get<ibv_sge>()});
+    replier.signal();
+    replier.wait();
+    EXPECT_EQ(inbox.memory[0], 42);
+    ++a.memory.word();
+    EXPECT_TRUE(completes(a.send_cq));
+    replier.kill();
   });
 }
 

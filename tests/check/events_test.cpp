@@ -39,6 +39,24 @@ TEST(Events, ADestructionThatHangsOnOneIsReported) {
   });
 }
 
+TEST(Events, AThreadThatHoldsOneMayPostToItsQueueDuringTheDestruction) {
+  is_reported("unacknowledged-events", [] {
+    device const nic;
+    auto const srq = nic.make_srq(1);
+    endpoint end(nic, {.srq = srq.get()});
+    end.move(IBV_QPS_INIT);
+    end.move(IBV_QPS_ERR);
+    ibv_async_event event{};
+    must(ibv_get_async_event(nic.context.get(), &event), "ibv_get_async_event");
+    std::jthread const destroyer(ibv_destroy_qp, end.qp.get());
+    error_is_counted();
+    end.try_post({});
+    EXPECT_EQ(end.try_receive(), EINVAL);
+    (void)end.qp.release();
+    ibv_ack_async_event(&event);
+  });
+}
+
 TEST(Events, AnIdThatHangsOnOneIsReported) {
   is_reported("unacknowledged-events", [] {
     auto *channel = rdma_create_event_channel();
@@ -67,8 +85,11 @@ TEST(Events, ASleepWithoutArmingAgainIsReported) {
     one.complete_one();
     struct sigaction const interrupt{{[](int) {}}};
     sigaction(SIGALRM, &interrupt, nullptr);
-    // Long enough for a patrol, where a sanitizer's thread keeps the report from coming at once.
-    alarm(3);
+    // A thread would not do: with a second one, the sleep might be right.
+    support::child const rescuer([](support::line &) {
+      error_is_counted();
+      while (kill(getppid(), SIGALRM) == 0) std::this_thread::sleep_for(moment);
+    });
     EXPECT_EQ(one.sleep(), nullptr);
     must_say("fd {} has 2 CQ(s), none armed", one.channel->fd);
   });
@@ -83,6 +104,22 @@ TEST(Events, AThreadThatSleepsThroughCompletionsIsReported) {
     one.arm();
     one.complete_one();
     must_say("completions are waiting");
+  });
+}
+
+TEST(Events, AThreadMaySleepWhileAnotherPolls) {
+  is_clean([] {
+    notifying const one;
+    std::jthread const sleeper([&] { ibv_ack_cq_events(one.sleep(), 1); });
+    one.complete_one();
+    // The CQ is never empty, for longer than the layer's patience.
+    for (auto busy = 0ms; busy < 1500ms; busy += moment) {
+      one.complete_one();
+      next(one.end.send_cq);
+      std::this_thread::sleep_for(moment);
+    }
+    one.arm();
+    one.complete_one();
   });
 }
 

@@ -64,6 +64,16 @@ TEST(Keys, ARequestThatFailsLateIsToldFromOthersWithItsId) {
   });
 }
 
+TEST(Keys, AnAtomicOfAnotherLengthIsReportedOnACqThatTakesReceivesToo) {
+  is_reported("wrong-range", [] {
+    circuit both({.one_cq = true});
+    both.a.receive();
+    EXPECT_EQ(both.a.run({IBV_WR_ATOMIC_FETCH_AND_ADD, {both.a.memory.local(0, 4)}, both.b.memory.remote()}),
+              IBV_WC_LOC_LEN_ERR);
+    must_say("a request cannot have 4 bytes");
+  });
+}
+
 TEST(Keys, AKeyOfAnotherDomainIsReportedWithBoth) {
   is_reported("wrong-domain", [] {
     circuit both;

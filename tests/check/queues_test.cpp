@@ -44,6 +44,20 @@ TEST(Room, AShortReceiveIsReportedByOneEnd) {
   });
 }
 
+TEST(Room, AShortReceiveIsToldFromASendWithItsIdAndItsCq) {
+  is_reported("short-receive", [] {
+    device const nic;
+    endpoint a(nic);
+    endpoint b(nic, {.one_cq = true});
+    join(a, b);
+    b.post(unsignalled({IBV_WR_RDMA_WRITE}));
+    b.receive({b.memory.local(0, 10)});
+    a.post({IBV_WR_SEND, {a.memory.local(0, 11)}});
+    next(b.send_cq);
+    must_say("the receive has 10 bytes");
+  });
+}
+
 TEST(Room, AQueueJammedByUnsignalledWorkIsReported) {
   is_reported("jammed-queue", [] {
     circuit both;
@@ -139,6 +153,31 @@ TEST(Peers, DifferentMtusAreReported) {
     join(both.a, both.b);
     both.a.run({IBV_WR_RDMA_WRITE, {both.a.memory.local(0, 2000)}, both.b.memory.remote()});
     must_say("path_mtu 512, and its peer, QP {}, has 1024", both.a.self.qpn);
+  });
+}
+
+TEST(Peers, TheyMayStartOverOneAfterTheOther) {
+  is_clean([] {
+    loose_ends both;
+    join(both.a, both.b);
+    for (auto *end : {&both.a, &both.b}) {
+      end->attr.sq_psn = end->attr.rq_psn = 100;
+      end->attr.path_mtu = IBV_MTU_512;
+      end->move(IBV_QPS_RESET);
+      end->advance(IBV_QPS_RTS);
+      end->post({IBV_WR_RDMA_WRITE});
+    }
+    EXPECT_TRUE(completes(both.a.send_cq));
+  });
+}
+
+TEST(Peers, DifferentPsnsAfterAResetAreReportedWhenARequestFails) {
+  is_reported("psn-mismatch", [] {
+    circuit both;
+    both.a.attr.sq_psn = 100;
+    both.a.move(IBV_QPS_RESET);
+    both.a.advance(IBV_QPS_RTS);
+    EXPECT_EQ(both.a.run({IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
   });
 }
 

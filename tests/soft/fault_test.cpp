@@ -156,14 +156,9 @@ TEST_F(live_fault, of_chaos_keeps_no_event_back_when_it_ends) {
 
 TEST_F(live_fault, in_a_post_accepts_half_of_the_chain) {
   support::soft_fault const failing("fail=ibv_post_send:1");
-  std::array<ibv_send_wr, 4> chain{};
-  for (std::size_t id = 0; id < chain.size(); ++id) {
-    chain[id] = request{.opcode = IBV_WR_RDMA_WRITE, .id = id}.native();
-    if (id != 0) chain[id - 1].next = &chain[id];
-  }
-  ibv_send_wr *bad = nullptr;
-  EXPECT_EQ(ibv_post_send(a.qp.get(), chain.data(), &bad), EIO);
-  EXPECT_EQ(bad, &chain[2]);
+  std::vector<request> chain(4, {IBV_WR_RDMA_WRITE});
+  chain[1].id = 1;
+  EXPECT_EQ(post_chain(a, chain), std::pair(EIO, std::size_t{2}));
   EXPECT_TRUE(completes(a.send_cq, IBV_WC_SUCCESS, 0));
   EXPECT_TRUE(completes(a.send_cq, IBV_WC_SUCCESS, 1));
   EXPECT_TRUE(quiet(a.send_cq));

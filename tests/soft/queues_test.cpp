@@ -136,11 +136,7 @@ TEST(an_srq, gets_back_the_slots_that_an_overrun_dropped) {
   endpoint b(nic, {.cq_size = 1, .srq = srq.get()});
   join(a, b);
   for (std::uint32_t id = 0; id < depth; ++id) post_shared(srq, {}, id);
-  std::array<ibv_send_wr, depth> chain{};
-  for (auto &each : chain)
-    each = {.next = &each == &chain.back() ? nullptr : &each + 1, .opcode = IBV_WR_SEND};
-  ibv_send_wr *bad = nullptr;
-  must(ibv_post_send(a.qp.get(), chain.data(), &bad), "ibv_post_send");
+  ASSERT_EQ(post_chain(a, std::vector<request>(depth, {.flags = 0})).first, 0);
   ASSERT_TRUE(nic.event(IBV_EVENT_CQ_ERR));
   b.qp.reset();
   for (std::uint32_t id = 0; id < depth; ++id) EXPECT_NO_THROW(post_shared(srq, {}, id));

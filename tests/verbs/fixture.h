@@ -67,6 +67,7 @@ struct qp_options {
   ibv_comp_channel *channel = nullptr;
   ibv_srq *srq = nullptr;
   bool signal_all = false;
+  bool one_cq = false;                                    // send_cq takes the receives too
   ibv_cq *shared_cq = nullptr;                            // takes the place of recv_cq
   std::function<ibv_qp *(ibv_qp_init_attr_ex &)> create;  // takes the place of ibv_create_qp
 };
@@ -93,6 +94,7 @@ struct endpoint {
     ibv_qp_init_attr_ex init{this,          send_cq.get(), recv_cq.get(),      options.srq,
                              options.cap,   options.type,  options.signal_all, IBV_QP_INIT_ATTR_PD,
                              owner.pd.get()};
+    if (options.one_cq) init.recv_cq = init.send_cq;
     if (options.shared_cq != nullptr) init.recv_cq = options.shared_cq;
     qp = own(options.create ? options.create(init) : ibv_create_qp_ex(owner.context.get(), &init));
     granted = init.cap;
@@ -175,6 +177,18 @@ struct endpoint {
   ibv_qp_attr attr{};
   address self{};
 };
+
+// Posts the requests as one chain, and gives the error and the index of the first that was not accepted.
+inline std::pair<int, std::size_t> post_chain(endpoint const &from, std::vector<request> requests) {
+  std::vector<ibv_send_wr> chain(requests.size());
+  for (std::size_t i = 0; i < chain.size(); ++i) {
+    chain[i] = requests[i].native();
+    if (i > 0) chain[i - 1].next = &chain[i];
+  }
+  ibv_send_wr *bad = nullptr;
+  int const error = ibv_post_send(from.qp.get(), chain.data(), &bad);
+  return {error, error ? static_cast<std::size_t>(bad - chain.data()) : chain.size()};
+}
 
 inline void join(endpoint &one, endpoint &other) {
   one.connect(other.self);

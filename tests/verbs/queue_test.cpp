@@ -4,18 +4,6 @@
 namespace verbs {
 namespace {
 
-// Posts the requests as one chain, and gives the error and the index of the first that was not accepted.
-std::pair<int, std::size_t> post_chain(endpoint const &from, std::vector<request> requests) {
-  std::vector<ibv_send_wr> chain(requests.size());
-  for (std::size_t i = 0; i < chain.size(); ++i) {
-    chain[i] = requests[i].native();
-    if (i > 0) chain[i - 1].next = &chain[i];
-  }
-  ibv_send_wr *bad = nullptr;
-  int const error = ibv_post_send(from.qp.get(), chain.data(), &bad);
-  return {error, error ? static_cast<std::size_t>(bad - chain.data()) : chain.size()};
-}
-
 using flush = connected;
 
 TEST_F(flush, ends_every_request_in_order_even_unsignalled_ones) {

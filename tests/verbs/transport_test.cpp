@@ -75,10 +75,7 @@ TEST_F(fence, holds_a_write_until_the_read_before_it_has_landed) {
 
 TEST(a_shared_cq, gives_up_a_receive_however_many_sends_follow) {
   device const nic;
-  endpoint a(nic, {.create = [&](ibv_qp_init_attr_ex &init) {
-               init.recv_cq = init.send_cq;
-               return ibv_create_qp_ex(nic.context.get(), &init);
-             }});
+  endpoint a(nic, {.one_cq = true});
   a.connect(a.self);
   a.receive({}, 1);
   a.post({});

@@ -3,14 +3,15 @@
 #include <fmt/format.h>
 
 #include "check/rules/rules.h"
-#include "check/text/words.h"
 #include "memory/address_space.h"
 
 namespace soft::check::buffers {
 namespace {
 
 // A reply may prove that a request has arrived, and what arrives may itself be written to the buffer.
-bool may_be_answered(qp_shadow const &qp, posted_send const &send) { return qp.heard() != send.heard; }
+bool may_be_answered(qp_shadow const &qp, posted_send const &send) {
+  return qp.is_visited() || qp.heard() != send.heard;
+}
 
 bool can_receive(qp_shadow const &qp) {
   if (!qp.row.accepts_requests()) return false;
@@ -59,8 +60,7 @@ std::optional<finding> judge_receives(qp_shadow &qp, region const &doomed) {
                          : receives.tickets - static_cast<std::uint32_t>(receives.posted.size());
   auto const *receive = find_receiver(receives, doomed.lkey, taken);
   if (receive == nullptr || !can_receive(qp)) return std::nullopt;
-  return withdrawn(doomed, fmt::format("QP {}: {}", qp.number,
-                                       text::describe_receive(receive->wr_id, receive->list.entries())));
+  return withdrawn(doomed, qp.describe(*receive));
 }
 
 }  // namespace
@@ -83,8 +83,8 @@ std::optional<std::size_t> digest(qp_shadow const &qp, posted_send const &send) 
 }
 
 std::optional<finding> judge_completed(qp_shadow const &qp, posted_send const &send) {
-  if (!send.digest || may_be_answered(qp, send)) return std::nullopt;
-  // The second look is for what arrived during the reading.
+  if (!send.digest || qp.heard() != send.heard) return std::nullopt;
+  // The second look is for what arrived during the reading, or is still arriving.
   if (digest(qp, send).value_or(*send.digest) == send.digest || may_be_answered(qp, send))
     return std::nullopt;
   return finding{
@@ -98,7 +98,7 @@ std::optional<finding> judge_completed(qp_shadow const &qp, posted_send const &s
 void check_withdrawal(region const &doomed, char const *call) {
   if (!held_list::may_hold(doomed.lkey)) return;
   bool is_reported = false;
-  qp_shadows().for_each([&](qp_shadow &qp) {
+  for_each_qp([&](qp_shadow &qp) {
     auto const *send = find_sender(qp, doomed.lkey);
     auto const found = send != nullptr ? withdrawn(doomed, qp.describe(*send)) : judge_receives(qp, doomed);
     if (!found) return;

@@ -43,7 +43,8 @@ survey look_at(completion_channel &channel) {
   channel.node().completion_queues.for_each([&](completion_queue &queue) {
     if (queue.channel != &channel) return;
     ++seen.queues;
-    seen.can_wake |= ring_of(queue).armed != shared::arming::none || sleepers::get().armed.contains(&queue);
+    auto const &ring = *queue.node().segment.at<shared::completion_ring>(queue.ring_offset());
+    seen.can_wake |= ring.armed != shared::arming::none || sleepers::get().armed.contains(&queue);
     seen.has_completions |= !queue.looks_empty();
   });
   pollfd event{channel.fd, POLLIN, 0};
@@ -104,13 +105,20 @@ void note_disarmed(ibv_cq const *queue) {
   sleepers::get().armed.erase(queue);
 }
 
+void note_polled(ibv_comp_channel const &channel) {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  for (auto &[thread, each] : sleepers::get().asleep) {
+    if (each.channel == &channel) each.patrols = 0;
+  }
+}
+
 void begin_sleep(completion_channel &channel) {
   uncancellable const here;
   if ((fcntl(channel.fd, F_GETFL) & O_NONBLOCK) != 0) return;
   std::scoped_lock const lock(sleepers::get().mutex);
   auto const seen = look_at(channel);
   if (!seen.can_wake && is_alone()) return report(unarmed(channel, seen), scene::in("ibv_get_cq_event"));
-  sleepers::get().asleep[std::this_thread::get_id()] = {&channel, seen.can_wake ? stack() : stack::here()};
+  sleepers::get().asleep[std::this_thread::get_id()] = {&channel, stack::here()};
 }
 
 void end_sleep() {
@@ -123,7 +131,8 @@ void forget(completion_channel const &doomed) {
   std::erase_if(sleepers::get().asleep, [&](auto const &entry) { return entry.second.channel == &doomed; });
 }
 
-// Another thread may arm a CQ when it has work for it, so the sleep is wrong only once it misses completions.
+// Another thread may poll the CQs, and arm one when it stops. So the sleep is wrong only once completions lie
+// unheeded.
 void patrol() {
   std::scoped_lock const lock(sleepers::get().mutex);
   for (auto &[thread, each] : sleepers::get().asleep) {

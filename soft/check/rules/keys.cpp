@@ -124,8 +124,7 @@ std::optional<finding> about(std::string const &request, std::optional<finding> 
 finding unusable_key(std::string_view side, ibv_wc_status status) {
   return {mistake::wrong_key, fmt::format("a {} key could not be used ({})", side, text::name_of(status)), "",
           "a key must stay valid, and its memory mapped, until the request has run; a type 2 window serves "
-          "only the "
-          "QP that bound it, and an indirect key's entries must be valid themselves",
+          "only the QP that bound it, and an indirect key's entries must be valid themselves",
           "keep the memory registered until the completion, and bind or invalidate only keys that allow it"};
 }
 
@@ -163,11 +162,10 @@ std::optional<finding> judge_remote(qp_shadow const &qp, posted_send const &send
 }
 
 std::optional<finding> judge_status(qp_shadow const &qp, posted_send const &send, ibv_wc_status status) {
-  auto const rights = send.fills_memory() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0;
   switch (status) {
     case IBV_WC_LOC_PROT_ERR:
       return about(qp.describe(send),
-                   judge_used_list(qp.segment(), qp.row.domain, rights, send.list.entries())
+                   judge_used_list(qp.segment(), qp.row.domain, send.local_rights(), send.list.entries())
                        .value_or(unusable_key("local", status)));
     case IBV_WC_MW_BIND_ERR: return about(qp.describe(send), unusable_key("local", status));
     case IBV_WC_REM_ACCESS_ERR: return about(qp.describe(send), unusable_key("remote", status));
@@ -181,11 +179,10 @@ std::optional<finding> judge_status(qp_shadow const &qp, posted_send const &send
   }
 }
 
-std::optional<finding> judge_receive(qp_shadow const &qp, receive_queue &queue,
-                                     posted_receive const &receive) {
-  return about(
-      fmt::format("QP {}: {}", qp.number, text::describe_receive(receive.wr_id, receive.list.entries())),
-      judge_used_list(qp.segment(), queue.ring().domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries()));
+std::optional<finding> judge_receive(qp_shadow const &qp, posted_receive const &receive) {
+  auto const domain = qp.subject->receives().ring().domain;
+  return about(qp.describe(receive),
+               judge_used_list(qp.segment(), domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries()));
 }
 
 }  // namespace soft::check::keys

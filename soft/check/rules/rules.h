@@ -14,8 +14,7 @@ std::optional<finding> judge_list(shared::segment const &own, std::uint32_t doma
 std::optional<finding> judge_remote(qp_shadow const &qp, posted_send const &send, far_end const &far);
 // A request that failed with `status`, when nothing more exact can be said.
 std::optional<finding> judge_status(qp_shadow const &qp, posted_send const &send, ibv_wc_status status);
-std::optional<finding> judge_receive(qp_shadow const &qp, receive_queue &queue,
-                                     posted_receive const &receive);
+std::optional<finding> judge_receive(qp_shadow const &qp, posted_receive const &receive);
 }  // namespace keys
 
 namespace buffers {
@@ -54,6 +53,8 @@ void check_acknowledged(child &doomed);
 void note_armed(ibv_cq const *queue);
 // Its event was read, or it is gone.
 void note_disarmed(ibv_cq const *queue);
+// A completion was taken from one of its CQs.
+void note_polled(ibv_comp_channel const &channel);
 void begin_sleep(completion_channel &channel);
 void end_sleep();
 void forget(completion_channel const &doomed);
@@ -61,7 +62,9 @@ void patrol();
 }  // namespace events
 
 namespace umr {
-void note_configured(std::uint32_t key, unsigned rights);
+// Before a batch is posted, with no shadow's lock. Gives the keys to forget if the batch does not run.
+std::vector<std::uint32_t> note_configured(std::list<key_change> const &changes);
+void forget(std::span<std::uint32_t const> keys);
 void note_uses(ibv_send_wr const &request, std::span<ibv_sge const> list);
 void note_uses(std::span<ibv_sge const> list);
 // Before a QP forgets what has arrived on it.

@@ -28,7 +28,7 @@ struct configured_keys {
 };
 
 std::uint64_t count_arrivals() {
-  qp_shadows().for_each(note_arrivals);
+  for_each_qp(note_arrivals);
   return configured_keys::get().arrivals;
 }
 
@@ -51,23 +51,38 @@ void judge(configured_key const &key, char const *call) {
          {call, stack::here(), "configured", key.origin});
 }
 
-}  // namespace
-
-void note_configured(std::uint32_t key, unsigned rights) {
+// Tells whether this is its first configuration.
+bool note_key(std::uint32_t key, unsigned rights) {
   auto &keys = configured_keys::get();
   auto const index = shared::key::index_of(key);
   std::unique_lock lock(keys.mutex);
   if (auto const found = keys.by_index.find(index); found != keys.by_index.end()) {
     found->second.value = key;
     found->second.rights |= rights;
-    return;
+    return false;
   }
   lock.unlock();
   // A receive may name the key before it is configured.
   configured_key first{key, rights, count_arrivals(), stack::here(), held_list::may_hold(key)};
   lock.lock();
-  keys.by_index.emplace(index, std::move(first));
   keys.any = true;
+  return keys.by_index.emplace(index, std::move(first)).second;
+}
+
+}  // namespace
+
+std::vector<std::uint32_t> note_configured(std::list<key_change> const &changes) {
+  std::vector<std::uint32_t> new_keys;
+  for (auto const &change : changes) {
+    auto const *asked = std::get_if<configuration>(&change);
+    if (asked != nullptr && note_key(asked->key, asked->access.value_or(0))) new_keys.push_back(asked->key);
+  }
+  return new_keys;
+}
+
+void forget(std::span<std::uint32_t const> keys) {
+  std::scoped_lock const lock(configured_keys::get().mutex);
+  for (auto const key : keys) configured_keys::get().by_index.erase(shared::key::index_of(key));
 }
 
 void note_uses(std::span<ibv_sge const> list) {
@@ -85,10 +100,10 @@ void note_uses(ibv_send_wr const &request, std::span<ibv_sge const> list) {
 }
 
 void note_arrivals(qp_shadow &qp) {
+  if (qp.state() < IBV_QPS_RTR || qp.subject->node().directory.self().index_of(qp.row.peer_number)) return;
+  bool const is_visited = qp.is_visited();
   auto const now = qp.row.expected_psn.load();
-  if (qp.state() >= IBV_QPS_RTR && std::exchange(qp.last_expected_psn, now) != now &&
-      !qp.subject->node().directory.self().index_of(qp.row.peer_number))
-    ++configured_keys::get().arrivals;
+  if (std::exchange(qp.last_expected_psn, now) != now || is_visited) ++configured_keys::get().arrivals;
 }
 
 void check_used(std::uint32_t key) {

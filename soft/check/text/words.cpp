@@ -36,6 +36,18 @@ std::string name_of(ibv_wc_opcode opcode) {
                   opcode);
 }
 
+std::string send_flag_names(unsigned flags) {
+  return bit_names("", "FENCE SIGNALED SOLICITED INLINE IP_CSUM", flags);
+}
+
+std::string describe_list(std::span<ibv_sge const> list) {
+  std::string entries;
+  for (auto const &[address, length, key] : list)
+    entries +=
+        fmt::format("{}addr={:#x} length={} lkey={:#x}", entries.empty() ? "" : ", ", address, length, key);
+  return fmt::format("[{}]", entries);
+}
+
 std::string far_side(ibv_send_wr const &request) {
   auto const &[address, compare_add, swap, key] = request.wr.atomic;
   auto const range = [&] {
@@ -104,10 +116,6 @@ std::string access_names(unsigned rights) {
                    rights);
 }
 
-std::string send_flag_names(unsigned flags) {
-  return bit_names("", "FENCE SIGNALED SOLICITED INLINE IP_CSUM", flags);
-}
-
 std::string attribute_values(ibv_qp_attr const &attributes, int mask) {
   std::string values;
   auto const add = [&](int attribute, std::string_view name, auto const &value) {
@@ -138,24 +146,16 @@ std::string attribute_values(ibv_qp_attr const &attributes, int mask) {
   return values;
 }
 
-std::string describe(std::span<ibv_sge const> list) {
-  std::string entries;
-  for (auto const &[address, length, key] : list)
-    entries +=
-        fmt::format("{}addr={:#x} length={} lkey={:#x}", entries.empty() ? "" : ", ", address, length, key);
-  return fmt::format("[{}]", entries);
-}
-
 std::string describe_send(ibv_send_wr const &request, std::span<ibv_sge const> list, ibv_qp_type type) {
   auto line = fmt::format("{} wr_id={} flags={} sg_list={}{}", name_of(request.opcode), request.wr_id,
-                          send_flag_names(request.send_flags), describe(list), far_side(request));
+                          send_flag_names(request.send_flags), describe_list(list), far_side(request));
   if (type == IBV_QPT_UD)
     line += fmt::format(" remote_qpn={} remote_qkey={}", request.wr.ud.remote_qpn, request.wr.ud.remote_qkey);
   return line;
 }
 
 std::string describe_receive(std::uint64_t wr_id, std::span<ibv_sge const> list) {
-  return fmt::format("RECV wr_id={} sg_list={}", wr_id, describe(list));
+  return fmt::format("RECV wr_id={} sg_list={}", wr_id, describe_list(list));
 }
 
 // A failed completion has no other valid field.

@@ -17,12 +17,10 @@ std::string error_name(int number);
 
 std::string attribute_names(int mask);
 std::string access_names(unsigned rights);
-std::string send_flag_names(unsigned flags);
 
 // Those that `mask` names, as in "timeout=14 retry_cnt=7".
 std::string attribute_values(ibv_qp_attr const &attributes, int mask);
 
-std::string describe(std::span<ibv_sge const> list);
 // A request's own list pointer is not followed.
 std::string describe_send(ibv_send_wr const &request, std::span<ibv_sge const> list, ibv_qp_type type);
 std::string describe_receive(std::uint64_t wr_id, std::span<ibv_sge const> list);
