@@ -17,12 +17,11 @@ ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr) {
 int ibv_init_ah_from_wc(ibv_context *context, std::uint8_t port_num, ibv_wc *wc, ibv_grh *grh,
                         ibv_ah_attr *ah_attr) {
   TRACE_VERB(ibv_init_ah_from_wc, context, port_num, wc, grh, ah_attr);
-  int const error = status_of("ibv_init_ah_from_wc", [&] {
+  return minus_one_unless("ibv_init_ah_from_wc", [&] {
     find<soft::context>(context);
     require(port_num == port::number);
     *ah_attr = reply_address(*wc, grh);
   });
-  return error == 0 ? 0 : -1;
 }
 
 ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *wc, ibv_grh *grh, std::uint8_t port_num) {

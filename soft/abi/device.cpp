@@ -39,7 +39,7 @@ int query_device(ibv_context *handle, ibv_query_device_ex_input const * /*input*
                  std::size_t size) {
   return status_of("ibv_query_device", [&] {
     find<context>(handle);
-    copy_out(port::extended_attributes(), into, size);
+    copy_out(port::device_attributes(), into, size);
   });
 }
 

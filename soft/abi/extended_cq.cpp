@@ -55,21 +55,6 @@ void add_readers(ibv_cq_ex &table) {
 
 }  // namespace
 
-completion_queue &soft::abi::create_completion_queue(ibv_context *context, ibv_cq_init_attr_ex const &asked) {
-  constexpr std::uint64_t times =
-      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
-  auto &owner = find<soft::context>(context);
-  auto *events = find_optional<completion_channel>(asked.channel);
-  require(std::cmp_less(asked.comp_vector, context->num_comp_vectors) &&
-          (events == nullptr || events->belongs_to(owner)));
-  auto const flags = (asked.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? asked.flags : 0;
-  require((asked.wc_flags & ~(times | IBV_WC_STANDARD_FLAGS)) == 0 &&
-              asked.comp_mask <= IBV_CQ_INIT_ATTR_MASK_FLAGS && flags <= IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
-          EOPNOTSUPP);
-  return *static_cast<completion_queue *>(create<ibv_cq, completion_queue>(
-      owner, static_cast<int>(asked.cqe), asked.cq_context, events, (asked.wc_flags & times) != 0));
-}
-
 void soft::abi::add_extended_cq_operations(verbs_context &table) {
   table.create_cq_ex = [](ibv_context *context, ibv_cq_init_attr_ex *asked) {
     return pointer_from("ibv_create_cq", [&] {

@@ -1,7 +1,4 @@
 #include "abi/creation.h"
-
-#include <bit>
-
 #include "abi/handles.h"
 #include "abi/layers.h"
 #include "abi/operations.h"
@@ -10,18 +7,6 @@ using namespace soft;
 using namespace soft::abi;
 
 namespace {
-
-// Each flag's bit is the number of its opcode, but for the atomic write.
-void check_send_operations(ibv_qp_type type, std::uint64_t flags) {
-  require((flags & IBV_QP_EX_WITH_BIND_MW) == 0 || device_limits().windows != 0, EOPNOTSUPP);
-  for (; flags != 0; flags &= flags - 1) {
-    auto const bit = static_cast<unsigned>(std::countr_zero(flags));
-    bool const is_atomic_write = std::uint64_t{1} << bit == IBV_QP_EX_WITH_ATOMIC_WRITE;
-    require(is_atomic_write ? carries(type, IBV_WR_ATOMIC_WRITE)
-                            : bit <= IBV_WR_SEND_WITH_INV && carries(type, bit),
-            EOPNOTSUPP);
-  }
-}
 
 work_builder &builder_of(ibv_qp_ex *qp) { return *static_cast<queue_pair *>(&qp->qp_base)->builder; }
 
@@ -130,29 +115,6 @@ void soft::abi::add_builder(queue_pair &subject, std::unique_ptr<work_builder> b
   table.wr_send_tso = build<step::unsupported>;
   table.wr_set_xrc_srqn = build<step::unsupported>;
   add_layers(table);
-}
-
-queue_pair &soft::abi::create_queue_pair(ibv_context *context, ibv_qp_init_attr_ex &asked,
-                                         queue_pair::options extras) {
-  constexpr std::uint32_t known =
-      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  auto const has = [&](std::uint32_t field) { return (asked.comp_mask & field) != 0; };
-  auto const flags = has(IBV_QP_INIT_ATTR_CREATE_FLAGS) ? asked.create_flags : 0;
-  extras.blocks_own_multicast = flags == IBV_QP_CREATE_BLOCK_SELF_MCAST_LB && asked.qp_type == IBV_QPT_UD;
-  require(!has(~known) && (flags == 0 || extras.blocks_own_multicast) && asked.qp_type >= IBV_QPT_RC &&
-              asked.qp_type <= IBV_QPT_UD,
-          EOPNOTSUPP);
-  require(has(IBV_QP_INIT_ATTR_PD));
-  if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) check_send_operations(asked.qp_type, asked.send_ops_flags);
-
-  queue_pair::parts const parts{find<protection_domain>(asked.pd), find<completion_queue>(asked.send_cq),
-                                find<completion_queue>(asked.recv_cq),
-                                find_optional<shared_receive_queue>(asked.srq)};
-  auto const &owner = find<soft::context>(context);
-  require(parts.domain.belongs_to(owner) && parts.send_completions.belongs_to(owner) &&
-          parts.receive_completions.belongs_to(owner) &&
-          (parts.shared_receives == nullptr || parts.shared_receives->belongs_to(owner)));
-  return *static_cast<queue_pair *>(create<ibv_qp, queue_pair>(parts, asked, extras));
 }
 
 void soft::abi::add_extended_qp_operations(verbs_context &table) {

@@ -57,12 +57,12 @@ Native *create(Arguments &&...arguments) {
   return handle;
 }
 
-// For the verbs that return the error number.
+// Gives the error number, and leaves it in errno too. `verb` is the name by which a fault can strike the
+// call, or empty. A thread's cancellation passes.
 template <class Body>
-int status_of(std::string_view verb, Body body) noexcept {
-  uncancellable const here;
+int error_from(std::string_view verb, Body body) {
   try {
-    require(!is_struck(verb), EIO);
+    require(verb.empty() || !is_struck(verb), EIO);
     body();
     return 0;
   } catch (failure const &failed) {
@@ -74,17 +74,17 @@ int status_of(std::string_view verb, Body body) noexcept {
   }
 }
 
-// For those that return -1 and set errno. Blocking ones let a thread's cancellation pass.
+// For the verbs that return the error number.
+template <class Body>
+int status_of(std::string_view verb, Body body) noexcept {
+  uncancellable const here;
+  return error_from(verb, body);
+}
+
+// For those that return -1 and set errno, among which are the ones that block.
 template <class Body>
 int minus_one_unless(std::string_view verb, Body body) {
-  try {
-    require(!is_struck(verb), EIO);
-    body();
-    return 0;
-  } catch (failure const &failed) {
-    errno = failed.code;
-    return -1;
-  }
+  return error_from(verb, body) == 0 ? 0 : -1;
 }
 
 // For those that return null and set errno.

@@ -1,10 +1,10 @@
 #include <poll.h>
 
-#include <csignal>
 #include <thread>
 
 #include "check/layer.h"
 #include "cm/manager.h"
+#include "os/signals_blocked.h"
 #include "settings/settings.h"
 
 // How the manager lives in a process: its lock, its thread, and forks.
@@ -66,15 +66,10 @@ void manager::access::wait_for_acknowledgements(identifier const &owner) {
 }
 
 void manager::start_thread() {
-  // Signals are the program's, and a new thread inherits its creator's mask.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  signals_blocked const blocked;
   pthread_t thread{};
   int const status = pthread_create(
       &thread, nullptr, [](void *self) -> void * { static_cast<manager *>(self)->serve(); }, this);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   require(status == 0, status);
   pthread_detach(thread);
   // A thread that is starting holds a sanitizer's locks, which a forked child would wait on for ever.

@@ -1,7 +1,5 @@
 #include "cm/switchboard.h"
 
-#include <poll.h>
-
 #include "fabric/names.h"
 
 namespace soft::cm {
@@ -9,11 +7,6 @@ namespace {
 
 // So that one busy peer does not keep the lock from the program.
 constexpr int messages_in_turn = 64;
-
-bool has_hung_up(descriptor const &socket) {
-  pollfd state{socket.get(), POLLRDHUP, 0};
-  return poll(&state, 1, 0) == 1;
-}
 
 // A message for a peer that has gone counts as sent: reading the socket will show that it has.
 bool try_send(descriptor const &socket, message const &sent) {

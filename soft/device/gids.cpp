@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <memory>
 
@@ -29,16 +30,10 @@ ibv_gid link_local(std::uint32_t index) {
 }
 
 std::optional<ibv_gid> gid_of(sockaddr const *address) {
-  ibv_gid made{};
-  if (address != nullptr && address->sa_family == AF_INET) {
-    std::ranges::copy(ipv4_prefix, made.raw);
-    std::memcpy(&made.raw[ipv4_prefix.size()], &reinterpret_cast<sockaddr_in const *>(address)->sin_addr,
-                sizeof(in_addr));
-    return made;
-  }
-  if (address == nullptr || address->sa_family != AF_INET6) return std::nullopt;
-  std::memcpy(made.raw, &reinterpret_cast<sockaddr_in6 const *>(address)->sin6_addr, sizeof made.raw);
-  return made;
+  auto const family = address != nullptr ? address->sa_family : AF_UNSPEC;
+  if (family == AF_INET) return ipv4_gid(reinterpret_cast<sockaddr_in const *>(address)->sin_addr.s_addr);
+  if (family != AF_INET6) return std::nullopt;
+  return std::bit_cast<ibv_gid>(reinterpret_cast<sockaddr_in6 const *>(address)->sin6_addr);
 }
 
 // As on a ConnectX: each address as RoCE v1 and then v2, and a link-local one first. Slots 2 and 3 stay
@@ -111,6 +106,13 @@ std::optional<ibv_gid_entry> find_gid(ibv_gid const &wanted, std::uint32_t type)
   return first_gid(gids(), [&](ibv_gid_entry const &entry) {
     return is_same(entry.gid, wanted) && entry.gid_type == type;
   });
+}
+
+ibv_gid ipv4_gid(__be32 address) {
+  ibv_gid made{};
+  std::ranges::copy(ipv4_prefix, made.raw);
+  std::memcpy(&made.raw[ipv4_prefix.size()], &address, sizeof address);
+  return made;
 }
 
 bool is_ipv4(ibv_gid const &address) {

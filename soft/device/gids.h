@@ -18,6 +18,7 @@ std::vector<ibv_gid_entry> gids();
 std::optional<ibv_gid_entry> gid(std::uint32_t index);
 std::optional<ibv_gid_entry> find_gid(ibv_gid const &wanted, std::uint32_t type);
 
+ibv_gid ipv4_gid(__be32 address);
 bool is_ipv4(ibv_gid const &address);
 
 // Whether packets can be sent with this address, and whether they then arrive here.

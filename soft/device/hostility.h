@@ -51,6 +51,7 @@ class hostility {
   // A seeded number below `bound`, or 0 without chaos.
   std::uint32_t roll(std::uint32_t bound);
 
+  // A fork waits for it, so it also suits what is set up on first use.
   static std::mutex &mutex() { return mutex_; }
 
   // Neither reads the settings.

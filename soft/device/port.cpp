@@ -17,23 +17,7 @@ namespace {
 constexpr std::uint32_t vendor = 0x027662;
 constexpr std::uint64_t host_guid = std::uint64_t{vendor} << 40 | 0xfffe000001;
 
-}  // namespace
-
-ibv_device &device() {
-  // Providers look just past a device for a pointer to their own table, to learn whether it is theirs.
-  static struct {
-    ibv_device device{.node_type = IBV_NODE_CA,
-                      .transport_type = IBV_TRANSPORT_IB,
-                      .name = "verbena0",
-                      .dev_name = "uverbs0"};
-    void *provider_fields[16] = {};
-  } only;
-  return only.device;
-}
-
-__be64 guid() { return htobe64(host_guid); }
-
-ibv_device_attr device_attributes() {
+ibv_device_attr plain_attributes() {
   constexpr int unbounded = std::numeric_limits<int>::max();
   constexpr unsigned always_capable = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
                                       IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
@@ -75,8 +59,24 @@ ibv_device_attr device_attributes() {
   };
 }
 
-ibv_device_attr_ex extended_attributes() {
-  ibv_device_attr_ex extended{.orig_attr = device_attributes()};
+}  // namespace
+
+ibv_device &device() {
+  // Providers look just past a device for a pointer to their own table, to learn whether it is theirs.
+  static struct {
+    ibv_device device{.node_type = IBV_NODE_CA,
+                      .transport_type = IBV_TRANSPORT_IB,
+                      .name = "verbena0",
+                      .dev_name = "uverbs0"};
+    void *provider_fields[16] = {};
+  } only;
+  return only.device;
+}
+
+__be64 guid() { return htobe64(host_guid); }
+
+ibv_device_attr_ex device_attributes() {
+  ibv_device_attr_ex extended{.orig_attr = plain_attributes()};
   extended.device_cap_flags_ex = extended.orig_attr.device_cap_flags;
   extended.completion_timestamp_mask = UINT64_MAX;
   extended.hca_core_clock = device_clock::kilohertz;

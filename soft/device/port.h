@@ -15,8 +15,7 @@ inline constexpr std::uint32_t max_shared_queues = 2048;
 
 ibv_device &device();
 __be64 guid();
-ibv_device_attr device_attributes();
-ibv_device_attr_ex extended_attributes();
+ibv_device_attr_ex device_attributes();
 ibv_port_attr attributes(bool is_down);
 
 bool is_roce();

@@ -1,10 +1,9 @@
 #include "device/service.h"
 
-#include <csignal>
-
 #include "check/layer.h"
 #include "device/context.h"
 #include "device/hostility.h"
+#include "os/signals_blocked.h"
 #include "queue/completion_queue.h"
 
 namespace soft {
@@ -14,20 +13,6 @@ std::weak_ptr<service> &running() {
   static auto *const only = new std::weak_ptr<service>;
   return *only;
 }
-
-// Signals are the program's, and a new thread inherits its creator's mask.
-class signals_blocked {
- public:
-  signals_blocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~signals_blocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 void start_heartbeat(pthread_mutex_t &heartbeat) {
   pthread_mutexattr_t attributes;

@@ -1,6 +1,5 @@
 #include "fabric/directory.h"
 
-#include <poll.h>
 #include <sys/epoll.h>
 
 #include <array>
@@ -11,11 +10,6 @@ namespace soft {
 namespace {
 
 std::string block_name(std::uint32_t block) { return "qp/" + std::to_string(block); }
-
-bool has_hung_up(descriptor const &socket) {
-  pollfd asked{.fd = socket.get()};
-  return poll(&asked, 1, 0) > 0;
-}
 
 // Empties a link of its rings, and tells whether it is still open.
 bool drain(descriptor const &socket) {

@@ -1,6 +1,7 @@
 #include "fabric/names.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/un.h>
 
 #include <cstddef>
@@ -52,6 +53,11 @@ std::optional<ucred> same_user(descriptor const &socket) {
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &size) != 0 || other.uid != geteuid())
     return std::nullopt;
   return other;
+}
+
+bool has_hung_up(descriptor const &socket) {
+  pollfd state{socket.get(), POLLRDHUP, 0};
+  return poll(&state, 1, 0) == 1;
 }
 
 }  // namespace soft

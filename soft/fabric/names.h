@@ -33,4 +33,6 @@ class names {
 // Who is at the other end, if it is a process of our own user.
 std::optional<ucred> same_user(descriptor const &socket);
 
+bool has_hung_up(descriptor const &socket);
+
 }  // namespace soft

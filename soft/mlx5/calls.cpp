@@ -24,7 +24,7 @@ ibv_context *open_device(ibv_device *device, mlx5dv_context_attr *asked) {
 }
 
 // It has none of the optional capabilities that this call describes.
-int describe(ibv_context *handle, mlx5dv_context *into) {
+int query_device(ibv_context *handle, mlx5dv_context *into) {
   return status_of("ibv_query_device", [&] {
     require(is_supported(find<context>(handle).native()->device), EOPNOTSUPP);
     into->version = 0;
@@ -89,7 +89,7 @@ int destroy_mkey(mlx5dv_mkey *key) {
   return destroy<indirect_key>("mlx5dv_destroy_mkey", key);
 }
 
-constexpr verbena_mlx5_calls calls{is_supported, open_device, describe,    create_qp,
+constexpr verbena_mlx5_calls calls{is_supported, open_device, query_device, create_qp,
                                    extend_qp,    create_mkey, destroy_mkey};
 
 }  // namespace

@@ -30,13 +30,6 @@ std::uint16_t checksum_of(iphdr const &ip) {
   return static_cast<std::uint16_t>(~sum);
 }
 
-ibv_gid mapped_gid(std::uint32_t ipv4) {
-  ibv_gid made{};
-  made.raw[ipv4_in_gid - 2] = made.raw[ipv4_in_gid - 1] = 0xff;
-  std::memcpy(&made.raw[ipv4_in_gid], &ipv4, sizeof ipv4);
-  return made;
-}
-
 // Gives an IPv4 header the shape of the others.
 ibv_grh as_routing_header(ibv_grh const &received) {
   auto const ip = std::bit_cast<ipv4_grh>(received).ip;
@@ -45,8 +38,8 @@ ibv_grh as_routing_header(ibv_grh const &received) {
   return {.version_tclass_flow = htobe32(std::uint32_t{ip.tos} << 20),
           .next_hdr = ip.protocol,
           .hop_limit = ip.ttl,
-          .sgid = mapped_gid(ip.saddr),
-          .dgid = mapped_gid(ip.daddr)};
+          .sgid = port::ipv4_gid(ip.saddr),
+          .dgid = port::ipv4_gid(ip.daddr)};
 }
 
 address resolve(protection_domain &domain, ibv_ah_attr const &asked, std::uint32_t handle) {

@@ -44,7 +44,7 @@ struct limits {
 struct fault {
   enum class kind { fail_call, hold_completions, drop_link, port_down };
 
-  // One of fail=VERB:N, or CONDITION[@START[-END]] in milliseconds since the device was opened.
+  // One of fail=VERB:N, or CONDITION[@START[-END]] in milliseconds from when the fault is set.
   static fault parse(std::string_view text);
 
   kind what = kind::fail_call;
