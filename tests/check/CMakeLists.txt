@@ -28,12 +28,3 @@ list(REMOVE_ITEM examples first echo_client echo_server vote)
 foreach(name IN LISTS examples)
   verbena_test(checked_example_${name} ${checked} "${scripts}/alone" $<TARGET_FILE:example_${name}>)
 endforeach()
-
-# Nor do rdma-core's programs, which cannot load a device that was built with a sanitizer.
-if(NOT VERBENA_SANITIZE)
-  foreach(kind rc srq ud)
-    verbena_test(checked_${kind}_pingpong ${checked} bash "${PROJECT_SOURCE_DIR}/tests/soft/pingpong" ibv_${kind}_pingpong -c -e)
-  endforeach()
-  verbena_test(checked_rping ${checked} "${PROJECT_SOURCE_DIR}/tests/cm/pair.sh"
-    "rping -s -a 127.0.0.1 -C 20 -V" "rping -c -a 127.0.0.1 -C 20 -V -v" rdma-ping-19)
-endif()

@@ -18,8 +18,24 @@ def pair(name: str, command: str, to_server: str, *checks: Check) -> Case:
     return Case(name, Program(f"{command} {to_server}", *checks), Program(command, *checks))
 
 
+def with_flags(case: Case, suffix: str, flags: str) -> Case:
+    return replace(case, name=f"{case.name}/{suffix}", launcher=case.launcher.replace(" run ", f" run {flags} "))
+
+
 def on_roce(case: Case) -> Case:
-    return replace(case, name=f"{case.name}/roce", launcher="{stage}/bin/verbena run --profile roce --")
+    return with_flags(case, "roce", "--profile roce")
+
+
+def checked(case: Case) -> Case:
+    """These programs make no mistake, so --check must report none."""
+    return with_flags(case, "checked", "--error-exitcode 9")
+
+
+def pingpong(kind: str, suffix: str = "", flags: str = "") -> Case:
+    program = f"ibv_{kind}_pingpong"
+    # With -c the server reports wrong bytes, but not in its status.
+    return pair(program + suffix, f"{program} -c -n 50 {flags}", "127.0.0.1",
+                prints(rf"^50 iters in .* = {POSITIVE} usec/iter"), never("invalid data"))
 
 
 def ibverbs_utils() -> Iterator[Case]:
@@ -27,12 +43,10 @@ def ibverbs_utils() -> Iterator[Case]:
     yield Case("ibv_devinfo", Program("ibv_devinfo -v", prints(r"hca_id:\s+verbena0"), prints(r"\sstate:\s+PORT_ACTIVE"),
                                       prints(r"link_layer:\s+InfiniBand"), prints(r"GID\[ +\d+\]", 4)))
     for kind in "rc", "uc", "ud", "srq":
-        program = f"ibv_{kind}_pingpong"
-        for suffix, flags in ("", ""), ("/events", "-e"), ("", "-g 1"):
-            # With -c the server reports wrong bytes, but not in its status.
-            case = pair(program + suffix, f"{program} -c -n 50 {flags}", "127.0.0.1",
-                        prints(rf"^50 iters in .* = {POSITIVE} usec/iter"), never("invalid data"))
-            yield on_roce(case) if "-g" in flags else case
+        yield pingpong(kind)
+        yield pingpong(kind, "/events", "-e")
+        yield on_roce(pingpong(kind, "", "-g 1"))
+        yield checked(on_roce(pingpong(kind, "/events", "-e -g 1")))
 
 
 def multicast() -> Case:
@@ -47,8 +61,10 @@ def rdmacm_utils() -> Iterator[Case]:
     pings = prints(r"ping data: rdma-ping-\d: [A-J]", 10)
     rping = f"rping -a {ADDRESS} -C 10 -V -v"
     finished = prints("^data transfers complete"), prints("^return status 0")
+    pinging = Case("rping", Program(f"{rping} -c", pings, never("mismatch")), Program(f"{rping} -s", pings))
+    yield checked(pinging)
     for case in (
-        Case("rping", Program(f"{rping} -c", pings, never("mismatch")), Program(f"{rping} -s", pings)),
+        pinging,
         pair("ucmatose", "ucmatose -c 4", f"-s {ADDRESS}", *finished),
         pair("udaddy", "udaddy", f"-s {ADDRESS}", *finished),
         Case("rdma_server", Program(f"rdma_client -s {ADDRESS}", prints("rdma_client: end 0")),

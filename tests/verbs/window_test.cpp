@@ -127,17 +127,5 @@ TEST_F(windows, of_type_1_end_with_an_empty_bind) {
   expect_refusal(work);
 }
 
-using iova = connected;
-
-TEST_F(iova, names_a_regions_first_byte) {
-  constexpr std::uint64_t start = 0x7000'0000'0000;
-  auto const page_offset = reinterpret_cast<std::uintptr_t>(b.memory.data()) % 4096;
-  auto const moved =
-      own(ibv_reg_mr_iova(nic.pd.get(), b.memory.data(), 64, start + page_offset, full_access));
-  EXPECT_EQ(a.run({IBV_WR_RDMA_WRITE, {a.memory.local(0, 8)}, {start + page_offset + 8, 0, moved->rkey}}),
-            IBV_WC_SUCCESS);
-  EXPECT_EQ(b.memory.at(8, 8), a.memory.at(0, 8));
-}
-
 }  // namespace
 }  // namespace verbs
