@@ -1,5 +1,5 @@
 find_package(CLI11 REQUIRED)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(verbena_xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_package(nlohmann_json REQUIRED)
 
 add_library(verbena_terminal STATIC terminal.cpp)
@@ -10,8 +10,8 @@ add_library(verbena_doctor STATIC doctor/exchange.cpp doctor/memory_checks.cpp d
 target_link_libraries(verbena_doctor
   PUBLIC verbena::verbena verbena_terminal fmt::fmt PRIVATE verbena_soft_settings ${CMAKE_DL_LIBS})
 
-add_library(verbena_cp STATIC cp/files.cpp cp/transfer.cpp)
-target_link_libraries(verbena_cp PUBLIC verbena::verbena verbena_terminal PRIVATE fmt::fmt PkgConfig::XXHASH)
+add_library(verbena_cp STATIC cp/files.cpp cp/hidden_name.cpp cp/transfer.cpp)
+target_link_libraries(verbena_cp PUBLIC verbena::verbena verbena_terminal PRIVATE fmt::fmt PkgConfig::verbena_xxhash)
 
 add_executable(verbena_cli bench.cpp cp/cp.cpp doctor/doctor.cpp info.cpp main.cpp run.cpp)
 set_target_properties(verbena_cli PROPERTIES

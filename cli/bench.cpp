@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
+#include <list>
 #include <memory>
 
 #include "commands.h"
+#include "meeting.h"
 #include "perftest/results.h"
 #include "perftest/server.h"
 #include "process.h"
@@ -12,21 +14,14 @@ namespace cli {
 namespace {
 
 struct bench_flags {
-  std::string listen;
-  std::string connect;
+  meeting ends;
   std::vector<std::string> operations{bench::operation_names.begin(), bench::operation_names.end()};
   std::vector<std::uint32_t> sizes{8, 4096, 1 << 20};
   std::vector<std::uint32_t> depths{1, 64};
   std::vector<std::string> policies{"adaptive"};
   std::optional<std::uint32_t> count;
   std::vector<int> cores;
-  std::string device;
-  bool tcp = false;
   bool json = false;
-
-  verbena::connection_options connection() const {
-    return {.via = tcp ? verbena::via::tcp : verbena::via::rdma_cm, .device = device, .backlog = 16};
-  }
 };
 
 template <class Enum>
@@ -52,48 +47,90 @@ std::vector<bench::request> bench_requests(bench_flags const &flags) {
   return requests;
 }
 
-void serve_bench(bench_flags const &flags, std::string const &address, verbena::waiting waiting,
-                 std::function<void(std::string const &)> const &announce) {
-  verbena::loop own({.waiting = waiting});
-  auto listener = own.run(verbena::listen(address, flags.connection()));
-  announce(listener.address());
-  own.run(bench::serve(listener, waiting, [](std::string_view why) {
-    fmt::print(stderr, "verbena: dropped a client: {}\n", printable(why));
-  }));
+class bench_server {
+ public:
+  bench_server(meeting const &ends, std::string const &address, verbena::waiting waiting)
+      : waiting_(waiting), loop_({.waiting = waiting}), listener_(loop_.run(listen(ends, address))) {}
+
+  std::string address() const { return listener_.address(); }
+
+  void serve() {
+    loop_.run(bench::serve(listener_, waiting_, [](std::string_view why) {
+      fmt::print(stderr, "verbena: dropped a client: {}\n", printable(why));
+    }));
+  }
+
+ private:
+  static verbena::task<verbena::listener> listen(meeting const &ends, std::string const &address) {
+    auto options = ends.options();
+    options.backlog = 16;
+    co_return co_await verbena::listen(address, options);
+  }
+
+  verbena::waiting waiting_;
+  verbena::loop loop_;
+  verbena::listener listener_;
+};
+
+// A server in a child process, which sleeps until it is started.
+class own_peer {
+ public:
+  own_peer(meeting const &ends, int core, verbena::waiting waiting)
+      : process_([&](bench::line_socket const &parent) {
+          parent.read_line();
+          std::optional<bench_server> server;
+          try {
+            bench::pin_to(core);
+            server.emplace(ends, "127.0.0.1:0", waiting);
+          } catch (std::exception const &failure) {
+            return parent.write_line(printable(failure.what()));
+          }
+          parent.write_line("");
+          parent.write_line(server->address());
+          server->serve();
+        }) {}
+
+  // Gives its address.
+  std::string start() const {
+    process_.write_line("");
+    if (auto const complaint = process_.read_line(); !complaint.empty()) throw std::runtime_error(complaint);
+    return process_.read_line();
+  }
+
+ private:
+  bench::child process_;
+};
+
+verbena::waiting policy_named(std::string const &name) {
+  return bench_choice<verbena::waiting>(bench::waiting_names, name);
 }
 
 void run_bench_server(bench_flags const &flags) {
   if (flags.policies.size() != 1) throw CLI::ValidationError("--waiting", "a server takes one policy");
   if (!flags.cores.empty()) bench::pin_to(flags.cores.front());
-  serve_bench(flags, flags.listen,
-              bench_choice<verbena::waiting>(bench::waiting_names, flags.policies.front()),
-              [](std::string const &address) {
-                fmt::print("Listening on {}\n", address);
-                std::fflush(stdout);
-              });
+  bench_server server(flags.ends, flags.ends.listen, policy_named(flags.policies.front()));
+  fmt::print("waiting at {}\n", server.address());
+  std::fflush(stdout);
+  server.serve();
 }
 
 void run_bench_client(bench_flags flags) {
   auto const requests = bench_requests(flags);
-  if (flags.cores.empty() && flags.connect.empty()) {
+  // All are forked before a device is open: librdmacm keeps it so, and a NIC's mappings are not inherited.
+  std::list<own_peer> peers;
+  if (flags.ends.peer.empty()) {
     auto const both = bench::default_cores();
-    flags.cores.assign(both.begin(), both.end());
+    if (flags.cores.empty()) flags.cores.assign(both.begin(), both.end());
+    for (auto const &policy : flags.policies)
+      peers.emplace_back(flags.ends, flags.cores.back(), policy_named(policy));
   }
   if (!flags.cores.empty()) bench::pin_to(flags.cores.front());
+  auto const options = flags.ends.options();
   std::vector<bench::measurement> results;
   progress_bar progress("Measuring", requests.size() * flags.policies.size());
   for (auto const &policy : flags.policies) {
-    auto const waiting = bench_choice<verbena::waiting>(bench::waiting_names, policy);
-    std::optional<bench::child> peer;
-    if (flags.connect.empty()) {
-      peer.emplace([&](bench::line_socket const &parent) {
-        bench::pin_to(flags.cores.back());
-        serve_bench(flags, "127.0.0.1:0", waiting,
-                    [&](std::string const &address) { parent.write_line(address); });
-      });
-    }
-    auto const address = peer ? peer->read_line() : flags.connect;
-    auto const options = flags.connection();
+    auto const waiting = policy_named(policy);
+    auto const address = peers.empty() ? flags.ends.peer : peers.front().start();
     for (auto const &asked : requests) {
       progress.update(results.size());
       results.push_back(verbena::run(bench::measure(address, options, asked, waiting), {.waiting = waiting}));
@@ -103,6 +140,7 @@ void run_bench_client(bench_flags flags) {
       fmt::print("{}", bench::results_line(results.back()));
       std::fflush(stdout);
     }
+    if (!peers.empty()) peers.pop_front();
   }
   progress.erase();
   fmt::print("{}", flags.json ? bench::results_json(results) : "\nAll data was verified.\n");
@@ -114,32 +152,27 @@ void add_bench(CLI::App &app) {
   using bench::request;
   auto &command =
       *app.add_subcommand("bench", "Measure the latency, message rate and bandwidth of an RDMA device");
-  command.footer(fmt::format(
-      "It measures every combination of the lists. Without --listen or --connect it starts its own peer.\n"
-      "A server takes one client at a time, for up to {} minutes and with up to {} in flight.\n\n"
-      "Examples:\n"
-      "  verbena run verbena bench                  everything, on the soft device\n"
-      "  verbena bench --op send,read --size 8,64K --depth 1,16 --waiting adaptive,sleep\n"
-      "  verbena bench --listen :7471               on one host\n"
-      "  verbena bench --connect host:7471 --json   on another",
-      request::max_time.count(), size_text(request::max_in_flight)));
+  command.footer(
+      fmt::format("It measures every combination of the lists. Without an address it starts its own peer.\n"
+                  "A server takes one client at a time, for up to {} minutes and with up to {} in flight.\n\n"
+                  "Examples:\n"
+                  "  verbena run verbena bench                  everything, on the soft device\n"
+                  "  verbena bench --op send,read --size 8,64K --depth 1,16 --waiting adaptive,sleep\n"
+                  "  verbena bench --listen :7471               on one host\n"
+                  "  verbena bench storage1:7471 --json         on another",
+                  request::max_time.count(), size_text(request::max_in_flight)));
   auto const flags = std::make_shared<bench_flags>();
   auto const add_list = [&](std::string const &name, auto &values, std::string const &help) {
-    return command.add_option(name, values, help)->delimiter(',')->capture_default_str();
+    return command.add_option(name, values, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->capture_default_str();
   };
   auto const one_of = [](auto const &names) {
     return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
   };
-  auto const is_address = [](std::string const &text) {
-    return text.empty() ? "give HOST:PORT or :PORT" : "";
-  };
-  auto *const listen = command.add_option("--listen", flags->listen, "Serve clients here until interrupted")
-                           ->type_name("[HOST]:PORT")
-                           ->check(is_address);
+  auto *const listen = flags->ends.add_flags(command, "Serve clients here until interrupted");
   for (auto *const of_client : {
-           command.add_option("--connect", flags->connect, "Measure against that server")
-               ->type_name("HOST:PORT")
-               ->check(is_address),
            add_list("--op", flags->operations, "Operations")
                ->check(one_of(bench::operation_names))
                ->default_str("all"),
@@ -159,15 +192,13 @@ void add_bench(CLI::App &app) {
   }
   add_list("--waiting", flags->policies, "How this end, and a peer that it starts, wait")
       ->check(one_of(bench::waiting_names));
-  command
-      .add_option("--cores", flags->cores,
-                  "Pin this end, and a peer that it starts; with such a peer, by default to the first two")
-      ->delimiter(',')
-      ->expected(1, 2)
-      ->check(CLI::Range(0, 1023));
-  command.add_option("--device", flags->device, "By default the one that has the connection's address");
-  command.add_flag("--tcp", flags->tcp, "Connect over TCP instead of RDMA CM; give it to both ends");
-  command.callback([flags] { flags->listen.empty() ? run_bench_client(*flags) : run_bench_server(*flags); });
+  add_list("--cores", flags->cores, "Where to pin this end, and a peer that it starts")
+      ->check(CLI::Range(0, 1023))
+      ->default_str("");
+  command.callback([flags] {
+    if (flags->cores.size() > 2) throw CLI::ValidationError("--cores", "give one or two");
+    flags->ends.listen.empty() ? run_bench_client(*flags) : run_bench_server(*flags);
+  });
 }
 
 }  // namespace cli

@@ -13,7 +13,7 @@ void add_bench(CLI::App &app);
 void add_cp(CLI::App &app);
 void add_doctor(CLI::App &app);
 void add_info(CLI::App &app);
-// Sets `status` if the command cannot be run.
-void add_run(CLI::App &app, int &status);
+// It gives its exit code as a CLI::RuntimeError.
+void add_run(CLI::App &app);
 
 }  // namespace cli

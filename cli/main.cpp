@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <verbena/error.h>
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
@@ -29,13 +31,12 @@ int run_command(int argc, char **argv) {
   app.set_version_flag("--version", "verbena " VERBENA_VERSION);
   app.require_subcommand(1);
   app.failure_message(usage_complaint);
-  int status = 0;
   cli::add_info(app);
   cli::add_doctor(app);
   cli::add_bench(app);
   cli::add_cp(app);
   // Last, or the others would inherit its way of passing unknown words on.
-  cli::add_run(app, status);
+  cli::add_run(app);
   app.parse_complete_callback([&] {
     if (!app.got_subcommand("run") && !app.remaining().empty()) throw CLI::ExtrasError(app.remaining());
   });
@@ -46,15 +47,29 @@ int run_command(int argc, char **argv) {
       "  verbena run verbena info");
   try {
     app.parse(argc, argv);
-    return status;
+    return 0;
+  } catch (CLI::RuntimeError const &ended) {
+    return ended.get_exit_code();
   } catch (CLI::ParseError const &wrong) {
     return app.exit(wrong) == 0 ? 0 : cli::usage_error;
+  } catch (verbena::error const &failure) {
+    if (failure.code() != verbena::errc::bad_address) throw;
+    app.exit(CLI::ValidationError(failure.what()));
+    return cli::usage_error;
+  }
+}
+
+// Otherwise a file or a device would get the number of a closed stream, and with it our messages.
+void reserve_standard_streams() {
+  for (int const stream : {0, 1, 2}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY | O_CLOEXEC);
   }
 }
 
 }  // namespace
 
 int main(int argc, char **argv) {
+  reserve_standard_streams();
   try {
     int const status = run_command(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)

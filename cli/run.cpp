@@ -80,7 +80,7 @@ int launch(std::vector<std::string> words, CLI::Option const &error_code) {
 
 }  // namespace
 
-void add_run(CLI::App &app, int &status) {
+void add_run(CLI::App &app) {
   auto &command =
       *app.add_subcommand("run", "Run a command on the soft RDMA device: run [OPTIONS] [--] COMMAND...");
   command.footer(
@@ -127,7 +127,7 @@ void add_run(CLI::App &app, int &status) {
   // Whatever follows the command's name is the command's, even a "--" or the name of one of our flags.
   command.prefix_command();
   app.prefix_command();
-  command.callback([&, error_code] { status = launch(app.remaining(true), *error_code); });
+  command.callback([&, error_code] { throw CLI::RuntimeError(launch(app.remaining(true), *error_code)); });
 }
 
 }  // namespace cli

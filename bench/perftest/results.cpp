@@ -35,7 +35,7 @@ std::string results_json(std::span<measurement const> all) {
                        {"count", found.asked.count},
                        {"waiting", name_of(found.waiting)},
                        {"server_waiting", name_of(found.server_waiting)},
-                       {"latency_us", {{"p50", p50.count()}, {"p99", p99.count()}, {"p99.9", p999.count()}}},
+                       {"latency_us", {{"p50", p50.count()}, {"p99", p99.count()}, {"p999", p999.count()}}},
                        {"operations_per_second", found.operations_per_second},
                        {"bytes_per_second", found.bytes_per_second()}});
   }

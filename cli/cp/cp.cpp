@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "commands.h"
+#include "meeting.h"
 #include "terminal.h"
 #include "transfer.h"
 
@@ -12,16 +13,11 @@ namespace {
 
 struct cp_flags {
   std::string file;
-  std::string receiver;
-  std::string listen;
-  std::string device;
+  meeting ends;
   bool force = false;
-  bool tcp = false;
 
   verbena::connection_options options() const {
-    return {.via = tcp ? verbena::via::tcp : verbena::via::rdma_cm,
-            .user_data = {reinterpret_cast<std::uint8_t const *>(cp::greeting.data()), cp::greeting.size()},
-            .device = device};
+    return ends.options({reinterpret_cast<std::uint8_t const *>(cp::greeting.data()), cp::greeting.size()});
   }
 };
 
@@ -38,16 +34,16 @@ void report_copy(char const *verb, std::string const &path, cp::receipt const &c
 verbena::task<void> copy_to_receiver(cp_flags const &flags) {
   cp::source file(flags.file);
   auto const options = flags.options();
-  auto const peer = co_await verbena::connect(flags.receiver, options);
+  auto const peer = co_await verbena::connect(flags.ends.peer, options);
   if (!is_cp(*peer))
-    throw std::runtime_error(fmt::format("what listens at {} is no `{}`", flags.receiver, cp::greeting));
+    throw std::runtime_error(fmt::format("what listens at {} is no `{}`", flags.ends.peer, cp::greeting));
   auto receiver = co_await verbena::with_timeout(options.timeout, verbena::channel::open(peer, cp::limits));
   report_copy("sent", flags.file, co_await cp::send(receiver, file));
 }
 
 // The listener ends with this, so a second sender is refused.
 verbena::task<std::shared_ptr<verbena::qp>> await_sender(cp_flags const &flags) {
-  auto listener = co_await verbena::listen(flags.listen, flags.options());
+  auto listener = co_await verbena::listen(flags.ends.listen, flags.options());
   listener.on_request([](verbena::connection_request &request) {
     if (!is_cp(*request.qp))
       request.rejection = fmt::format("this is `{}`, which waits for a file", cp::greeting);
@@ -68,14 +64,13 @@ verbena::task<void> copy_from_sender(cp_flags const &flags) {
 }
 
 void copy_file(cp_flags const &flags) {
-  if (flags.listen.empty() && flags.receiver.empty()) throw CLI::RequiredError("HOST:PORT or --listen");
+  if (flags.ends.listen.empty() && flags.ends.peer.empty()) throw CLI::RequiredError("HOST:PORT or --listen");
   try {
-    verbena::run(flags.listen.empty() ? copy_to_receiver(flags) : copy_from_sender(flags));
+    verbena::run(flags.ends.listen.empty() ? copy_to_receiver(flags) : copy_from_sender(flags));
   } catch (verbena::error const &failure) {
-    if (failure.code() == verbena::errc::bad_address) throw CLI::ValidationError(failure.what());
     if (failure.code() != std::errc::connection_refused) throw;
     throw std::runtime_error(fmt::format("{}; start `verbena cp {}--listen :PORT FILE` there first",
-                                         failure.what(), flags.tcp ? "--tcp " : ""));
+                                         failure.what(), flags.ends.tcp ? "--tcp " : ""));
   }
 }
 
@@ -89,21 +84,11 @@ void add_cp(CLI::App &app) {
       "  verbena cp --listen :7471 copy.bin   on one host, and then\n"
       "  verbena cp data.bin storage1:7471    on another");
   auto const flags = std::make_shared<cp_flags>();
-  auto const is_given = [](std::string const &text) { return text.empty() ? "it is empty" : ""; };
   command.add_option("FILE", flags->file, "What to send, or with --listen what to create")
       ->required()
-      ->check(is_given);
-  auto *const receiver =
-      command.add_option("HOST:PORT", flags->receiver, "Where the receiver waits")->check(is_given);
-  auto *const listen =
-      command.add_option("--listen", flags->listen, "Be the receiver: wait here for one sender")
-          ->type_name("[HOST]:PORT")
-          ->check(is_given)
-          ->excludes(receiver);
+      ->check(complain_if_empty);
+  auto *const listen = flags->ends.add_flags(command, "Be the receiver: wait here for one sender");
   command.add_flag("--force", flags->force, "Replace FILE if it exists")->needs(listen);
-  command.add_flag("--tcp", flags->tcp, "Connect over TCP instead of RDMA CM; give it to both ends");
-  command.add_option("--device", flags->device, "By default the one that has the connection's address")
-      ->type_name("NAME");
   command.callback([flags] { copy_file(*flags); });
 }
 

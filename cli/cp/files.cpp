@@ -4,7 +4,7 @@
 #include <fmt/core.h>
 #include <sys/statvfs.h>
 
-#include <random>
+#include <cstdio>
 #include <system_error>
 
 #include "terminal.h"
@@ -65,23 +65,23 @@ destination::destination(fs::path path, bool may_replace)
     : path_(std::move(path)),
       folder_(path_.has_parent_path() ? path_.parent_path() : "."),
       may_replace_(may_replace),
+      hidden_(folder_),
       file_(check_and_create()) {}
 
-int destination::check_and_create() const {
+int destination::check_and_create() {
+  mode_t mode = 0666;
   if (struct stat there{}; lstat(path_.c_str(), &there) == 0) {
     if (!S_ISREG(there.st_mode))
       throw std::runtime_error(
           fmt::format("{} is not a regular file: give the new file's whole path", path_.string()));
     if (!may_replace_) throw name_is_taken(path_);
+    mode = there.st_mode & 0777;  // A private file stays private.
   } else if (errno != ENOENT) {
     cannot("create", path_);
   }
-  int const made = open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  if (made < 0 && errno == EOPNOTSUPP) {
-    throw std::runtime_error(
-        fmt::format("the file system of {} cannot hold a file without a name (O_TMPFILE): receive on another",
-                    folder_.string()));
-  }
+  int made = open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+  is_hidden_ = made < 0 && errno == EOPNOTSUPP;
+  if (is_hidden_) made = open(hidden_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   return checked(made, "create", path_);
 }
 
@@ -103,19 +103,20 @@ void destination::write(std::span<std::byte const> bytes) {
 
 void destination::publish() {
   checked(fsync(file_), "write", path_);
-  auto const link_as = [unnamed = fmt::format("/proc/self/fd/{}", int{file_})](fs::path const &name) {
-    return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW);
+  auto const link_as = [opened = fmt::format("/proc/self/fd/{}", int{file_})](char const *name) {
+    return linkat(AT_FDCWD, opened.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
   };
-  if (link_as(path_) != 0) {
-    if (errno != EEXIST) cannot("create", path_);
-    if (!may_replace_) throw name_is_taken(path_);
-    // Linux cannot link over a name, so for two system calls the whole file has another.
-    auto const beside = folder_ / fmt::format(".verbena-{:08x}", std::random_device()());
-    checked(link_as(beside), "replace", path_);
-    if (rename(beside.c_str(), path_.c_str()) != 0) {
-      int const number = errno;
-      unlink(beside.c_str());
-      cannot("replace", path_, number);
+  if (may_replace_) {
+    // Linux cannot link over a name.
+    if (!is_hidden_) checked(link_as(hidden_.c_str()), "create", path_);
+    checked(rename(hidden_.c_str(), path_.c_str()), "replace", path_);
+  } else {
+    // FAT has no links, and NFS no such renaming.
+    bool const is_renamed =
+        is_hidden_ && renameat2(AT_FDCWD, hidden_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0;
+    if (!is_renamed && link_as(path_.c_str()) != 0) {
+      if (errno == EEXIST) throw name_is_taken(path_);
+      cannot("create", path_);
     }
   }
   // The file is there even if its folder may not be read, and so not synced.

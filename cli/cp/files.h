@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <span>
 
+#include "hidden_name.h"
+
 // The two files of a copy. Every failure is a std::runtime_error that names the file.
 namespace cli::cp {
 
@@ -43,7 +45,8 @@ class source {
   struct stat at_start_{};
 };
 
-// A file that has no name until it is whole, so the kernel frees it however this process ends.
+// A file that has no name until it is whole, so the kernel frees it however this process ends. Where the file
+// system cannot hold such a file, it has a hidden name meanwhile.
 class destination {
  public:
   destination(std::filesystem::path path, bool may_replace);
@@ -57,11 +60,13 @@ class destination {
   void publish();
 
  private:
-  int check_and_create() const;
+  int check_and_create();
 
   std::filesystem::path path_;
   std::filesystem::path folder_;
   bool may_replace_;
+  hidden_name hidden_;
+  bool is_hidden_ = false;
   descriptor file_;
 };
 

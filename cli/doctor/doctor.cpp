@@ -8,6 +8,7 @@
 #include "doctor/checks.h"
 #include "doctor/exchange.h"
 #include "doctor/watchdog.h"
+#include "meeting.h"
 
 namespace cli {
 namespace {
@@ -15,10 +16,7 @@ namespace {
 using verbena::task;
 
 struct doctor_flags {
-  std::string address;
-  bool listen = false;
-  bool tcp = false;
-  std::string device;
+  meeting ends;
   unsigned timeout_seconds = 10;
 };
 
@@ -27,22 +25,21 @@ class trial {
  public:
   trial(report &findings, doctor_flags const &flags, std::size_t registrable)
       : findings_(findings),
-        flags_(flags),
+        ends_(flags.ends),
         // Both ends and their queues may have to fit.
         size_(std::clamp(registrable / 8, exchange::smallest, exchange::largest)),
         greeting_(exchange::greeting(size_)),
-        options_{.via = flags.tcp ? verbena::via::tcp : verbena::via::rdma_cm,
-                 .user_data = greeting_,
-                 .device = flags.device,
-                 .timeout = std::chrono::seconds(flags.timeout_seconds)} {}
+        options_(ends_.options(greeting_)) {
+    options_.timeout = std::chrono::seconds(flags.timeout_seconds);
+  }
 
   void run() {
     try {
-      findings_.ok("transfer", verbena::run(flags_.address.empty() ? with_itself()
-                                            : flags_.listen        ? with_visitor()
-                                                                   : with_peer(flags_.address)));
+      findings_.ok("transfer", verbena::run(is_alone()      ? with_itself()
+                                            : is_listener() ? with_visitor()
+                                                            : with_peer(ends_.peer)));
     } catch (verbena::error const &failure) {
-      if (failure.code() == verbena::errc::bad_address) throw CLI::ValidationError(failure.what());
+      if (failure.code() == verbena::errc::bad_address) throw;
       findings_.fail("transfer", failure.what(), remedy_for(failure.cause()));
     } catch (std::runtime_error const &failure) {
       findings_.fail("transfer", failure.what(), {});
@@ -50,6 +47,9 @@ class trial {
   }
 
  private:
+  bool is_listener() const { return !ends_.listen.empty(); }
+  bool is_alone() const { return ends_.peer.empty() && !is_listener(); }
+
   task<std::string> with_itself() {
     auto listener = co_await listen("127.0.0.1:0");
     auto both = co_await verbena::when_all(with_peer(listener.address()), with_next(listener));
@@ -57,9 +57,9 @@ class trial {
   }
 
   task<std::string> with_visitor() {
-    auto listener = co_await listen(flags_.address);
+    auto listener = co_await listen(ends_.listen);
     findings_.note("transfer", fmt::format("waiting at {} for `verbena doctor {}HOST:{}`", listener.address(),
-                                           flags_.tcp ? "--tcp " : "", listener.port()));
+                                           ends_.tcp ? "--tcp " : "", listener.port()));
     listener.on_refusal([this](verbena::error const &why) { findings_.note("transfer", why.what()); });
     co_return co_await with_next(listener);
   }
@@ -104,28 +104,28 @@ class trial {
     auto const path = used.peer_path();
     return fmt::format(
         "with {}: a read and a write of {} and sends both ways, all bytes right ({}, GID {}, MTU {})",
-        flags_.address.empty() ? "itself" : peer, size_text(size), used.pd_ptr()->device_ptr()->name(),
-        path.gid_index, path.mtu);
+        is_alone() ? "itself" : peer, size_text(size), used.pd_ptr()->device_ptr()->name(), path.gid_index,
+        path.mtu);
   }
 
   std::string remedy_for(std::error_code const &cause) const {
     if (cause == std::errc::not_enough_memory) return "allow more locked memory, as above";
     if (cause == std::errc::connection_refused || cause == verbena::errc::rejected) {
-      return fmt::format("start `verbena doctor {}--listen :PORT` there{}", flags_.tcp ? "--tcp " : "",
+      return fmt::format("start `verbena doctor {}--listen :PORT` there{}", ends_.tcp ? "--tcp " : "",
                          is_on_soft_device() ? ", under `verbena run` with the same user and --fabric" : "");
     }
-    if (flags_.listen && !is_connected_)
+    if (is_listener() && !is_connected_)
       return "give a free port, alone as :PORT or with an address of the RDMA port";
     if (is_on_soft_device())
       return "the soft device reaches only this host; check the flags of `verbena run` at both ends";
     if (is_connected_)
       return "check that the MTU is the same along the path, and that firewalls pass RoCE's UDP port 4791";
-    if (flags_.tcp) return "check the address, and that firewalls pass that TCP port";
+    if (ends_.tcp) return "check the address, and that firewalls pass that TCP port";
     return "RDMA CM needs `modprobe rdma_ucm`, and an IP address on the RDMA port; --tcp connects without it";
   }
 
   report &findings_;
-  doctor_flags const &flags_;
+  meeting const &ends_;
   std::size_t size_;
   std::vector<std::uint8_t> greeting_;
   verbena::connection_options options_;
@@ -136,7 +136,7 @@ class trial {
 
 void examine(doctor_flags const &flags) {
   report findings;
-  auto const port = check_ports(findings, flags.device);
+  auto const port = check_ports(findings, flags.ends.device);
   auto const registrable = port ? check_locked_memory(findings, port) : 0;
   check_huge_pages(findings);
   if (findings.has_failure()) throw std::runtime_error("RDMA does not work here, so no transfer was tried");
@@ -154,13 +154,7 @@ void add_doctor(CLI::App &app) {
       "  verbena doctor --listen :7471   on one host, and then\n"
       "  verbena doctor storage1:7471    on another");
   auto const flags = std::make_shared<doctor_flags>();
-  auto *address =
-      command.add_option("HOST:PORT", flags->address, "A peer that runs `verbena doctor --listen`");
-  address->check([](std::string const &text) { return text.empty() ? "it is empty" : ""; });
-  command.add_flag("--listen", flags->listen, "Be the peer: wait at the address for one other doctor")
-      ->needs(address);
-  command.add_flag("--tcp", flags->tcp, "Connect by Verbena's TCP handshake, and not by RDMA CM");
-  command.add_option("--device", flags->device, "Only this device")->type_name("NAME");
+  flags->ends.add_flags(command, "Be the peer: wait here for one other doctor");
   command
       .add_option("--timeout", flags->timeout_seconds, "Seconds for connecting, and again for the transfer")
       ->check(CLI::Range(1, 3600))

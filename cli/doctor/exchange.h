@@ -9,7 +9,7 @@
 #include <vector>
 
 // The transfer between two doctors: a read, a write and a send each way, with every byte checked.
-// docs/command-line.md gives its wire format. What is wrong with the peer or the bytes is a
+// docs/wire-formats.md gives its wire format. What is wrong with the peer or the bytes is a
 // std::runtime_error.
 namespace cli::exchange {
 

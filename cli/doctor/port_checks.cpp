@@ -47,9 +47,8 @@ std::string remedy_for_device(verbena::error const &failure) {
            "/dev/infiniband/uverbs*`; for a container, add `--device /dev/infiniband`";
   }
   if (!kernel_devices().empty()) return {};
-  return "load the NIC's driver (`modprobe mlx5_ib`, for one), or put Soft-RoCE on any interface with `rdma "
-         "link add "
-         "rxe0 type rxe netdev eth0`; with neither, try `verbena run verbena doctor`";
+  return "load the NIC's driver (`modprobe mlx5_ib`, for one), or put Soft-RoCE on any interface with "
+         "`rdma link add rxe0 type rxe netdev eth0`; with neither, try `verbena run verbena doctor`";
 }
 
 std::string remedy_for_link(verbena::device const &port, ibv_port_attr const &link) {

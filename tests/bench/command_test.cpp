@@ -46,7 +46,7 @@ TEST(BenchCommand, MeasuresEveryOperationAtEverySizeAndDepth) {
     auto const &latency = each.at("latency_us");
     EXPECT_GT(latency.at("p50"), 0);
     EXPECT_LE(latency.at("p50"), latency.at("p99"));
-    EXPECT_LE(latency.at("p99"), latency.at("p99.9"));
+    EXPECT_LE(latency.at("p99"), latency.at("p999"));
     EXPECT_DOUBLE_EQ(each.at("bytes_per_second"),
                      each.at("operations_per_second").get<double>() * each.at("size").get<double>());
   }
@@ -70,8 +70,7 @@ TEST(BenchCommand, ServesOneClientAfterAnother) {
   auto const line = server.read_line();
   auto const address = line.substr(line.rfind(' ') + 1);
   for (std::string const operation : {"send", "read"}) {
-    auto const results =
-        results_of({"--connect", address, "--tcp", "--op", operation, "--size", "8", "--depth", "256"});
+    auto const results = results_of({"--tcp", "--op", operation, "--size", "8", "--depth", "256", address});
     EXPECT_EQ(results.at(0).at("operation"), operation);
     EXPECT_EQ(results.at(0).at("server_waiting"), "sleep");
   }
@@ -92,7 +91,8 @@ TEST(BenchCommand, RefusesBadArguments) {
       {{"--count", "-1"}, "--count"},
       {{"--size", "64M", "--depth", "3"}, "the size times the depth is 201326592"},
       {{"--waiting", "never"}, "busy-poll"},
-      {{"--connect", ""}, "HOST:PORT"},
+      {{""}, "HOST:PORT"},
+      {{"--cores", "0,0,0"}, "one or two"},
       {{"--listen", "127.0.0.1:0", "--json"}, "excludes"},
       {{"--listen", "127.0.0.1:0", "--waiting", "sleep,adaptive"}, "one policy"},
       {{"--device", "absent"}, "absent"},
