@@ -1,5 +1,4 @@
-// How do I use Verbena without writing a coroutine? `start` takes anything that can be awaited, and a
-// callback.
+// How do I use Verbena without writing a coroutine? `start` takes any awaitable, and a callback.
 #include <verbena/verbena.h>
 
 #include <cstdio>

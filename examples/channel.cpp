@@ -1,5 +1,4 @@
 // How do I move messages of any size, without posting receives?
-#include <verbena/channel.h>
 #include <verbena/verbena.h>
 
 #include <cstdio>

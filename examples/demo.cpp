@@ -1,9 +1,11 @@
 // Two processes do every operation, check the bytes, and time a small message and a large read.
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <verbena/verbena.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <numeric>
 #include <string>
@@ -118,6 +120,7 @@ int main() try {
   if (pipe(ends) != 0) return 1;
   pid_t const server_process = fork();
   if (server_process == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);  // or it would wait for ever for a client that failed
     verbena::run(server(ends[1]));
     return 0;
   }

@@ -1,5 +1,7 @@
 #include <verbena/verbena.h>
 
+#include <cstdio>
+
 verbena::task<void> server() {
   auto listener = co_await verbena::listen("127.0.0.1:7471");
   auto qp = co_await listener.accept();
@@ -18,4 +20,9 @@ verbena::task<void> client() {
   co_await qp->read(table, copy);
 }
 
-int main(int argc, char **) { verbena::run(argc > 1 ? client() : server()); }
+int main(int argc, char **) try {
+  verbena::run(argc > 1 ? client() : server());
+} catch (verbena::error const &failure) {
+  std::fprintf(stderr, "%s\n", failure.what());
+  return 1;
+}

@@ -1,7 +1,6 @@
 // How can a GET be one RDMA read, when the server may be changing the value at that moment? Each slot carries
 // a checksum, and a reader that finds it wrong reads again. A version at each end of the slot would not do: a
 // device may read the bytes in any order.
-#include <verbena/channel.h>
 #include <verbena/verbena.h>
 
 #include <algorithm>

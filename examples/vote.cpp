@@ -1,5 +1,4 @@
 // The program of docs/tutorial.md: clients vote by message, and read the tally without the server's help.
-#include <verbena/channel.h>
 #include <verbena/verbena.h>
 
 #include <iostream>
