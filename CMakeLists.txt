@@ -10,13 +10,26 @@ endif()
 option(VERBENA_COMMAND "Build the verbena command" ON)
 option(VERBENA_INSTALL "Add Verbena to what is installed" ${PROJECT_IS_TOP_LEVEL})
 option(VERBENA_WERROR "Treat warnings as errors" OFF)
+option(VERBENA_PRECOMPILE "Precompile the headers that the tests and examples share" OFF)
 set(VERBENA_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
 
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
-pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET librdmacm)
+# The results go into the cache, which an enclosing project shares. So each prefix has our name.
+pkg_check_modules(verbena_ibverbs REQUIRED IMPORTED_TARGET libibverbs)
+set(VERBS_INCLUDEDIR "${verbena_ibverbs_INCLUDEDIR}")
+set(VERBS_INCLUDE_DIRS "${verbena_ibverbs_INCLUDE_DIRS}")
+
+# Without libmlx5 no QP has UMR, and layouts take their other ways.
+pkg_check_modules(verbena_libmlx5 QUIET libmlx5)
+include(CMakeDependentOption)
+cmake_dependent_option(VERBENA_MLX5 "Use libmlx5 for UMR" ON verbena_libmlx5_FOUND OFF)
+set(private_modules librdmacm)
+if(VERBENA_MLX5)
+  list(APPEND private_modules libmlx5)
+endif()
+pkg_check_modules(verbena_private REQUIRED IMPORTED_TARGET ${private_modules})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -26,6 +39,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
                     $<$<BOOL:${VERBENA_WERROR}>:-Werror>)
 # In a unity build g++ takes each source for a header, and warns of its file-local types.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# CMake would make system headers of those that it precompiles, and so hide their warnings.
+set(CMAKE_PCH_PROLOGUE "")
 if(VERBENA_SANITIZE)
   add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VERBENA_SANITIZE})
@@ -66,7 +81,6 @@ if(VERBENA_COMMAND)
 endif()
 
 include(cmake/exported-symbols.cmake)
-include(cmake/rdmapp.cmake)
 include(cmake/soft.cmake)
 include(cmake/verbena-add-test.cmake)
 verbena_export_api_only(verbena)

@@ -3,7 +3,7 @@ add_library(verbena_soft INTERFACE)
 add_library(verbena::soft ALIAS verbena_soft)
 set_target_properties(verbena_soft PROPERTIES EXPORT_NAME soft)
 target_include_directories(verbena_soft INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/soft/include>")
-target_link_libraries(verbena_soft INTERFACE PkgConfig::VERBS)
+target_link_libraries(verbena_soft INTERFACE PkgConfig::verbena_ibverbs)
 
 set(stand_ins verbena_soft_verbs verbena_soft_cm)
 if(TARGET verbena_soft_mlx5)

@@ -1,8 +1,22 @@
 find_package(GTest REQUIRED)
+# Some suites use rdma-core alone, and find it as any program would.
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
+pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET librdmacm)
+pkg_check_modules(MLX5 QUIET libmlx5)
 
 add_library(verbena_test_main OBJECT support/forks_under_tsan.cpp support/main.cpp)
 target_include_directories(verbena_test_main PUBLIC . "${PROJECT_SOURCE_DIR}/soft/include")
 target_link_libraries(verbena_test_main PUBLIC GTest::gtest GTest::gmock ${CMAKE_DL_LIBS})
+
+if(VERBENA_PRECOMPILE)
+  # It is an executable since the suites are: a precompiled header serves only the flags that it was made with.
+  file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
+  add_executable(verbena_test_headers "${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp")
+  target_link_libraries(verbena_test_headers PRIVATE verbena_test_main)
+  target_include_directories(verbena_test_headers PRIVATE "${PROJECT_SOURCE_DIR}/include" ${VERBS_INCLUDE_DIRS})
+  target_compile_options(verbena_test_headers PRIVATE -O0)
+  target_precompile_headers(verbena_test_headers PRIVATE <gmock/gmock.h> <random> <verbena/verbena.h>)
+endif()
 
 # One program from the folders given.
 function(verbena_suite name)
@@ -13,6 +27,9 @@ function(verbena_suite name)
   target_link_libraries(${name}_tests PRIVATE verbena_test_main ${arg_LIBRARIES})
   # Optimising a test takes longer than running it.
   target_compile_options(${name}_tests PRIVATE -O0)
+  if(VERBENA_PRECOMPILE)
+    target_precompile_headers(${name}_tests REUSE_FROM verbena_test_headers)
+  endif()
 endfunction()
 
 # verbena_add_test, with a deadline.
@@ -50,3 +67,8 @@ list(REMOVE_ITEM suites install)
 foreach(suite IN LISTS suites)
   add_subdirectory(${suite})
 endforeach()
+
+# Only `./dev soak` and `./dev test-kernel` run these.
+if(VERBENA_SANITIZE)
+  set_target_properties(soak huge_page_tests PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
