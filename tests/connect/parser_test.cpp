@@ -1,25 +1,15 @@
-#include <rapidcheck.h>
-
 #include "connect/address.h"
 #include "connect/fixture.h"
 #include "connect/handshake.h"
 #include "connect/private_data.h"
+#include "support/property.h"
 
 namespace connecting {
 
 namespace detail = verbena::detail;
 namespace handshake = detail::handshake;
+using support::for_all;
 using byte_string = std::vector<std::uint8_t>;
-
-// With a fixed seed, whatever the environment says.
-template <class Property>
-static void for_all(Property property) {
-  auto const result = rc::detail::checkTestable(property, rc::detail::TestMetadata(),
-                                                rc::detail::TestParams{.seed = 1, .maxSuccess = 300});
-  std::ostringstream told;
-  rc::detail::printResultMessage(result, told);
-  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << told.str();
-}
 
 template <class Parse>
 static std::error_code code_from(Parse parse) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/library.h"
+#include "support/by_hand.h"
 #include "support/process.h"
 #include "support/soft_device.h"
 
@@ -26,8 +26,7 @@ inline void expect_no_heap_leak() {
 }
 
 // Limits can be set only before the device is opened, so the test program itself never opens it.
-template <class Body>
-void isolated(Body body, std::initializer_list<char const *> limits = {}) {
+inline void isolated(void (*body)(), std::initializer_list<char const *> limits = {}) {
   child process([&](line & /*parent*/) {
     for (auto const *limit : limits) soft_control("limit", limit);
     body();
@@ -40,22 +39,14 @@ inline void run(task<void> work, loop_options options = {}) {
   verbena::run(with_timeout(deadline, std::move(work)), options);
 }
 
-// Connects QPs by hand, so that nothing but the device tells one end about the other.
+// Makes any number of connections by hand, all on one CQ.
 struct rig {
   explicit rig(std::size_t cq_entries = 128) : completions(std::make_shared<cq>(nic, cq_entries)) {}
-
-  void wire(qp &from, qp const &to) const {
-    auto const address = to.serialize();
-    auto const psn = static_cast<std::uint32_t>(address[7] << 16 | address[8] << 8 | address[9]);
-    from.rtr(nic->lid(), to.qp_num(), psn, nic->gid());
-    from.rts();
-  }
 
   ends pair(qp_options const &options = {}) const {
     ends made{std::make_shared<qp>(domain, completions, nullptr, options),
               std::make_shared<qp>(domain, completions, nullptr, options)};
-    wire(*made.near, *made.far);
-    wire(*made.far, *made.near);
+    wire(made);
     return made;
   }
 

@@ -87,7 +87,7 @@ HOSTILE_TEST(InlineLimit, OfZeroStillSendsUnregisteredMemory, "inline_size=0") {
 
 HOSTILE_TEST(InlineLimit, BelowTheOptionIsAnErrorThatNamesIt, "inline_size=0") {
   auto const demand = [] { rig().pair({.inline_size = 64}); };
-  EXPECT_THAT(demand, testing::Throws<error>(fails_with(std::errc::invalid_argument, "inline_size")));
+  EXPECT_THAT(demand, refuses_with(std::errc::invalid_argument, "inline_size"));
   co_return;
 }
 
@@ -115,7 +115,7 @@ HOSTILE_TEST(PinningBudget, GivesTheBytesAskedForAndTheLimit, "pinned_bytes=256K
 HOSTILE_TEST(RegionLimit, RefusesALongerRegionAndStillFillsThePool, "region_size=4K") {
   auto const both = rig().pair();
   auto const too_much = [&] { both.buffer(4097); };
-  EXPECT_THAT(too_much, testing::Throws<error>(fails_with(errc::too_long, "at most 4096")));
+  EXPECT_THAT(too_much, refuses_with(errc::too_long, "at most 4096"));
   co_await exchange_messages(both, 4096);
 }
 

@@ -1,7 +1,6 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
-#include <verbena/buffer_pool.h>
 
 #include "hostile/allocations.h"
 #include "hostile/isolated.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "queue/by_hand.h"
+#include "support/by_hand.h"
 
 namespace verbena {
 

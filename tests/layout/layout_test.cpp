@@ -32,8 +32,7 @@ TEST(Layout, OneThatOverflowsOrLeavesItsMemoryCannotBeMade) {
   bytes memory(64);
   local_slice const all(memory.data(), memory.size(), 1);
   auto const expect_refusal = [&](errc code, std::size_t size, std::size_t stride, std::size_t count) {
-    EXPECT_THAT([&] { layout::strided(all, size, stride, count); },
-                testing::Throws<error>(fails_with(code, "layout")));
+    EXPECT_THAT([&] { layout::strided(all, size, stride, count); }, refuses_with(code, "layout"));
   };
   EXPECT_EQ(layout::strided(all, 4, 20, 4).length(), 16U);
   expect_refusal(errc::out_of_bounds, 5, 20, 4);

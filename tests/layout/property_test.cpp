@@ -1,9 +1,7 @@
-#include <rapidcheck.h>
-
 #include <cstring>
-#include <sstream>
 
 #include "layout/fixture.h"
+#include "support/property.h"
 
 namespace layouts {
 namespace {
@@ -140,11 +138,7 @@ void check_against_a_plain_copy(way required, qp_options const &options) {
       RC_ASSERT(required == way::none || scattered.way_taken() == required);
     }
   };
-  rc::detail::TestParams const seeded{.seed = 5, .maxSuccess = 120};
-  auto const result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), seeded);
-  std::ostringstream report;
-  rc::detail::printResultMessage(result, report);
-  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << report.str();
+  for_all(property, 120);
 }
 
 TEST(AnyLayout, GivesAPlainCopysBytesByGather) { check_against_a_plain_copy(way::gather, {}); }

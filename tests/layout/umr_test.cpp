@@ -113,8 +113,7 @@ TASK_TEST(SoftUmr, ARefusedConfigurationFailsItsOperationAndNotTheLayout) {
   }
   ends const others{std::make_shared<qp>(both.domain, both.near_cq, nullptr, with_umr),
                     std::make_shared<qp>(both.domain, both.far_sends)};
-  by_hand::aim(*others.near, *others.far);
-  by_hand::aim(*others.far, *others.near);
+  wire(others);
   EXPECT_EQ(co_await sent(others, source.cells), source.packed());
 }
 
@@ -226,8 +225,7 @@ TASK_TEST(SoftGrant, ARevocationThatTheDeviceRefusesThrowsAndCanBeRepeated) {
   auto lent = co_await both.far->lend(&word, sizeof word, access::all);
   soft_fault const once("fail=ibv_dereg_mr:1");
   soft_fault const twice("fail=ibv_dereg_mr:2");
-  EXPECT_THAT([&] { lent.revoke(); },
-              testing::Throws<error>(fails_with(errc::device_failed, "refused to revoke")));
+  EXPECT_THAT([&] { lent.revoke(); }, refuses_with(errc::device_failed, "refused to revoke"));
   EXPECT_EQ(lent.made_of(), grant::kind::registration);
   lent.revoke();
   EXPECT_EQ(lent.made_of(), grant::kind::none);

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "memory/fixture.h"
+#include "support/library.h"
 
 namespace kinds_test {
 

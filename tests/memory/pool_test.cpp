@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "memory/fixture.h"
+#include "support/library.h"
 
 namespace pool_test {
 

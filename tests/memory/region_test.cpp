@@ -1,6 +1,6 @@
 #include <sys/mman.h>
 
-#include "memory/fixture.h"
+#include "support/library.h"
 
 namespace {
 

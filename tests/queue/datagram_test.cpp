@@ -73,8 +73,7 @@ TASK_TEST(Datagrams, ABadAddressIsRefused) {
   auto sender = new_datagram_qp();
   auto cut = sender.serialize();
   cut.pop_back();
-  EXPECT_THAT([&] { sender.resolve(cut); },
-              testing::Throws<verbena::error>(fails_with(errc::bad_address, "not 29")));
+  EXPECT_THAT([&] { sender.resolve(cut); }, support::refuses_with(errc::bad_address, "not 29"));
   EXPECT_THROW(sender.resolve(std::vector<std::uint8_t>(30, 0xff)), verbena::error);
   verbena::destination const nowhere;
   EXPECT_THAT(co_await failure_of(sender.send(nowhere, "x", 1)),

@@ -1,11 +1,11 @@
-#include "queue/by_hand.h"
+#include "support/by_hand.h"
 
 namespace device_memory_test {
 
 using namespace support;
 using namespace verbena;
 
-std::error_code const unsupported = std::make_error_code(std::errc::operation_not_supported);
+constexpr auto unsupported = std::errc::operation_not_supported;
 
 // As a dma-buf: the device reaches it at addresses where the CPU would fault.
 struct device_memory {
@@ -48,7 +48,7 @@ TASK_TEST(DeviceMemory, IsRefusedByPointer) {
   by_hand const both;
   device_memory const source(both.domain);
   EXPECT_THAT(co_await failure_of(both.near->send(source.slice().addr(), 1)),
-              fails_with(std::make_error_code(std::errc::invalid_argument), "local_slice"));
+              fails_with(std::errc::invalid_argument, "local_slice"));
 }
 
 TASK_TEST(DeviceMemory, IsRefusedByAReceiveThatCopiesAndTheMessageStays) {
@@ -80,7 +80,7 @@ TASK_TEST(DeviceMemory, OfTwoRegionsDoesNotOverlapAtOneAddress) {
   EXPECT_THAT(co_await failure_of(both.near->read(source->remote(), distinct)),
               fails_with(unsupported, "dma-buf"));
   EXPECT_THAT(co_await failure_of(both.near->read(source->remote(), overlapping)),
-              fails_with(std::make_error_code(std::errc::invalid_argument), "overlap"));
+              fails_with(std::errc::invalid_argument, "overlap"));
 }
 
 }  // namespace device_memory_test

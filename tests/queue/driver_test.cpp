@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "queue/by_hand.h"
+#include "support/by_hand.h"
 
 namespace {
 

@@ -1,8 +1,6 @@
-#include <verbena/buffer_pool.h>
-
 #include <set>
 
-#include "queue/by_hand.h"
+#include "support/by_hand.h"
 
 namespace grant_test {
 
@@ -13,13 +11,22 @@ using verbena::access;
 constexpr std::size_t size = 256;
 
 // The far end lends. A slice of `allocate` gets a window, and the same bytes by pointer a registration.
-task<grant> lend_as(grant::kind kind, ends const &both, local_slice range, access rights) {
-  auto lending = kind == grant::kind::window ? both.far->lend(range, rights)
-                                             : both.far->lend(range.addr(), range.length(), rights);
-  auto lent = co_await std::move(lending);
-  EXPECT_EQ(lent.made_of(), kind);
-  co_return lent;
-}
+struct lending : by_hand {
+  explicit lending(grant::kind wanted, std::size_t length = size, access rights = access::all)
+      : kind(wanted), memory(target(length, rights)) {}
+
+  task<grant> lend(access rights, std::size_t offset = 0) const {
+    auto const range = memory->slice(offset, size);
+    auto asked =
+        kind == grant::kind::window ? far->lend(range, rights) : far->lend(range.addr(), size, rights);
+    auto lent = co_await std::move(asked);
+    EXPECT_EQ(lent.made_of(), kind);
+    co_return lent;
+  }
+
+  grant::kind kind;
+  std::shared_ptr<local_mr> memory;
+};
 
 #define GRANT_TEST(name)                                                                        \
   task<void> name(grant::kind kind);                                                            \
@@ -36,10 +43,9 @@ task<void> expect_dead(ends const &both, remote_mr key, std::span<std::byte cons
 }
 
 GRANT_TEST(LetsThePeerReadAndWriteItsRange) {
-  by_hand const both;
-  auto const memory = both.target(3 * size, access::none);
-  auto const range = memory->slice(size, size);
-  auto const lent = co_await lend_as(kind, both, range, access::remote_read | access::remote_write);
+  lending const both(kind, 3 * size, access::none);
+  auto const range = both.memory->slice(size, size);
+  auto const lent = co_await both.lend(access::remote_read | access::remote_write, size);
   auto const borrowed = remote_grant::deserialize(lent.remote().serialize());
   EXPECT_EQ(borrowed.is_window(), kind == grant::kind::window);
   auto const buffer = both.buffer(size);
@@ -53,9 +59,9 @@ GRANT_TEST(LetsThePeerReadAndWriteItsRange) {
 
 GRANT_TEST(OpensNothingBeyondItsRange) {
   support::expected_mistake const wrong_range("wrong-range");
-  by_hand const both;
-  auto const memory = both.target(2 * size);
-  auto const lent = co_await lend_as(kind, both, memory->slice(0, size), access::remote_write);
+  lending const both(kind, 2 * size);
+  auto const &memory = both.memory;
+  auto const lent = co_await both.lend(access::remote_write);
   remote_mr const wider(memory->addr(), size + 1, lent.remote().rkey());
   // Soft-RoCE holds a window only to its region's bounds.
   bool const is_lax = kind == grant::kind::window && both.opened->name().starts_with("rxe");
@@ -65,44 +71,40 @@ GRANT_TEST(OpensNothingBeyondItsRange) {
 
 GRANT_TEST(GivesOnlyTheStatedRights) {
   support::expected_mistake const wrong_access("wrong-access");
-  by_hand const both;
-  auto const memory = both.target(size);
-  auto const lent = co_await lend_as(kind, both, memory->slice(), access::remote_read);
-  co_await expect_dead(both, lent.remote(), memory->bytes());
+  lending const both(kind);
+  auto const lent = co_await both.lend(access::remote_read);
+  co_await expect_dead(both, lent.remote(), both.memory->bytes());
 }
 
 GRANT_TEST(IsDeadOnceDestroyed) {
   support::expected_mistake const wrong_key("wrong-key");
-  by_hand const both;
-  auto const memory = both.target(size);
-  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  lending const both(kind);
+  auto lent = co_await both.lend(access::remote_write);
   auto const key = lent.remote();
   lent = {};
-  co_await expect_dead(both, key, memory->bytes());
+  co_await expect_dead(both, key, both.memory->bytes());
 }
 
 task<void> send_unheard(qp &from) { static_cast<void>(co_await as_result(from.send("?", 1))); }
 
 GRANT_TEST(IsRevokedWhileTheSendQueueIsStalled) {
   support::expected_mistake const wrong_key("wrong-key");
-  by_hand const both;
-  auto const memory = both.target(size);
-  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  lending const both(kind);
+  auto lent = co_await both.lend(access::remote_write);
   scope stalled;
   stalled.spawn(send_unheard(*both.far));
   co_await sleep_for(a_moment);
   lent.revoke();
   EXPECT_EQ(lent.made_of(), grant::kind::none);
-  co_await expect_dead(both, lent.remote(), memory->bytes());
+  co_await expect_dead(both, lent.remote(), both.memory->bytes());
   co_await both.far->close();
   co_await stalled.join();
 }
 
 GRANT_TEST(IsReturnedByASendThatTheLenderHearsOf) {
   support::expected_mistake const wrong_key("wrong-key");
-  by_hand const both;
-  auto const memory = both.target(size);
-  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  lending const both(kind);
+  auto lent = co_await both.lend(access::remote_write);
   char text[5]{};
   auto const [reply, sent] = co_await when_all(both.far->recv(text, 4).with_receipt(),
                                                both.near->send("done", 4).returning(lent.remote()));
@@ -112,32 +114,30 @@ GRANT_TEST(IsReturnedByASendThatTheLenderHearsOf) {
   EXPECT_EQ(reply.invalidated_key,
             kind == grant::kind::window ? std::optional(lent.remote().rkey()) : std::nullopt);
   lent.revoke(reply);
-  co_await expect_dead(both, lent.remote(), memory->bytes());
+  co_await expect_dead(both, lent.remote(), both.memory->bytes());
 }
 
 GRANT_TEST(IsRevokedEvenByAReplyThatDidNotReturnIt) {
   support::expected_mistake const wrong_key("wrong-key");
-  by_hand const both;
-  auto const memory = both.target(size);
-  auto lent = co_await lend_as(kind, both, memory->slice(), access::remote_write);
-  auto const other = co_await lend_as(kind, both, memory->slice(), access::remote_write);
+  lending const both(kind);
+  auto lent = co_await both.lend(access::remote_write);
+  auto const other = co_await both.lend(access::remote_write);
   auto const [reply, sent] =
       co_await when_all(both.far->receive(), both.near->send("done", 4).returning(other.remote()));
   lent.revoke(reply);
-  co_await expect_dead(both, lent.remote(), memory->bytes());
+  co_await expect_dead(both, lent.remote(), both.memory->bytes());
 }
 
 GRANT_TEST(OutlivesItsQpAndDomain) {
   grant lent;
   std::shared_ptr<local_mr> memory;
   {
-    by_hand const both;
-    memory = both.target(size);
-    lent = co_await lend_as(kind, both, memory->slice(), access::remote_read);
+    lending const both(kind);
+    memory = both.memory;
+    lent = co_await both.lend(access::remote_read);
     co_await both.far->close();
     EXPECT_EQ(lent.made_of(), kind == grant::kind::window ? grant::kind::none : kind);
-    EXPECT_EQ((co_await failure_of(lend_as(kind, both, memory->slice(), access::remote_read))).cause(),
-              errc::closed);
+    EXPECT_EQ((co_await failure_of(both.lend(access::remote_read))).cause(), errc::closed);
   }
   memory.reset();
   lent.revoke();

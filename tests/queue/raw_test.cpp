@@ -1,4 +1,4 @@
-#include "queue/by_hand.h"
+#include "support/by_hand.h"
 
 namespace {
 
@@ -100,8 +100,7 @@ TEST(RawPosts, AFullQueueThrowsEnomemAndSetsBad) {
   first.next = &second;
   ibv_send_wr *bad = nullptr;
   EXPECT_THAT([&] { ends.near->post_send(first, bad); },
-              testing::Throws<verbena::error>(
-                  support::fails_with(std::errc::not_enough_memory, "send queue is full")));
+              support::refuses_with(std::errc::not_enough_memory, "send queue is full"));
   EXPECT_EQ(bad, &second);
   EXPECT_EQ(next_completion(*ends.near_cq).wr_id, 1);
   ends.near->post_send(second, bad);

@@ -1,4 +1,4 @@
-#include "queue/by_hand.h"
+#include "support/by_hand.h"
 
 namespace {
 
@@ -17,8 +17,7 @@ struct shared_ends {
 
 task<shared_ends> on_one_srq(verbena::srq_options options = verbena::srq_options()) {
   shared_ends made;
-  made.shared = std::make_shared<verbena::srq>(
-      std::make_shared<verbena::pd>(std::make_shared<verbena::device>()), options);
+  made.shared = std::make_shared<verbena::srq>(support::new_domain(), options);
   verbena::connection_options server;
   server.srq = made.shared;
   made.one = co_await support::connected(verbena::connection_options(), server);

@@ -22,6 +22,13 @@ inline constexpr std::chrono::seconds deadline{60};
 // Long enough for something that should not happen to have happened.
 inline constexpr std::chrono::milliseconds a_moment{20};
 
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = 1024 * kib;
+
+inline std::shared_ptr<verbena::pd> new_domain() {
+  return std::make_shared<verbena::pd>(std::make_shared<verbena::device>());
+}
+
 struct ends {
   std::shared_ptr<verbena::qp> near;
   std::shared_ptr<verbena::qp> far;
@@ -56,6 +63,11 @@ verbena::task<verbena::error> failure_of(Work work) {
 MATCHER_P2(fails_with, code, words, "") {
   *result_listener << "which is " << arg.code() << ": " << arg.what();
   return arg.code() == code && std::string_view(arg.what()).find(words) != std::string_view::npos;
+}
+
+// Matches a function that throws such an error.
+auto refuses_with(auto code, char const *words) {
+  return testing::Throws<verbena::error>(fails_with(code, words));
 }
 
 inline std::error_code flushed() { return verbena::completion_code(IBV_WC_WR_FLUSH_ERR); }

@@ -1,7 +1,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "memory/fixture.h"
+#include "support/library.h"
 
 namespace {
 
