@@ -27,6 +27,7 @@ class executor {
     }
   }
   executor(executor const &) = delete;
+  executor &operator=(executor const &) = delete;
   /// Shuts down, and waits for the workers. One of them may be the caller.
   ~executor() { dismiss_workers(); }
 

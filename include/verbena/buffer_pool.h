@@ -35,6 +35,7 @@ class buffer_pool {
 
   explicit buffer_pool(std::shared_ptr<pd> const &domain, pool_options const &options = {});
   buffer_pool(buffer_pool const &) = delete;
+  buffer_pool &operator=(buffer_pool const &) = delete;
   /// Those who wait get `errc::closed`. Buffers that are out stay valid.
   ~buffer_pool();
 

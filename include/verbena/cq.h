@@ -35,6 +35,7 @@ class cq : public std::enable_shared_from_this<cq> {
       : cq(std::move(opened), cq_options{.entries = entries}) {}
   cq(std::shared_ptr<device> opened, cq_options const &options);
   cq(cq const &) = delete;
+  cq &operator=(cq const &) = delete;
   ~cq();
 
   std::shared_ptr<device> const &device_ptr() const;

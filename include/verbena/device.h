@@ -23,6 +23,7 @@ class device_list {
  public:
   device_list();
   device_list(device_list const &) = delete;
+  device_list &operator=(device_list const &) = delete;
   ~device_list();
 
   std::size_t size() const { return devices_.size(); }
@@ -49,11 +50,11 @@ class device {
   explicit device(std::string const &name, std::uint16_t port = 1);
   // A template, so that device(0) means the index.
   template <std::same_as<ibv_device> Listed>
-  explicit device(Listed *listed, std::uint16_t port = 1) : device(*listed, port) {}
+  explicit device(Listed *listed, std::uint16_t port = 1) : device(not_null(listed), port) {}
   device(device const &) = delete;
   ~device();
 
-  std::string name() const;
+  std::string const &name() const;
   std::uint16_t port_num() const;
   std::uint16_t lid() const;
 
@@ -84,6 +85,7 @@ class device {
 
  private:
   friend detail::inside;
+  static ibv_device &not_null(ibv_device *listed);
   device(ibv_device &listed, std::uint16_t port);
 
   std::unique_ptr<detail::open_port> inside_;

@@ -22,8 +22,11 @@ class device_events {
   static constexpr std::size_t capacity = 4096;
 
   explicit device_events(std::shared_ptr<device> watched);
+  device_events(device_events &&) noexcept = default;
+  device_events &operator=(device_events &&) noexcept = default;
 
-  /// On any loop, one call at a time. Cancelling it loses nothing.
+  /// The oldest unread event. On any loop, one call at a time, and this object must live until it ends.
+  /// Cancelling it loses nothing.
   task<device_event> next();
 
  private:

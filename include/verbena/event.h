@@ -13,6 +13,7 @@ class event {
 
   event();
   event(event const &) = delete;
+  event &operator=(event const &) = delete;
 
   /// A coroutine that is no Verbena task has no loop, and resumes inside this call.
   void set();

@@ -18,6 +18,9 @@ class operation;
 /// A message in a buffer of the library's, which goes back to its pool when this is destroyed.
 class message {
  public:
+  message(message &&) noexcept = default;
+  message &operator=(message &&) noexcept = default;
+
   /// Empty for a write with immediate, whose bytes went where the peer aimed them.
   std::span<std::byte> bytes() const { return slice().bytes(); }
   std::string_view text() const { return {static_cast<char const *>(slice().addr()), slice().length()}; }

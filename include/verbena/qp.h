@@ -81,6 +81,7 @@ class qp : public std::enable_shared_from_this<qp> {
   }
 
   qp(qp const &) = delete;
+  qp &operator=(qp const &) = delete;
   ~qp();
 
   /// The two transitions, by hand.

@@ -17,25 +17,36 @@ using value_t = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 template <class T>
 class [[nodiscard]] result {
  public:
-  explicit result(value_t<T> value) : outcome_(std::in_place_index<0>, std::move(value)) {}
-  explicit result(verbena::error failure) : outcome_(std::in_place_index<1>, std::move(failure)) {}
+  explicit result(value_t<T> value) : value_(std::move(value)) {}
+  explicit result(verbena::error failure) : failure_(std::move(failure)) {}
 
-  bool has_value() const noexcept { return outcome_.index() == 0; }
+  bool has_value() const noexcept { return !failure_; }
   explicit operator bool() const noexcept { return has_value(); }
 
-  /// Throws the error, if there is one.
-  value_t<T> &value() {
-    if (!has_value()) throw verbena::error(error());
-    return std::get<0>(outcome_);
-  }
-  value_t<T> &operator*() { return value(); }
+  /// @name The value
+  /// Each throws the error, if there is one.
+  /// @{
+  value_t<T> &value() & { return checked(*this); }
+  value_t<T> const &value() const & { return checked(*this); }
+  value_t<T> value() && { return std::move(checked(*this)); }
+  value_t<T> &operator*() & { return value(); }
+  value_t<T> const &operator*() const & { return value(); }
+  value_t<T> operator*() && { return std::move(*this).value(); }
   value_t<T> *operator->() { return &value(); }
+  value_t<T> const *operator->() const { return &value(); }
+  /// @}
 
-  /// Only for a result without a value.
-  verbena::error const &error() const { return std::get<1>(outcome_); }
+  /// Throws `std::bad_optional_access` if there is none.
+  verbena::error const &error() const { return failure_.value(); }
 
  private:
-  std::variant<value_t<T>, verbena::error> outcome_;
+  static auto &checked(auto &self) {
+    if (self.failure_) throw verbena::error(*self.failure_);
+    return *self.value_;
+  }
+
+  std::optional<value_t<T>> value_;
+  std::optional<verbena::error> failure_;
 };
 
 namespace detail {

@@ -34,6 +34,7 @@ class srq : public std::enable_shared_from_this<srq> {
   explicit srq(std::shared_ptr<pd> domain, std::size_t max_wr = 1024);
   srq(std::shared_ptr<pd> domain, srq_options const &options);
   srq(srq const &) = delete;
+  srq &operator=(srq const &) = delete;
   ~srq();
 
   std::shared_ptr<pd> const &pd_ptr() const;

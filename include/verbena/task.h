@@ -80,7 +80,7 @@ class [[nodiscard]] task : public detail::awaiter<task<T>> {
   };
 
   task(task &&other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
-  task &operator=(task &&other) noexcept {
+  task &operator=(task other) noexcept {
     std::swap(frame_, other.frame_);
     return *this;
   }

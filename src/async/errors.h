@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <verbena/error.h>
 
-#include <memory>
-
 namespace verbena::detail {
 
 inline std::error_code errno_code(int number) { return {number, std::generic_category()}; }
@@ -28,8 +26,8 @@ Result checked(Result result, char const *what) {
   return result;
 }
 
-template <class T>
-T &required(std::shared_ptr<T> const &given, char const *what) {
+template <class Pointer>
+auto &required(Pointer const &given, char const *what) {
   if (!given) throw failure(errno_code(EINVAL), "{} is null", what);
   return *given;
 }

@@ -124,7 +124,7 @@ std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
       auto const &opened = *candidate->device_ptr();
       if (device_port == 0) last = opened.attributes().phys_port_cnt;
       if (opened.port_attributes().state != IBV_PORT_ACTIVE) continue;
-      if (matching_gid(gid_table(opened), local.as_gid())) return candidate;
+      if (matching_gid(opened.gids(), local.as_gid())) return candidate;
       if (!first_active) first_active = std::move(candidate);
     }
   }
@@ -137,13 +137,7 @@ std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
 // A loopback address matches no GID of a real device, and then means that device's own best address.
 int setup::gid_index_for(device const &port, socket_address const &local) const {
   if (queues.gid_index) return static_cast<int>(gid_at(port, *queues.gid_index).gid_index);
-  auto const table = gid_table(port);
-  auto chosen = matching_gid(table, local.as_gid());
-  if (!chosen) chosen = best_gid(table, is_ipv4(local.as_gid()));
-  if (!chosen)
-    throw failure(errc::port_down, "port {} of {} has no GID: give its network interface an address",
-                  port.port_num(), port.name());
-  return static_cast<int>(chosen->gid_index);
+  return choose_gid_index(port, local.as_gid());
 }
 
 std::shared_ptr<qp> setup::make_qp(std::shared_ptr<pd> const &in) const {

@@ -83,13 +83,15 @@ ibv_port_attr detail::open_port::query_port() const {
   return attributes;
 }
 
+ibv_device &device::not_null(ibv_device *listed) { return detail::required(listed, "a device's ibv_device"); }
+
 device::device(ibv_device &listed, std::uint16_t port)
     : inside_(std::make_unique<detail::open_port>(listed, port)) {}
 device::device(std::uint16_t index, std::uint16_t port) : device(*device_list().at(index), port) {}
 device::device(std::string const &name, std::uint16_t port) : device(named(device_list(), name), port) {}
 device::~device() = default;
 
-std::string device::name() const { return inside_->name; }
+std::string const &device::name() const { return inside_->name; }
 std::uint16_t device::port_num() const { return inside_->number; }
 std::uint16_t device::lid() const { return inside_->at_opening.lid; }
 ibv_device_attr const &device::attributes() const { return inside_->limits; }
@@ -106,7 +108,16 @@ ibv_gid device::gid(int index) const {
   return found;
 }
 
-std::vector<ibv_gid_entry> device::gids() const { return detail::gid_table(*this); }
+std::vector<ibv_gid_entry> device::gids() const {
+  std::vector<ibv_gid_entry> table(static_cast<std::size_t>(port_attributes().gid_tbl_len) *
+                                   attributes().phys_port_cnt);
+  auto const count = ibv_query_gid_table(native_handle(), table.data(), table.size(), 0);
+  if (count < 0) throw system_failure(static_cast<int>(-count), "cannot read the GID table of {}", name());
+  table.resize(static_cast<std::size_t>(count));
+  std::erase_if(table, [&](ibv_gid_entry const &entry) { return entry.port_num != port_num(); });
+  return table;
+}
+
 std::optional<ibv_gid_entry> device::preferred_gid() const { return detail::best_gid(gids(), true); }
 
 std::string device::gid_hex_string(ibv_gid const &gid) {

@@ -5,6 +5,7 @@
 
 #include <deque>
 
+#include "async/errors.h"
 #include "async/inside.h"
 #include "device/open_port.h"
 
@@ -39,7 +40,7 @@ class device_events::mailbox final : public detail::event_listener {
 
 device_events::device_events(std::shared_ptr<device> watched)
     : device_(std::move(watched)), unread_(std::make_shared<mailbox>()) {
-  detail::inside::of(*device_).events.add_observer(unread_);
+  detail::inside::of(detail::required(device_, "the device to watch")).events.add_observer(unread_);
 }
 
 task<device_event> device_events::next() {

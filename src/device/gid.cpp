@@ -15,6 +15,11 @@ namespace {
 
 in6_addr as_ipv6(ibv_gid const &gid) { return std::bit_cast<in6_addr>(gid); }
 
+bool is_ipv4(ibv_gid const &gid) {
+  auto const address = as_ipv6(gid);
+  return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
 bool is_link_local(ibv_gid const &gid) {
   auto const address = as_ipv6(gid);
   return IN6_IS_ADDR_LINKLOCAL(&address);
@@ -22,20 +27,8 @@ bool is_link_local(ibv_gid const &gid) {
 
 }  // namespace
 
-std::vector<ibv_gid_entry> gid_table(device const &port) {
-  auto const slots =
-      static_cast<std::size_t>(port.port_attributes().gid_tbl_len) * port.attributes().phys_port_cnt;
-  std::vector<ibv_gid_entry> table(slots);
-  auto const count = ibv_query_gid_table(port.native_handle(), table.data(), table.size(), 0);
-  if (count < 0)
-    throw system_failure(static_cast<int>(-count), "cannot read the GID table of {}", port.name());
-  table.resize(static_cast<std::size_t>(count));
-  std::erase_if(table, [&](ibv_gid_entry const &entry) { return entry.port_num != port.port_num(); });
-  return table;
-}
-
 ibv_gid_entry gid_at(device const &port, int index) {
-  for (auto const &entry : gid_table(port)) {
+  for (auto const &entry : port.gids()) {
     if (std::cmp_equal(entry.gid_index, index)) return entry;
   }
   throw failure(errno_code(EINVAL),
@@ -60,9 +53,13 @@ std::optional<ibv_gid_entry> best_gid(std::span<ibv_gid_entry const> table, bool
   });
 }
 
-bool is_ipv4(ibv_gid const &gid) {
-  auto const address = as_ipv6(gid);
-  return IN6_IS_ADDR_V4MAPPED(&address);
+int choose_gid_index(device const &port, ibv_gid const &address) {
+  auto const table = port.gids();
+  auto chosen = matching_gid(table, address);
+  if (!chosen) chosen = best_gid(table, is_ipv4(address));
+  if (chosen) return static_cast<int>(chosen->gid_index);
+  throw failure(errc::port_down, "port {} of {} has no GID: give its network interface an address",
+                port.port_num(), port.name());
 }
 
 std::string gid_text(ibv_gid const &gid) {

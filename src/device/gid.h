@@ -5,12 +5,8 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 namespace verbena::detail {
-
-// The entries of the port's table that are in use.
-std::vector<ibv_gid_entry> gid_table(device const &port);
 
 // Throws if that slot is empty.
 ibv_gid_entry gid_at(device const &port, int index);
@@ -21,7 +17,9 @@ std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, 
 // The likeliest to reach a peer: RoCE v2 before v1, the given family first, link-local last.
 std::optional<ibv_gid_entry> best_gid(std::span<ibv_gid_entry const> table, bool prefer_ipv4);
 
-bool is_ipv4(ibv_gid const &gid);
+// The entry that is this address, or else the best of its family. Throws if the port has none.
+int choose_gid_index(device const &port, ibv_gid const &address);
+
 std::string gid_text(ibv_gid const &gid);
 
 }  // namespace verbena::detail

@@ -11,12 +11,8 @@
 namespace verbena {
 namespace {
 
-int datagram_gid_index(device const &port, std::optional<int> chosen) {
-  if (chosen) return *chosen;
-  auto const best = detail::best_gid(detail::gid_table(port), true);
-  if (!best) throw detail::failure(errc::port_down, "port {} of {} has no GID", port.port_num(), port.name());
-  return static_cast<int>(best->gid_index);
-}
+// No port has this address, so it chooses the best of its family.
+constexpr ibv_gid any_ipv4{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
 
 qp_options as_qp_options(std::shared_ptr<pd> const &domain, datagram_options const &options) {
   auto const &port = *detail::required(domain, "a datagram_qp's pd").device_ptr();
@@ -27,7 +23,7 @@ qp_options as_qp_options(std::shared_ptr<pd> const &domain, datagram_options con
           .message_size =
               datagram::header_size + detail::bytes_of(detail::inside::of(port).at_opening.active_mtu),
           .ahead = ahead,
-          .gid_index = datagram_gid_index(port, options.gid_index)};
+          .gid_index = options.gid_index ? *options.gid_index : detail::choose_gid_index(port, any_ipv4)};
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ qp_options checked_options(qp_options const &options) {
 std::string diagnose(device const &port, ibv_qp_attr const &asked, int mask, ibv_qp_state from) {
   if (from + 1 != asked.qp_state) return "the transitions are rtr and then rts, once each";
   if ((mask & IBV_QP_AV) == 0) return "the device does not accept the read depth or the timers";
-  auto const table = gid_table(port);
+  auto const table = port.gids();
   auto const &header = asked.ah_attr.grh;
   auto const own = std::ranges::find(table, header.sgid_index, &ibv_gid_entry::gid_index);
   if (own == table.end()) return fmt::format("GID index {} is empty on this port", header.sgid_index);

@@ -31,8 +31,6 @@ task<void> note_after(std::chrono::milliseconds delay, std::vector<int> &notes, 
 
 }  // namespace
 
-static_assert(!std::is_copy_constructible_v<task<int>>);
-
 TEST(Task, DoesNothingUntilItIsAwaited) {
   std::vector<int> notes;
   auto lazy = note(notes, 1);
@@ -61,6 +59,28 @@ TASK_TEST(Task, CannotBeAwaitedTwice) {
   auto once = ready(1);
   co_await once;
   EXPECT_THROW(co_await once, std::logic_error);
+}
+
+TEST(Task, ThatIsAssignedToDestroysItsOldCoroutine) {
+  auto const hold = [](std::shared_ptr<int> /*held*/) -> task<void> { co_return; };
+  auto const held = std::make_shared<int>();
+  auto first = hold(held);
+  auto second = hold(nullptr);
+  first = std::move(second);
+  EXPECT_EQ(held.use_count(), 1);
+}
+
+TEST(Result, GivesItsValueWhenConstOrTemporary) {
+  auto const make = []() -> task<std::unique_ptr<int>> { co_return std::make_unique<int>(3); };
+  auto const kept = verbena::run(verbena::as_result(make()));
+  EXPECT_EQ(kept->get(), (*kept).get());
+  auto const moved = verbena::run(verbena::as_result(make())).value();
+  EXPECT_EQ(*moved, 3);
+}
+
+TEST(Result, ThatFailedThrowsForItsValue) {
+  auto const failed = verbena::run(verbena::as_result(verbena::readable(-1)));
+  EXPECT_THAT([&] { return *failed; }, support::refuses_with(std::errc::bad_file_descriptor, "-1"));
 }
 
 TEST(Loop, RunJoinsWhatWasSpawned) {

@@ -1,28 +1,30 @@
-#include "support/library.h"
+#include "support/by_hand.h"
 
-namespace {
+namespace ending_test {
 
 using namespace std::chrono_literals;
-using support::a_moment;
-using support::connected;
-using support::fails_with;
-using support::failure_of;
-using verbena::errc;
-using verbena::task;
-using verbena::when_all;
-using verbena::with_timeout;
+using namespace support;
+using namespace verbena;
 
-task<void> close_soon(std::shared_ptr<verbena::qp> const &closed) {
-  co_await verbena::sleep_for(2ms);
+task<void> close_soon(std::shared_ptr<qp> const &closed) {
+  co_await sleep_for(2ms);
   co_await closed->close();
 }
 
-task<void> drop_soon(std::shared_ptr<verbena::qp> &dropped) {
-  co_await verbena::sleep_for(2ms);
+task<void> drop_soon(std::shared_ptr<qp> &dropped) {
+  co_await sleep_for(2ms);
   dropped.reset();
 }
 
-}  // namespace
+// A copy would end the same thing a second time.
+template <class... Owners>
+constexpr bool none_can_be_copied =
+    (... && !(std::is_copy_constructible_v<Owners> || std::is_copy_assignable_v<Owners>));
+
+static_assert(none_can_be_copied<task<int>, event, scope, loop, loop_thread>);
+static_assert(none_can_be_copied<device_list, device, device_events, pd, local_mr, grant>);
+static_assert(none_can_be_copied<buffer_pool, pooled_buffer, message>);
+static_assert(none_can_be_copied<cq, cq_poller, srq, qp, datagram_qp, address_handle, listener, channel>);
 
 TASK_TEST(Closing, FailsWhatIsPendingAndRefusesWhatComesLater) {
   auto const ends = co_await connected();
@@ -66,32 +68,32 @@ TASK_TEST(Closing, WhatArrivedBeforeThePeerLeftCanStillBeRead) {
 }
 
 TEST(Closing, EverythingIsReleasedWhenTheLoopEnds) {
-  std::weak_ptr<verbena::device> opened;
+  std::weak_ptr<device> opened;
   auto const main = [&]() -> task<void> {
     auto const ends = co_await connected();
     opened = ends.near->pd_ptr()->device_ptr();
     co_await when_all(ends.far->receive(), ends.near->send("x", 1));
   };
-  verbena::run(main());
+  run(main());
   EXPECT_TRUE(opened.expired());
 }
 
 TEST(Closing, AConnectionOutlivesItsLoopAndWorksOnTheNext) {
-  auto const ends = verbena::run(connected());
-  EXPECT_EQ(std::get<0>(verbena::run(when_all(ends.far->receive(), ends.near->send("x", 1)))).text(), "x");
-  verbena::run(ends.near->close());
-  EXPECT_EQ(verbena::run(ends.far->closed()), errc::peer_closed);
+  auto const ends = run(connected());
+  EXPECT_EQ(std::get<0>(run(when_all(ends.far->receive(), ends.near->send("x", 1)))).text(), "x");
+  run(ends.near->close());
+  EXPECT_EQ(run(ends.far->closed()), errc::peer_closed);
 }
 
 TASK_TEST(Cancelling, AnOperationThatIsNotPostedLosesNothing) {
-  verbena::connection_options shallow;
+  connection_options shallow;
   shallow.qp.recv_depth = 1;
   auto const ends = co_await connected(shallow, shallow);
   char first = 0;
   char second = 0;
-  verbena::scope tasks;
+  scope tasks;
   tasks.spawn(ends.far->recv(&first, 1));
-  co_await verbena::yield();
+  co_await yield();
   auto const failure = co_await failure_of(with_timeout(2ms, ends.far->recv(&second, 1)));
   EXPECT_THAT(failure, fails_with(std::errc::timed_out, "unharmed"));
   EXPECT_FALSE(failure.may_have_taken_effect());
@@ -108,9 +110,9 @@ TASK_TEST(Cancelling, APostedOperationFailsTheQpAndFreesTheBuffer) {
   EXPECT_THAT(failure, fails_with(std::errc::timed_out, "may have taken effect"));
   EXPECT_TRUE(failure.may_have_taken_effect());
   EXPECT_EQ(co_await ends.far->closed(), std::errc::timed_out);
-  auto const bytes = support::noise(100, 1);
+  auto const bytes = noise(100, 1);
   co_await failure_of(ends.near->send(bytes.data(), bytes.size()));
-  EXPECT_TRUE(support::is_zero(sink->bytes()));
+  EXPECT_TRUE(is_zero(sink->bytes()));
 }
 
 TASK_TEST(Cancelling, ASendThatFindsNoReceiveEndsAtItsDeadline) {
@@ -137,11 +139,40 @@ TASK_TEST(Cancelling, ADestroyedFrameWaitsForTheDeviceToLetGo) {
   auto const ends = co_await connected();
   auto const sink = ends.buffer(100);
   {
-    verbena::scope dropped;
+    scope dropped;
     dropped.spawn(ends.far->recv(sink->slice()));
-    co_await verbena::sleep_for(2ms);
+    co_await sleep_for(2ms);
   }
-  auto const bytes = support::noise(100, 1);
+  auto const bytes = noise(100, 1);
   co_await failure_of(ends.near->send(bytes.data(), bytes.size()));
-  EXPECT_TRUE(support::is_zero(sink->bytes()));
+  EXPECT_TRUE(is_zero(sink->bytes()));
 }
+
+TEST(Cancelling, ASplitTransferOnAnotherLoopEndsOnceThoughItsFrameIsDestroyedToo) {
+  by_hand const ends({.send_depth = 1});
+  auto const target = ends.target(100);
+  std::vector const parts(ends.near->capacities().max_send_sge + 1, target->slice(0, 1));
+  loop driver;
+  loop home;
+  auto const settle = [](loop &stepped) {
+    while (stepped.step()) {
+    }
+  };
+  // It finds no receive, and so keeps the only slot.
+  driver.spawn(as_result(ends.near->send("?", 1)));
+  settle(driver);
+  std::optional<scope> tasks(std::in_place);
+  home.post([&] { tasks->spawn(ends.near->write(target->remote(), parts)); });
+  settle(home);
+  settle(driver);
+
+  tasks->cancel();
+  home.post([&] { tasks.reset(); });
+  settle(driver);
+  home.step();
+  // Ending it again would have mailed it home again.
+  EXPECT_FALSE(home.has_tasks());
+  EXPECT_FALSE(ends.near->failure());
+}
+
+}  // namespace ending_test
