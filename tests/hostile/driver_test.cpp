@@ -1,3 +1,5 @@
+#include <future>
+
 #include "hostile/isolated.h"
 
 // A CQ's driver comes and goes while operations are in flight.

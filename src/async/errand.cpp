@@ -1,0 +1,61 @@
+#include <verbena/cancellation.h>
+#include <verbena/loop_thread.h>
+
+#include <future>
+
+namespace verbena::detail {
+namespace {
+
+// What a task on another loop shares with its caller.
+struct errand {
+  std::stop_source stop;
+  std::exception_ptr failure;
+  event done;
+  std::promise<void> ended;
+};
+
+task<void> carry_out(task<void> work, std::shared_ptr<errand> shared) {
+  try {
+    co_await with_stop_token(shared->stop.get_token(), std::move(work));
+  } catch (...) {
+    shared->failure = std::current_exception();
+  }
+  shared->ended.set_value();
+  shared->done.set();
+}
+
+// The work refers to the caller's frame, so even a frame that is being destroyed waits for it.
+struct errand_guard {
+  ~errand_guard() {
+    stop.request_stop();
+    ended.wait();
+  }
+
+  std::stop_source &stop;
+  std::future<void> ended;
+};
+
+}  // namespace
+
+task<void> run_errand(loop &target, task<void> work) {
+  if (&target == loop::current()) co_return co_await std::move(work);
+  auto const shared = std::make_shared<errand>();
+  auto ended = shared->ended.get_future();
+  target.spawn(carry_out(std::move(work), shared));
+  errand_guard const guard{shared->stop, std::move(ended)};
+  auto const waited = co_await as_result(shared->done.wait());
+  if (!waited) {
+    shared->stop.request_stop();
+    co_await uncancellable(shared->done.wait());
+  }
+  try {
+    if (shared->failure) std::rethrow_exception(std::exchange(shared->failure, nullptr));
+  } catch (error const &failed) {
+    // A stop request cannot say that it came from a deadline.
+    if (waited || failed.code() != std::errc::operation_canceled) throw;
+    throw error(waited.error().code(), failed.what(),
+                failed.may_have_taken_effect() ? error::effect::possible : error::effect::none);
+  }
+}
+
+}  // namespace verbena::detail
