@@ -1,14 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
-#include <ranges>
 #include <span>
 #include <vector>
 
 #include <verbena/detail/bounds.h>
+#include <verbena/detail/first_bytes.h>
 
 namespace verbena {
 
@@ -38,22 +36,15 @@ class remote_mr {
     return slice(offset, offset <= length_ ? length_ - offset : 0);
   }
 
+  /// What a peer gives to `deserialize`.
   std::vector<std::uint8_t> serialize() const;
 
-  /// Reads `serialized_size` bytes. Throws `errc::out_of_bounds` for a range that wraps around.
-  template <std::input_iterator Bytes>
-  static remote_mr deserialize(Bytes next) {
-    std::array<std::uint8_t, serialized_size> bytes{};
-    for (auto &byte : bytes) byte = static_cast<std::uint8_t>(*next++);
-    return parse(bytes);
-  }
-
-  /// The same, and also checks that there are that many.
-  template <std::ranges::sized_range Bytes>
-    requires(!std::is_array_v<Bytes>)
+  /// Reads the first `serialized_size` bytes of an array, span or container, of any byte type. Throws
+  /// `errc::out_of_bounds` if there are fewer, or if the range wraps around. A pointer or an iterator will do
+  /// too, but then the caller must know that there are enough.
+  template <class Bytes>
   static remote_mr deserialize(Bytes const &bytes) {
-    detail::check_bounds(0, serialized_size, std::ranges::size(bytes));
-    return deserialize(std::ranges::begin(bytes));
+    return parse(detail::first_bytes<serialized_size>(bytes, "remote_mr"));
   }
 
  private:

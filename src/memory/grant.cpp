@@ -6,14 +6,13 @@
 namespace verbena {
 
 std::vector<std::uint8_t> remote_grant::serialize() const {
-  auto bytes = remote_mr::serialize();
+  auto bytes = range_.serialize();
   bytes.push_back(is_window_ ? 1 : 0);
   return bytes;
 }
 
-remote_grant remote_grant::deserialize(std::span<std::byte const> bytes) {
-  detail::check_bounds(0, serialized_size, bytes.size());
-  auto const mark = static_cast<unsigned>(bytes[remote_mr::serialized_size]);
+remote_grant remote_grant::parse(std::span<std::uint8_t const, serialized_size> bytes) {
+  auto const mark = bytes.back();
   if (mark > 1) {
     throw detail::failure(detail::errno_code(EINVAL),
                           "these bytes are not a remote_grant: the last is {}, and must be 0 or 1", mark);

@@ -170,7 +170,7 @@ TASK_TEST(SoftUmr, ALentLayoutIsOneRegionThatCanBeReconfiguredAndRevoked) {
   co_await both.far->reconfigure(lent, layout::list(backwards));
   EXPECT_EQ(lent.remote().rkey(), key);
   EXPECT_EQ(lent.remote().length(), 16U);
-  co_await both.near->write(lent.remote().slice(7), "xy", 2);
+  co_await both.near->write(lent.remote().range().slice(7), "xy", 2);
   EXPECT_EQ(second->as<char>()[39], 'x');
   EXPECT_EQ(second->as<char>()[0], 'y');
 

@@ -139,6 +139,9 @@ TEST(RemoteRegion, IsTwentyBigEndianBytes) {
 }
 
 TEST(RemoteRegion, AShortOrWrappingOneIsRefused) {
-  EXPECT_THROW(remote_mr::deserialize(std::vector<std::uint8_t>(19)), verbena::error);
+  char const array[19]{};
+  auto const too_short = refuses_with(verbena::errc::out_of_bounds, "remote_mr from 19 bytes: it has 20");
+  EXPECT_THAT([&] { remote_mr::deserialize(array); }, too_short);
+  EXPECT_THAT([&] { remote_mr::deserialize(std::vector<std::byte>(19)); }, too_short);
   EXPECT_THROW(remote_mr::deserialize(std::vector<std::uint8_t>(20, 0xff)), verbena::error);
 }

@@ -259,7 +259,8 @@ TASK_TEST(Grant, RefusesMistakesAndSparesTheQp) {
 
 TEST(Grant, DeserializingRefusesShortAndForeignBytes) {
   auto bytes = remote_grant().serialize();
-  EXPECT_THROW(remote_grant::deserialize(std::span(bytes).first(20)), error);
+  EXPECT_THAT([] { remote_grant::deserialize(remote_mr().serialize()); },
+              refuses_with(errc::out_of_bounds, "remote_grant from 20 bytes: it has 21"));
   bytes.back() = 2;
   EXPECT_THROW(remote_grant::deserialize(bytes), error);
 }
