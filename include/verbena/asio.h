@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unistd.h>
+#include <fcntl.h>
 
 #include <utility>  // Asio 1.22 uses std::exchange without it.
 
@@ -33,7 +33,7 @@ class asio_service final : public asio::execution_context::service {
   static inline asio::execution_context::id id;
 
   explicit asio_service(asio::io_context &context)
-      : service(context), context_(context), descriptor_(context, dup(loop_->fd())) {
+      : service(context), context_(context), descriptor_(context, fcntl(loop_->fd(), F_DUPFD_CLOEXEC, 0)) {
     sleep();
   }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "async/file_descriptor.h"
 #include "async/process.h"
 
 namespace verbena::detail {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+// What a fork must not share.
 namespace verbena::detail {
 
 // Tells a forked child's copy of an object from the original. The copy shares the parent's queues, sockets
@@ -16,26 +17,6 @@ class process_mark {
 
  private:
   pid_t creator_ = getpid();
-};
-
-class file_descriptor {
- public:
-  file_descriptor() = default;
-  explicit file_descriptor(int fd) : fd_(fd) {}
-  file_descriptor(file_descriptor &&other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  file_descriptor &operator=(file_descriptor other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~file_descriptor() {
-    if (fd_ >= 0) close(fd_);
-  }
-
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
-
- private:
-  int fd_ = -1;
 };
 
 // This process's one T. A forked child gets a new one, since the parent's may even be locked.
@@ -55,7 +36,7 @@ T &per_process() {
   }
 }
 
-// Keeps an inherited object from ever being destroyed.
+// Keeps an object from ever being destroyed.
 template <class Owner>
 void leave_alone(Owner owner) {
   struct kept {

@@ -10,7 +10,10 @@
 namespace verbena::detail {
 namespace {
 
-std::uint32_t bytes_in(int mtu_code) { return 128U << std::clamp<int>(mtu_code, IBV_MTU_256, IBV_MTU_4096); }
+// The code may be the peer's.
+std::uint32_t bytes_in(int mtu_code) {
+  return bytes_of(static_cast<ibv_mtu>(std::clamp<int>(mtu_code, IBV_MTU_256, IBV_MTU_4096)));
+}
 
 bool is_roce(device const &port) { return port.port_attributes().link_layer == IBV_LINK_LAYER_ETHERNET; }
 

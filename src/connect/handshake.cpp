@@ -4,9 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <bit>
 
 #include "async/errors.h"
+#include "device/mtu.h"
 
 namespace verbena::detail::handshake {
 namespace {
@@ -89,8 +89,7 @@ offer parse_offer(std::span<std::uint8_t const> body) {
                   "the handshake is malformed: it announces {} bytes of user data and has {}", announced,
                   body.size());
   }
-  if (!std::has_single_bit(parsed.mtu) || parsed.mtu < 256 || parsed.mtu > 4096 ||
-      (address.number | address.psn) >> 24 != 0) {
+  if (!is_mtu(parsed.mtu) || (address.number | address.psn) >> 24 != 0) {
     throw failure(errc::bad_handshake,
                   "the handshake is malformed: no QP has MTU {}, number {:#x} and PSN {:#x}", parsed.mtu,
                   address.number, address.psn);

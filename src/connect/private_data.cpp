@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "async/errors.h"
+#include "device/mtu.h"
 
 namespace verbena::detail {
 namespace {
@@ -18,9 +18,10 @@ private_data private_data::parse(std::span<std::uint8_t const> received) {
   private_data parsed{.bytes = {received.begin(), received.end()}};
   if (received.size() < note_size) return parsed;
   auto const note = std::span(parsed.bytes).last<note_size>();
-  if (!std::ranges::equal(note.first<note_start.size()>(), note_start) || note.back() < 1 || note.back() > 5)
+  if (!std::ranges::equal(note.first<note_start.size()>(), note_start) || note.back() < IBV_MTU_256 ||
+      note.back() > IBV_MTU_4096)
     return parsed;
-  parsed.mtu = 128U << note.back();
+  parsed.mtu = bytes_of(static_cast<ibv_mtu>(note.back()));
   std::ranges::fill(note, 0);
   return parsed;
 }
@@ -44,7 +45,7 @@ std::vector<std::uint8_t> private_data::encode(message carrier) const {
   if (!mtu) return encoded;
   encoded.resize(room);
   for (auto const byte : note_start) encoded.push_back(byte);
-  encoded.push_back(static_cast<std::uint8_t>(std::countr_zero(*mtu / 128)));
+  encoded.push_back(static_cast<std::uint8_t>(mtu_of(*mtu)));
   return encoded;
 }
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "async/process.h"
+#include "async/file_descriptor.h"
 #include "connect/address.h"
 
 namespace verbena::detail {

@@ -5,11 +5,10 @@
 #include <string>
 
 #include "device/event_hub.h"
+#include "device/mtu.h"
 #include "device/native.h"
 
 namespace verbena::detail {
-
-inline std::uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 
 // The inside of a device.
 class open_port {

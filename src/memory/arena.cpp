@@ -114,4 +114,9 @@ allocation::~allocation() {
   if (from_) from_->give_back(bytes_);
 }
 
+// An arena that ended would be unmapped, and its addresses used again.
+void allocation::abandon() {
+  if (from_) leave_alone(std::move(from_));
+}
+
 }  // namespace verbena::detail

@@ -24,7 +24,7 @@ class allocation {
   std::byte *data() const { return bytes_.data(); }
 
   // Gives up the memory without letting it be used again.
-  void abandon() { from_.reset(); }
+  void abandon();
 
  private:
   std::shared_ptr<arena> from_;

@@ -11,7 +11,8 @@ constexpr std::size_t largest_class = std::size_t{1} << 62;
 
 void check_pool_options(pool_options const &options) {
   if (options.cap < buddy_heap::smallest || options.reserve > options.cap) {
-    throw failure(errno_code(EINVAL), "a pool's cap of {} bytes must be at least {}, and its reserve of {}",
+    throw failure(errno_code(EINVAL),
+                  "a pool's cap of {} bytes must be at least {}, and no less than its reserve of {}",
                   options.cap, buddy_heap::smallest, options.reserve);
   }
   if (options.pages == huge_pages::require && options.cap % huge_page_size != 0) {

@@ -11,6 +11,12 @@ ibv_pd *allocate_domain(detail::open_port const &port) {
   throw detail::system_failure(errno, "cannot allocate a protection domain on {}", port.name);
 }
 
+std::shared_ptr<pd> owner_of(pd &domain) {
+  if (auto held = domain.weak_from_this().lock()) return held;
+  throw detail::failure(detail::errno_code(EINVAL),
+                        "a region keeps its pd alive, so make the pd with std::make_shared");
+}
+
 }  // namespace
 
 detail::native_domain::native_domain(std::shared_ptr<device> parent)
@@ -27,20 +33,20 @@ ibv_pd *pd::native_handle() const { return inside_->shared->handle.get(); }
 
 std::shared_ptr<local_mr> pd::allocate(std::size_t size, access rights, huge_pages pages) {
   return std::make_shared<local_mr>(
-      local_mr(shared_from_this(), registration::allocate(*inside_->shared, size, rights, pages)));
+      local_mr(owner_of(*this), registration::allocate(*inside_->shared, size, rights, pages)));
 }
 
 std::shared_ptr<local_mr> pd::map_file(std::string const &path, access rights) {
   return std::make_shared<local_mr>(
-      local_mr(shared_from_this(), registration::of_file(*inside_->shared, path, rights)));
+      local_mr(owner_of(*this), registration::of_file(*inside_->shared, path, rights)));
 }
 
 local_mr pd::reg_mr(void *data, std::size_t size, access rights) {
-  return {shared_from_this(), registration::of_range(*inside_->shared, data, size, rights)};
+  return {owner_of(*this), registration::of_range(*inside_->shared, data, size, rights)};
 }
 
 local_mr pd::reg_dmabuf(int fd, std::uint64_t offset, std::size_t size, access rights) {
-  return {shared_from_this(), registration::of_dmabuf(*inside_->shared, fd, offset, size, rights)};
+  return {owner_of(*this), registration::of_dmabuf(*inside_->shared, fd, offset, size, rights)};
 }
 
 }  // namespace verbena

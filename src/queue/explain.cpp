@@ -39,7 +39,7 @@ char const *right_for(verb what) {
 // Soft-RoCE reports a short receive as a QP or remote operation error, so those name that cause too.
 std::string likely_cause(operation const &failed, ibv_wc_status status) {
   auto const what = failed.what;
-  if (failed.what == verb::send && failed.request.opcode == IBV_WR_SEND_WITH_INV &&
+  if (what == verb::send && failed.request.opcode == IBV_WR_SEND_WITH_INV &&
       (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR)) {
     return "The grant that it returns was revoked or returned before, or the peer's receive buffer is too "
            "short";
@@ -58,8 +58,7 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
     case IBV_WC_REM_ACCESS_ERR:
       return fmt::format(
           "The remote key is wrong or stale (its region was deregistered, or its grant revoked), the range "
-          "is out of that region's "
-          "bounds, or the region does not grant {}",
+          "is out of that region's bounds, or the region does not grant {}",
           right_for(what));
     case IBV_WC_REM_INV_REQ_ERR:
     case IBV_WC_REM_OP_ERR:
@@ -69,8 +68,7 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
                              "two ends disagree on the MTU";
     case IBV_WC_RETRY_EXC_ERR:
       return "The peer did not answer: its process ended, its QP failed or is not connected yet, the link is "
-             "down, or the "
-             "two ends disagree on GID, MTU or PSN";
+             "down, or the two ends disagree on GID, MTU or PSN";
     case IBV_WC_RNR_RETRY_EXC_ERR:
       return "The peer posted no receive in time: post it earlier, or leave rnr_retries unset";
     default: return "The device gives no further reason";
@@ -131,8 +129,7 @@ error explain_refused_post(std::string const &what, int number, ibv_qp_cap const
   if (number != ENOMEM && number != EINVAL) return system_failure(number, "the device refused {}", what);
   return failure(errno_code(number),
                  "the device refused {}: {}; it may have more than {} send or {} receive entries, more than "
-                 "{} inline bytes, or "
-                 "an opcode that this QP lacks",
+                 "{} inline bytes, or an opcode that this QP lacks",
                  what, errno_code(number).message(), granted.max_send_sge, granted.max_recv_sge,
                  granted.max_inline_data);
 }

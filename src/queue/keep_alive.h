@@ -12,7 +12,8 @@ class keep_alive final : public resident, timer {
  private:
   // On a grid, so that many QPs share one wake-up.
   void arrive() override {
-    clock::duration const grid = std::max(interval_ / 4, std::chrono::milliseconds(1));
+    using namespace std::chrono_literals;
+    clock::duration const grid = std::clamp(interval_ / 4, 1ms, 1000ms);
     start(clock::time_point(after(interval_).time_since_epoch() / grid * grid));
   }
   void leave() override { stop(); }

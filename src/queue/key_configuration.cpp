@@ -49,8 +49,7 @@ char const *obstacle_to_umr(queue_pair const &through, pattern const &shape) {
     return "only an mlx5 device has UMR, and only if Verbena was built with libmlx5";
   if (!fits_a_key(shape, through.umr_entries())) {
     return "it does not fit one key: each 16 bytes of qp_options::inline_size hold one piece of under 2 GiB, "
-           "or "
-           "one strand with a stride of under 64 KiB";
+           "or one strand with a stride of under 64 KiB";
   }
   return nullptr;
 }

@@ -1,4 +1,3 @@
-#include <bit>
 #include <random>
 
 #include "async/errors.h"
@@ -43,6 +42,8 @@ queue_pair::parents checked_parents(queue_pair::parents from) {
     }
     if (auto const broken = inside::of(*completions).breakage()) throw error(*broken);
   }
+  if (from.shared && from.shared->pd_ptr()->device_ptr()->native_handle() != context)
+    throw failure(errno_code(EINVAL), "a qp's pd and srq must be made from the same device object");
   return from;
 }
 
@@ -57,7 +58,7 @@ qp_options checked_options(qp_options const &options) {
   if (options.gid_index && (*options.gid_index < 0 || *options.gid_index > UINT8_MAX)) {
     throw failure(errno_code(EINVAL), "qp_options::gid_index is {}, and can be 0 to 255", *options.gid_index);
   }
-  if (options.mtu && (!std::has_single_bit(*options.mtu) || *options.mtu < 256 || *options.mtu > 4096)) {
+  if (options.mtu && !is_mtu(*options.mtu)) {
     throw failure(errno_code(EINVAL), "qp_options::mtu is {}, and can be 256, 512, 1024, 2048 or 4096",
                   *options.mtu);
   }
@@ -210,7 +211,7 @@ ibv_ah_attr queue_pair::vector_to(route const &way) const {
 
 void queue_pair::move_to_rtr(route const &way) {
   modify({.qp_state = IBV_QPS_RTR,
-          .path_mtu = static_cast<ibv_mtu>(std::countr_zero(way.mtu / 128)),
+          .path_mtu = mtu_of(way.mtu),
           .rq_psn = way.peer.psn & number_bits,
           .dest_qp_num = way.peer.number,
           .ah_attr = vector_to(way),

@@ -44,6 +44,19 @@ TEST(Asio, AwaitsTasksAndOperationsOnItsOwnThread) {
   }());
 }
 
+TEST(Asio, LeavesNoDescriptorToAProgramThatIsExecuted) {
+  auto const inheritable = [] {
+    int count = 0;
+    for (int fd = 0; fd < 1024; ++fd) count += fcntl(fd, F_GETFD) == 0 ? 1 : 0;
+    return count;
+  };
+  auto const before = inheritable();
+  asio::io_context context;
+  verbena::async_run(context, verbena::yield(), [](auto const &...) {});
+  context.run();
+  EXPECT_EQ(inheritable(), before);
+}
+
 TEST(Asio, ErrorsComeAsExceptions) {
   run_in_asio([]() -> asio::awaitable<void> {
     EXPECT_THROW(co_await in_asio(verbena::connect("no port")), verbena::error);

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <sstream>
 
 #include "hostile/isolated.h"
@@ -56,6 +58,25 @@ HOSTILE_TEST(HeldCompletions, BlockTheDestructionOfAFrameUntilTheFlush) {
   });
   doomed.reset();
   EXPECT_TRUE(released);
+}
+
+HOSTILE_TEST(RefusedDeregistration, KeepsTheMemoryFromAnyOtherUse) {
+  rig const bench;
+  auto region = bench.domain->allocate(4096, access::all);
+  auto *const native = region->native_handle();
+  {
+    soft_fault const once("fail=ibv_dereg_mr:1");
+    soft_fault const twice("fail=ibv_dereg_mr:2");
+    region.reset();
+  }
+  EXPECT_EQ(msync(native->addr, 4096, MS_ASYNC), 0) << "it was unmapped";
+  EXPECT_NE(bench.domain->allocate(4096)->addr(), native->addr);
+  EXPECT_EQ(ibv_dereg_mr(native), 0);
+  co_return;
+}
+
+HOSTILE_TEST(KeepAlive, MayHaveTheLongestInterval) {
+  return exchange_messages(rig().pair({.keep_alive = std::chrono::milliseconds::max()}));
 }
 
 HOSTILE_TEST(DroppedLink, FailsAnIdleReceiverThroughKeepAlive) {

@@ -33,6 +33,12 @@ TEST(Device, OneThatIsNotThereNamesThoseThatAre) {
               ThrowsMessage<verbena::error>(HasSubstr("no port 9")));
 }
 
+TEST(Device, ThatIsNullIsRefused) {
+  auto const is_null = refuses_with(std::errc::invalid_argument, "is null");
+  EXPECT_THAT([] { verbena::device const none(static_cast<ibv_device *>(nullptr)); }, is_null);
+  EXPECT_THAT([] { verbena::device_events const none(nullptr); }, is_null);
+}
+
 TEST(Device, WritesAGidAsSixteenBytes) {
   ibv_gid gid{};
   gid.raw[0] = 0xfe;
@@ -73,6 +79,11 @@ TEST(Region, KeepsItsDomainAndDeviceAlive) {
   EXPECT_FALSE(device.expired());
   region.reset();
   EXPECT_TRUE(device.expired());
+}
+
+TEST(Region, NeedsADomainThatIsShared) {
+  verbena::pd local(std::make_shared<verbena::device>());
+  EXPECT_THAT([&] { local.allocate(8); }, refuses_with(std::errc::invalid_argument, "make_shared"));
 }
 
 TEST(Region, UnmappedMemoryIsRefusedWithTheRemedy) {

@@ -100,6 +100,13 @@ TASK_TEST(Srq, AnOversizedMessageFailsOnlyItsOwnQp) {
   co_await all.one.far->closed();
 }
 
+TEST(Srq, OfAnotherDeviceObjectIsRefused) {
+  support::by_hand const ends;
+  auto const foreign = std::make_shared<verbena::srq>(support::new_domain(), 1);
+  EXPECT_THAT([&] { verbena::qp(ends.domain, ends.near_cq, foreign); },
+              support::refuses_with(std::errc::invalid_argument, "same device object"));
+}
+
 TASK_TEST(Srq, TakesRawReceivesAndReportsItsLimit) {
   auto const all = co_await on_one_srq();
   verbena::device_events events(all.shared->pd_ptr()->device_ptr());
