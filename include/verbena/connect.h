@@ -86,7 +86,6 @@ class open_listener;
 /// before the loop's end.
 class listener {
  public:
-  explicit listener(std::unique_ptr<detail::open_listener> opened);
   listener(listener &&other) noexcept;
   listener &operator=(listener &&other) noexcept;
   ~listener();
@@ -108,6 +107,9 @@ class listener {
   std::uint16_t port() const;
 
  private:
+  friend detail::inside;
+  explicit listener(std::unique_ptr<detail::open_listener> opened);
+
   std::unique_ptr<detail::open_listener> inside_;
 };
 

@@ -63,9 +63,9 @@ struct datagram_options {
 /// An unreliable datagram QP: it talks to any number of others, and a datagram may be dropped without a word.
 /// Buffers, threads, errors and cancelling are as for `qp`.
 class datagram_qp {
+ public:
   class receiving;
 
- public:
   /// It can receive as soon as this returns.
   datagram_qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> const &completions,
               datagram_options const &options = {});
@@ -79,6 +79,9 @@ class datagram_qp {
   std::vector<std::uint8_t> serialize() const;
   /// Reads that. Throws `errc::bad_address` if it is anything else.
   destination resolve(std::span<std::uint8_t const> serialized);
+  destination resolve(std::span<std::byte const> serialized) {
+    return resolve(std::span(reinterpret_cast<std::uint8_t const *>(serialized.data()), serialized.size()));
+  }
   /// Where a reply goes. A datagram does not carry its sender's Q_Key, so this takes it to be ours.
   destination sender_of(datagram const &received);
 
@@ -139,14 +142,17 @@ class datagram_qp {
 
 class [[nodiscard]] datagram_qp::receiving final : public detail::awaiter<receiving>, detail::operation {
  public:
-  explicit receiving(detail::operation_queue &on)
-      : operation(on, detail::verb::receive, detail::form::message) {}
   receiving(receiving const &) = default;
   receiving(receiving &&) noexcept = default;
   ~receiving() { abandon(); }
 
   using operation::suspend;
   datagram await_resume() { return {take_message(), more().sender}; }
+
+ private:
+  friend datagram_qp;
+  explicit receiving(detail::operation_queue &on)
+      : operation(on, detail::verb::receive, detail::form::message) {}
 };
 
 inline datagram_qp::receiving datagram_qp::receive() { return receiving(*receives_); }

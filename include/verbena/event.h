@@ -31,7 +31,6 @@ class event {
 
 class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, detail::waiter {
  public:
-  explicit waiting(std::shared_ptr<state> awaited) : state_(std::move(awaited)) {}
   waiting(waiting &&) noexcept = default;
   ~waiting();
 
@@ -40,6 +39,8 @@ class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, deta
 
  private:
   friend event;
+  explicit waiting(std::shared_ptr<state> awaited) : state_(std::move(awaited)) {}
+
   void cancel(std::errc reason) override;
   bool leave_queue();
 

@@ -237,6 +237,7 @@ class qp : public std::enable_shared_from_this<qp> {
   std::vector<std::uint8_t> serialize() const;
   /// What `serialize` appends. After `connect` or `accept`, what the peer gave.
   std::vector<std::uint8_t> &user_data() { return user_data_; }
+  std::vector<std::uint8_t> const &user_data() const { return user_data_; }
 
   std::shared_ptr<pd> const &pd_ptr() const;
   std::shared_ptr<cq> const &send_cq_ptr() const;

@@ -81,7 +81,6 @@ class scope {
 
 class [[nodiscard]] scope::joining final : public detail::awaiter<joining>, detail::waiter {
  public:
-  explicit joining(scope &joined) : scope_(joined) {}
   joining(joining &&) = default;
   ~joining();
 
@@ -90,6 +89,8 @@ class [[nodiscard]] scope::joining final : public detail::awaiter<joining>, deta
 
  private:
   friend scope;
+  explicit joining(scope &joined) : scope_(joined) {}
+
   void run() override;
   void cancel(std::errc reason) override { scope_.cancel_children(reason); }
 

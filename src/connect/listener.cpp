@@ -3,6 +3,7 @@
 #include <verbena/sleep.h>
 
 #include "async/errors.h"
+#include "async/inside.h"
 #include "connect/cm_connection.h"
 #include "connect/open_listener.h"
 #include "connect/tcp_connection.h"
@@ -130,7 +131,7 @@ task<listener> listen_with(std::string address, setup options) {
       if (refusal.code() == std::errc::address_in_use || &candidate == &candidates.back()) throw;
       continue;
     }
-    co_return listener(
+    co_return inside::wrap<listener>(
         std::make_unique<open_listener>(std::move(opened), std::move(options), std::move(domain)));
   }
   throw failure(errc::bad_address, "{:?} has no address", address);

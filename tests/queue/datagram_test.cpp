@@ -42,7 +42,8 @@ TASK_TEST(Datagrams, ArriveWithoutTheirRoutingHeaderAndCanBeAnswered) {
 TASK_TEST(Datagrams, HoldFromNothingToTheMtu) {
   auto sender = new_datagram_qp();
   auto receiver = new_datagram_qp();
-  auto const to = sender.resolve(receiver.serialize());
+  auto const address = receiver.serialize();
+  auto const to = sender.resolve(std::as_bytes(std::span(address)));
   auto const source = sender.pd_ptr()->allocate(sender.max_size());
   support::fill(source->bytes(), 1);
   co_await sender.send(to, source);
