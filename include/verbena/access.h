@@ -7,11 +7,13 @@ namespace verbena {
 /// What may be done to a region besides reading it locally. Combine with `|`.
 enum class access : unsigned {
   none = 0,
+  /// Receives, reads and atomics may fill it.
   local_write = IBV_ACCESS_LOCAL_WRITE,
   remote_read = IBV_ACCESS_REMOTE_READ,
-  // Verbs allow these two only together with local write.
+  /// This and `remote_atomic` include `local_write`, as verbs demand.
   remote_write = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE,
   remote_atomic = IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE,
+  /// Every remote right, and none of the options below.
   all = remote_read | remote_write | remote_atomic,
   /// Grants on it may be memory windows. `pd::allocate` and pools add this where the device has them.
   bind_windows = IBV_ACCESS_MW_BIND,

@@ -20,7 +20,7 @@ struct pool_options {
   std::size_t cap = std::size_t{64} << 20;
   /// How many of them it registers at the start.
   std::size_t reserve = 0;
-  /// Buffers are always locally writable.
+  /// What peers may do through `pooled_buffer::remote()`. Buffers are always locally writable.
   access rights = access::none;
   huge_pages pages = huge_pages::none;
 };
@@ -33,6 +33,7 @@ class buffer_pool {
  public:
   class taking;
 
+  /// Throws `EINVAL` for options that contradict themselves, and what `pd::allocate` would for the reserve.
   explicit buffer_pool(std::shared_ptr<pd> const &domain, pool_options const &options = {});
   buffer_pool(buffer_pool const &) = delete;
   buffer_pool &operator=(buffer_pool const &) = delete;
@@ -56,6 +57,7 @@ class buffer_pool {
   detail::buffer_store *store_;
 };
 
+/// What `buffer_pool::take` gives, to be awaited.
 class [[nodiscard]] buffer_pool::taking final : public detail::awaiter<taking>, detail::waiter {
  public:
   taking(taking &&) noexcept = default;

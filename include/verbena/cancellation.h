@@ -131,7 +131,7 @@ detail::timed<Inner> with_deadline(clock::time_point due, Inner inner) {
   return {due, std::move(inner)};
 }
 
-/// The time counts from this call.
+/// As `with_deadline`. The time counts from this call.
 template <class Rep, class Period, awaitable Inner>
 detail::timed<Inner> with_timeout(std::chrono::duration<Rep, Period> limit, Inner inner) {
   return {detail::after(limit), std::move(inner)};

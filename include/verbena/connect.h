@@ -12,7 +12,7 @@
 
 namespace verbena {
 
-/// Names an object that a `std::shared_ptr` holds, without holding it.
+/// Names an object that a `std::shared_ptr` holds, without holding it. Assign it that pointer.
 template <class T>
 class borrowed {
  public:
@@ -20,6 +20,7 @@ class borrowed {
   borrowed(std::shared_ptr<T> const &held) : object_(held.get()) {}
   borrowed(std::shared_ptr<T> &&) = delete;  // It would be gone before it was used.
 
+  /// Null if it names nothing. The object must still live.
   std::shared_ptr<T> share() const { return object_ != nullptr ? object_->shared_from_this() : nullptr; }
 
  private:
@@ -37,8 +38,9 @@ enum class via : std::uint8_t {
 struct connection_options {
   /// Over TCP, from either end.
   static constexpr std::size_t max_user_data = 65536;
-  /// Over RDMA CM, from a client and from a server.
+  /// Over RDMA CM, from a client. 6 fewer when an end has to lower the MTU.
   static constexpr std::size_t max_cm_request_data = 56;
+  /// The same, from a server.
   static constexpr std::size_t max_cm_reply_data = 196;
 
   verbena::via via = via::rdma_cm;
@@ -51,11 +53,12 @@ struct connection_options {
   /// By default any.
   std::uint16_t device_port = 0;
 
-  /// By default one for each device, shared by the whole process. Giving any of these three chooses its
-  /// device.
+  /// By default one for each device, shared by the whole process, so **a key given to one peer works for
+  /// every other**. A `pd`, `cq` or `srq` chooses the device, and overrides `device` and `device_port`.
   borrowed<verbena::pd> pd;
   /// By default one for each device and loop.
   borrowed<verbena::cq> cq;
+  /// By default none: each QP has a receive queue of its own.
   borrowed<verbena::srq> srq;
   qp_options qp;
 
@@ -67,6 +70,7 @@ struct connection_options {
 
 /// A client that waits for a listener's answer.
 struct connection_request {
+  /// As `host:port` or `[v6]:port`.
   std::string peer_address;
   /// Not yet live, so receives can be posted ahead of the first message. `user_data()` is the client's.
   std::shared_ptr<verbena::qp> qp;
@@ -91,7 +95,8 @@ class listener {
   ~listener();
 
   /// The next connection, ready for use. A client's bad handshake never comes out of here, but a failure of
-  /// this end does, and the listener goes on. Cancelling it loses no connection.
+  /// this end does, and the listener goes on. Cancelling it loses no connection. On any loop but the
+  /// listener's it gives `EINVAL`.
   task<std::shared_ptr<qp>> accept();
 
   /// Shows each request before it is answered. The callback runs on the listener's loop, and must not destroy
@@ -114,10 +119,12 @@ class listener {
 };
 
 /// `address` is `host:port`, `[v6]:port`, or `:port` for every address of this host. Port 0 picks a free one.
+/// Its usual errors are `errc::bad_address`, `errc::no_device` and `EADDRINUSE`.
 task<listener> listen(std::string_view address, connection_options const &options = {});
 
 /// `address` is `host:port`, `[v6]:port`, or `:port` for this host. Each address of a name is tried in turn.
-/// Cancelling it leaves nothing behind.
+/// Cancelling it leaves nothing behind. Its usual errors are `errc::bad_address`, `errc::no_device`,
+/// `errc::rejected`, `ECONNREFUSED` and `ETIMEDOUT`.
 task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options = {});
 
 /// The same, and calls `prepare` once the server has agreed, with a QP that is not yet live. Receives that it

@@ -13,6 +13,7 @@ class completion_queue;
 
 }  // namespace detail
 
+/// How a `cq` is sized, and what wakes the loop that drives it.
 struct cq_options {
   enum class wake : std::uint8_t {
     always,
@@ -31,6 +32,7 @@ struct cq_options {
 /// its operations are posted at once, under a lock, and `poll` completes them.
 class cq : public std::enable_shared_from_this<cq> {
  public:
+  /// `entries` is only the size that it starts with.
   explicit cq(std::shared_ptr<device> opened, std::size_t entries = 128)
       : cq(std::move(opened), cq_options{.entries = entries}) {}
   cq(std::shared_ptr<device> opened, cq_options const &options);
@@ -41,12 +43,14 @@ class cq : public std::enable_shared_from_this<cq> {
   std::shared_ptr<device> const &device_ptr() const;
 
   /// Has the current loop drive this CQ, unless something does already. Raw posts alone do not do that.
+  /// Throws `EPERM` outside a loop.
   void attach();
 
   /// Takes the completions of raw posts, with their `wr_id`s, and gives how many there were. It writes no
   /// further element. From any thread. If nothing drives the CQ, awaited operations resume inside this call.
   std::size_t poll(std::span<ibv_wc> into);
   std::size_t poll(ibv_wc *into, std::size_t count) { return poll(std::span(into, count)); }
+  /// Tells whether there was one.
   bool poll(ibv_wc &into) { return poll(&into, 1) == 1; }
 
   /// Sends the completions of raw posts to `callback`, wherever the CQ is driven, and no longer to `poll`.

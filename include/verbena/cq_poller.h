@@ -13,7 +13,8 @@ namespace verbena {
 /// are not on a loop, unless `resume` takes them elsewhere.
 class cq_poller {
  public:
-  /// Throws if something drives the CQ already.
+  /// Throws `EBUSY` if something drives the CQ already. With `resume`, a coroutine that is not on a loop must
+  /// not be destroyed while it waits: its handle may be on its way there.
   explicit cq_poller(std::shared_ptr<cq> driven, loop_options options = {},
                      std::function<void(std::coroutine_handle<>)> resume = {});
 

@@ -11,6 +11,7 @@ namespace verbena {
 /// The way to one port of the fabric, for the datagram QPs of one domain.
 class address_handle {
  public:
+  /// For attributes from elsewhere, such as RDMA CM. `datagram_qp::resolve` makes its own.
   address_handle(std::shared_ptr<pd> domain, ibv_ah_attr const &attributes);
   address_handle(address_handle const &) = delete;
   ~address_handle();
@@ -22,7 +23,7 @@ class address_handle {
   std::unique_ptr<parts> parts_;
 };
 
-/// Where a datagram goes.
+/// Where a datagram goes, from `datagram_qp::resolve` or `sender_of`.
 struct destination {
   std::shared_ptr<address_handle> path;
   std::uint32_t qp_num = 0;
@@ -32,6 +33,7 @@ struct destination {
 /// A datagram in a buffer of the library's, without the routing header that the device put before it.
 class datagram {
  public:
+  /// The bytes of that routing header.
   static constexpr std::size_t header_size = sizeof(ibv_grh);
 
   std::span<std::byte> bytes() const { return slice().bytes(); }
@@ -49,14 +51,17 @@ class datagram {
   detail::sender sender_;
 };
 
+/// What is left unset gets a default that fits the device.
 struct datagram_options {
   /// Only datagrams that give this key are received. The default is RDMA CM's.
   std::uint32_t qkey = 0x01234567;
-  /// Receives kept posted. A datagram that finds none is dropped.
+  /// Receives kept posted, from 1 to the device's limit. A datagram that finds none is dropped.
   std::uint32_t ahead = 64;
-  /// As in `qp_options`; the GID is by default the port's likeliest.
+  /// As `qp_options::send_depth`.
   std::optional<std::uint32_t> send_depth;
+  /// As `qp_options::inline_size`.
   std::optional<std::uint32_t> inline_size;
+  /// By default that of `device::preferred_gid`.
   std::optional<int> gid_index;
 };
 
@@ -85,7 +90,8 @@ class datagram_qp {
   /// Where a reply goes. A datagram does not carry its sender's Q_Key, so this takes it to be ours.
   destination sender_of(datagram const &received);
 
-  /// Ends when the datagram has left, which says nothing of its arrival.
+  /// Ends when the datagram has left, which says nothing of its arrival. More than `max_size()` is
+  /// `errc::too_long`.
   qp::send_awaitable send(destination const &to, void const *buffer, std::size_t length) {
     return aimed<qp::send_awaitable>(to, detail::unregistered{buffer, length});
   }
@@ -97,6 +103,7 @@ class datagram_qp {
   }
   qp::transfer send(destination const &to, qp::slices buffers) { return aimed<qp::transfer>(to, buffers); }
 
+  /// The same, with four more bytes, which travel unchanged.
   qp::send_awaitable send_with_imm(destination const &to, void const *buffer, std::size_t length,
                                    std::uint32_t imm) {
     return aimed<qp::send_awaitable>(to, detail::unregistered{buffer, length}, imm);
@@ -112,9 +119,10 @@ class datagram_qp {
     return aimed<qp::transfer>(to, buffers, imm);
   }
 
-  /// Cancelling it loses nothing.
+  /// Gives the next `datagram`. Cancelling it loses nothing.
   receiving receive();
 
+  /// As `qp::close`. Destroying it does the same in the background.
   task<void> close();
 
   std::shared_ptr<pd> const &pd_ptr() const;
@@ -140,6 +148,7 @@ class datagram_qp {
   std::uint32_t qkey_;
 };
 
+/// What `datagram_qp::receive` gives, to be awaited.
 class [[nodiscard]] datagram_qp::receiving final : public detail::awaiter<receiving>, detail::operation {
  public:
   receiving(receiving const &) = default;

@@ -46,9 +46,11 @@ struct device_capabilities {
 /// One port of an open device. Safe to use from any thread.
 class device {
  public:
+  /// By its place in a `device_list`. Ports count from 1. Throws `errc::no_device`, with the likely cause.
   explicit device(std::uint16_t index = 0, std::uint16_t port = 1);
+  /// By a name such as `mlx5_0`.
   explicit device(std::string const &name, std::uint16_t port = 1);
-  // A template, so that device(0) means the index.
+  /// By an entry of a `device_list`. It is a template so that `device(0)` means the index.
   template <std::same_as<ibv_device> Listed>
   explicit device(Listed *listed, std::uint16_t port = 1) : device(not_null(listed), port) {}
   device(device const &) = delete;
@@ -56,11 +58,13 @@ class device {
 
   std::string const &name() const;
   std::uint16_t port_num() const;
+  /// As it was when the device was opened; 0 on RoCE.
   std::uint16_t lid() const;
 
   /// The GID that QPs connected by hand use: index 0. `connect` and `listen` choose their own.
   ibv_gid gid() const { return gid(gid_index()); }
   int gid_index() const { return 0; }
+  /// Throws for an index beyond the port's table. An entry that is not in use is all zeros.
   ibv_gid gid(int index) const;
   /// The entries of the port's GID table that are in use now.
   std::vector<ibv_gid_entry> gids() const;

@@ -30,6 +30,7 @@ std::error_code make_error_code(errc value) noexcept;
 /// is `std::errc::operation_canceled`, and a deadline `std::errc::timed_out`.
 class error : public std::system_error {
  public:
+  /// Whether the request that failed had reached the device.
   enum class effect { none, possible };
 
   error(std::error_code code, std::string const &message, effect so_far = effect::none)

@@ -15,12 +15,14 @@ class event {
   event(event const &) = delete;
   event &operator=(event const &) = delete;
 
-  /// A coroutine that is no Verbena task has no loop, and resumes inside this call.
+  /// Wakes every waiter, and stays set. A coroutine that is no Verbena task has no loop, and resumes inside
+  /// this call.
   void set();
+  /// Makes later waits wait again. Those that `set` has woken still resume.
   void reset();
   bool is_set() const;
 
-  /// Cancelling it ends it at once, with an error.
+  /// Ends once it is set, and at once if it is already. Cancelling it ends it at once, with an error.
   waiting wait();
 
  private:
@@ -29,6 +31,7 @@ class event {
   std::shared_ptr<state> state_;
 };
 
+/// What `event::wait` gives, to be awaited.
 class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, detail::waiter {
  public:
   waiting(waiting &&) noexcept = default;

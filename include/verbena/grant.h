@@ -35,6 +35,7 @@ class grant {
   /// Revokes it.
   ~grant();
 
+  /// `none` once its key is dead, which the end of its region or QP can also bring about.
   kind made_of() const;
   /// What the peer needs.
   remote_grant const &remote() const { return remote_; }

@@ -49,6 +49,7 @@ class layout {
   /// One strand, such as a matrix's column.
   static layout strided(local_slice const &memory, std::size_t size, std::size_t stride, std::size_t count);
 
+  /// The bytes of all its pieces together.
   std::size_t length() const;
 
   /// A copy whose operations take that way, or else fail with `EOPNOTSUPP` before anything is posted. With

@@ -37,18 +37,23 @@ class local_mr {
   void *addr() const { return whole_.addr(); }
   std::size_t length() const { return whole_.length(); }
   std::uint32_t lkey() const { return whole_.lkey(); }
+  /// The key that opens the whole region to a peer, with its rights. 0 for an empty region.
   std::uint32_t rkey() const;
   /// Whether `pd::allocate` gave it huge pages.
   bool has_huge_pages() const;
 
   std::span<std::byte> bytes() const { return whole_.bytes(); }
+  /// The whole elements that fit.
   template <class T>
   std::span<T> as() const {
     return whole_.as<T>();
   }
 
+  /// What an operation takes. It owns nothing.
   local_slice slice() const { return whole_; }
+  /// From there to the end.
   local_slice slice(std::size_t offset) const { return whole_.slice(offset); }
+  /// Throws `errc::out_of_bounds` unless the range lies within the region.
   local_slice slice(std::size_t offset, std::size_t size) const { return whole_.slice(offset, size); }
 
   /// The region as a peer names it.

@@ -22,6 +22,7 @@ inline bool is_host_memory(void const *address) {
 class local_slice {
  public:
   local_slice() = default;
+  /// For memory that was registered elsewhere. Nothing checks it before the device does.
   local_slice(void *data, std::size_t length, std::uint32_t lkey)
       : bytes_(static_cast<std::byte *>(data), length), lkey_(lkey) {}
 
@@ -44,6 +45,7 @@ class local_slice {
     // An indirect key's addresses begin at null.
     return {reinterpret_cast<void *>(reinterpret_cast<std::uintptr_t>(addr()) + offset), size, lkey_};
   }
+  /// From there to the end.
   local_slice slice(std::size_t offset) const {
     return slice(offset, offset <= length() ? length() - offset : 0);
   }

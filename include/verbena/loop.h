@@ -17,6 +17,7 @@ enum class waiting {
   sleep,      ///< Sleep on the completion channels at once.
 };
 
+/// How a `loop` trades processor time for latency.
 struct loop_options {
   verbena::waiting waiting = waiting::adaptive;
   /// The longest that an adaptive loop spins.
@@ -67,7 +68,7 @@ class loop {
     spawn_task(detail::discard(std::move(work)));
   }
 
-  /// Calls `function` on the loop's next turn. From any thread.
+  /// Calls `function` on the loop's next turn. From any thread. If it throws, that is as for a spawned task.
   void post(std::function<void()> function);
 
   /// Cancels every task of the loop. From any thread.
@@ -77,6 +78,8 @@ class loop {
   /// Wait until `fd()` is readable, call `step()` a bounded number of times or until it gives false, then
   /// call `prepare_to_sleep()`.
   /// @{
+
+  /// It belongs to the loop: do not read or close it.
   int fd() const noexcept;
   /// One turn, without blocking. Tells whether it did anything. Throws a failed task's exception, once the
   /// other tasks have ended.
@@ -84,6 +87,7 @@ class loop {
   /// Arranges for `fd()` to become readable when there is work. Gives false if there is some already, and
   /// then `fd()` is readable now.
   bool prepare_to_sleep();
+  /// Whether a task, or work from another thread, has yet to end. On the loop's thread.
   bool has_tasks() const;
   /// @}
 
@@ -101,7 +105,7 @@ awaited_t<Work> run(Work work, loop_options options = {}) {
   return loop(options).run(std::move(work));
 }
 
-/// Adds a task to the current loop's own scope, which `run` joins.
+/// Adds a task to the current loop's own scope, which `run` joins. Throws `EPERM` outside a loop.
 template <awaitable Work>
 void spawn(Work work) {
   detail::spawn_here(detail::discard(std::move(work)));

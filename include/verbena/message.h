@@ -15,7 +15,8 @@ class operation;
 
 }  // namespace detail
 
-/// A message in a buffer of the library's, which goes back to its pool when this is destroyed.
+/// A message in a buffer of the library's, which goes back to its pool when this is destroyed. It may
+/// outlive its QP, and move to another thread.
 class message {
  public:
   message(message &&) noexcept = default;
@@ -29,6 +30,7 @@ class message {
 
   /// How many bytes the peer sent or wrote.
   std::size_t length() const { return length_; }
+  /// That of a send or a write with immediate.
   std::optional<std::uint32_t> immediate() const { return immediate_; }
   /// The key of the window that the peer gave back with this message. It is dead already.
   std::optional<std::uint32_t> invalidated_key() const { return invalidated_key_; }

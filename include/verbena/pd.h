@@ -35,15 +35,21 @@ class pd : public std::enable_shared_from_this<pd> {
   /// writing. The file must not shrink while the region lives.
   std::shared_ptr<local_mr> map_file(std::string const &path, access rights = access::none);
 
-  /// Registers any memory, which must outlive the region.
+  /// Registers any memory, which must outlive the region. Receiving or reading into it needs
+  /// `access::local_write`. Throws `ENOMEM` or `EPERM` at the locked-memory limit, and `EFAULT` for memory
+  /// that is not mapped with those rights.
   local_mr reg_mr(void *data, std::size_t size, access rights);
   /// The same, with `IBV_ACCESS_*` flags.
+  /// @warning Without flags, **any peer of this domain may read and write the memory**, as programs written
+  /// for rdmapp expect. In new code, give an `access`.
   local_mr reg_mr(void *data, std::size_t size, int flags = static_cast<int>(access::all)) {
     return reg_mr(data, size, static_cast<access>(flags));
   }
 
   /// Registers part of a dma-buf, such as a GPU's memory; `EOPNOTSUPP` if the device cannot. The descriptor
-  /// stays the caller's. The region's addresses are for the device only: do not touch its `bytes()`.
+  /// stays the caller's. The region's addresses are for the device only: do not touch its `bytes()`. On mlx5,
+  /// a QP that receives or reads into it needs `qp_options::umr`.
+  /// @warning This has never run on a GPU, or on any device that accepts a dma-buf.
   local_mr reg_dmabuf(int fd, std::uint64_t offset, std::size_t size, access rights);
 
   ibv_pd *native_handle() const;

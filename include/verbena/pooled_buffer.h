@@ -37,9 +37,11 @@ class pooled_buffer {
     return slice().as<T>();
   }
 
-  /// A slice owns nothing. Throws `errc::out_of_bounds` unless the range lies within the buffer.
+  /// It owns nothing.
   local_slice slice() const { return {addr(), length_, loan_.slice().lkey()}; }
+  /// From there to the end.
   local_slice slice(std::size_t offset) const { return slice().slice(offset); }
+  /// Throws `errc::out_of_bounds` unless the range lies within the buffer.
   local_slice slice(std::size_t offset, std::size_t size) const { return slice().slice(offset, size); }
 
   /// Lets any operation take the buffer, which must outlive that operation.

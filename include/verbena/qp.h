@@ -41,28 +41,38 @@ class qp : public std::enable_shared_from_this<qp> {
   using unregistered = detail::unregistered;
 
  public:
+  /// A gather or scatter list, which must live as long as its buffers. A send or a receive takes up to
+  /// `qp_options::entries` slices, and a read or a write any number.
   using slices = std::span<local_slice const>;
+  /// Gives the length as a `std::uint32_t`.
   using send_awaitable = detail::send_operation<std::uint32_t>;
+  /// Gives a `std::pair` of that and the `std::optional` immediate.
   using recv_awaitable = detail::receive_operation<std::uint32_t>;
+  /// Gives the length as a `std::size_t`.
   using transfer = detail::send_operation<std::size_t>;
+  /// Gives a `std::pair` of that and the `std::optional` immediate.
   using reception = detail::receive_operation<std::size_t>;
+  /// As `transfer`.
   using layout_transfer = detail::layout_transfer;
+  /// As `reception`.
   using layout_reception = detail::layout_reception<>;
 
   /// What was settled with the peer.
   struct path {
-    int gid_index = 0;
-    std::uint32_t mtu = 0;
-    std::uint8_t outgoing_reads = 0;
-    std::uint8_t incoming_reads = 0;
+    int gid_index = 0;                ///< In this end's table.
+    std::uint32_t mtu = 0;            ///< In bytes.
+    std::uint8_t outgoing_reads = 0;  ///< Reads and atomics that this end may have outstanding.
+    std::uint8_t incoming_reads = 0;  ///< Those of the peer's that it serves at once.
     std::uint16_t peer_lid = 0;
     std::uint32_t peer_qp_num = 0;
     ibv_gid peer_gid{};
   };
 
-  /// A QP in INIT.
+  /// A QP in INIT, to be connected by hand. Its parents must come from one `device` object. Throws `EINVAL`
+  /// if they do not, or for an option beyond its limit.
   qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> recv_cq, std::shared_ptr<cq> send_cq,
      std::shared_ptr<srq> shared = nullptr, qp_options const &options = {});
+  /// The same, with one CQ for both sides.
   qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> const &both, std::shared_ptr<srq> shared = nullptr,
      qp_options const &options = {})
       : qp(std::move(domain), both, both, std::move(shared), options) {}
@@ -84,8 +94,9 @@ class qp : public std::enable_shared_from_this<qp> {
   qp &operator=(qp const &) = delete;
   ~qp();
 
-  /// The two transitions, by hand.
+  /// The first transition by hand, after which it can receive. The peer's `serialize()` has these values.
   void rtr(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gid);
+  /// The second, after which it can send.
   void rts();
 
   /// Ends when the peer's device has the message. Waits for the peer to post a receive.
@@ -114,7 +125,7 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*inside_, verb::send_with_imm, buffer, imm};
   }
 
-  /// Fills the buffer from the start of `remote`.
+  /// Fills the buffer from the start of `remote`. A shorter `remote` is `errc::out_of_bounds`.
   send_awaitable read(remote_mr const &remote, void *buffer, std::size_t length) {
     return {*sends_, verb::read, remote, unregistered{buffer, length}};
   }
@@ -129,7 +140,7 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*inside_, verb::read, remote, buffer};
   }
 
-  /// Copies the buffer to the start of `remote`.
+  /// Copies the buffer to the start of `remote`. A shorter `remote` is `errc::out_of_bounds`.
   send_awaitable write(remote_mr const &remote, void const *buffer, std::size_t length) {
     return {*sends_, verb::write, remote, unregistered{buffer, length}};
   }
@@ -144,7 +155,7 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*inside_, verb::write, remote, buffer};
   }
 
-  /// A write that also completes one of the peer's receives.
+  /// A write that also completes one of the peer's receives, without filling its buffer.
   send_awaitable write_with_imm(remote_mr const &remote, void const *buffer, std::size_t length,
                                 std::uint32_t imm) {
     return {*sends_, verb::write_with_imm, remote, unregistered{buffer, length}, imm};
@@ -163,7 +174,8 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*inside_, verb::write_with_imm, remote, buffer, imm};
   }
 
-  /// On the first 8 bytes of `remote`. The old value lands in the first 8 of the buffer.
+  /// On the first 8 bytes of `remote`, whose address must be a multiple of 8. The old value lands in the
+  /// first 8 of the buffer.
   send_awaitable fetch_and_add(remote_mr const &remote, void *buffer, std::size_t length, std::uint64_t add) {
     return {*sends_, verb::fetch_and_add, remote, unregistered{buffer, length}, add};
   }
@@ -174,7 +186,7 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*sends_, verb::fetch_and_add, remote, buffer, add};
   }
 
-  /// On the first 8 bytes of `remote`. The old value lands in the first 8 of the buffer.
+  /// Stores `swap` if the value is `compare`. Otherwise as `fetch_and_add`.
   send_awaitable compare_and_swap(remote_mr const &remote, void *buffer, std::size_t length,
                                   std::uint64_t compare, std::uint64_t swap) {
     return {*sends_, verb::compare_and_swap, remote, unregistered{buffer, length}, compare, swap};
@@ -188,7 +200,8 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*sends_, verb::compare_and_swap, remote, buffer, compare, swap};
   }
 
-  /// Gives the message's length, and its immediate if it has one.
+  /// Gives the message's length, and its immediate if it has one. A longer message fails the QP; with an SRQ
+  /// or after `receive()`, one that fits the library's buffer is dropped with `errc::too_long` instead.
   recv_awaitable recv(void *buffer, std::size_t length) { return {*receives_, unregistered{buffer, length}}; }
   recv_awaitable recv(std::shared_ptr<local_mr> buffer) { return {*receives_, std::move(buffer)}; }
   reception recv(local_slice const &buffer) { return {*receives_, buffer}; }
@@ -204,7 +217,7 @@ class qp : public std::enable_shared_from_this<qp> {
   /// registered.
   /// - **Memory:** see `grant`. **Thread:** any.
   /// - **Errors:** `EINVAL` for other rights or a slice of no region, and those of a registration or a
-  /// request.
+  ///   request.
   /// - **Cancelling:** a window is bound by a request on the send queue, once those before it have
   ///   completed. It is cancelled like any other.
   task<grant> lend(local_slice const &range, access rights);
@@ -235,7 +248,7 @@ class qp : public std::enable_shared_from_this<qp> {
 
   /// What the peer needs (lid 2, qpn 4, psn 4, user-data length 4, gid 16, big-endian), then the user data.
   std::vector<std::uint8_t> serialize() const;
-  /// What `serialize` appends. After `connect` or `accept`, what the peer gave.
+  /// What `serialize` appends. After `connect` or `accept`, what the peer gave. No lock guards it.
   std::vector<std::uint8_t> &user_data() { return user_data_; }
   std::vector<std::uint8_t> const &user_data() const { return user_data_; }
 
@@ -245,6 +258,7 @@ class qp : public std::enable_shared_from_this<qp> {
   std::uint32_t qp_num() const;
   /// The depths, entries and inline size in force.
   ibv_qp_cap capacities() const;
+  /// All zeros until `rtr`.
   path peer_path() const;
   /// Whether `qp_options::umr` was set, and the device and this build of the library have it.
   bool has_umr() const;

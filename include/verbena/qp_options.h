@@ -8,8 +8,9 @@ namespace verbena {
 
 /// What is left unset gets a default that fits the device. A value beyond the device's limit is an error.
 struct qp_options {
-  /// Requests that can be posted at once; further ones wait. By default 256 each.
+  /// Requests that can be posted at once; further ones wait. By default 256.
   std::optional<std::uint32_t> send_depth;
+  /// The same for receives. A QP with an SRQ ignores it.
   std::optional<std::uint32_t> recv_depth;
   /// Entries in one request's gather or scatter list; by default 4.
   std::optional<std::uint32_t> entries;
@@ -36,9 +37,12 @@ struct qp_options {
   /// default 1 s after `connect` and `accept`, and never for a QP connected by hand.
   std::optional<std::chrono::milliseconds> keep_alive;
 
-  /// `connect` and `listen` work these out. A QP connected by hand takes index 0, 4096 bytes and 16 reads.
+  /// By default the connection's own address, and 0 for a QP connected by hand.
   std::optional<int> gid_index;
+  /// The greatest MTU: a power of two from 256 to 4096 bytes, which is the default. It is lowered to the
+  /// port's, and by `connect` and `listen` to the peer's.
   std::optional<std::uint32_t> mtu;
+  /// Reads and atomics that may be outstanding each way, by default 16. It is lowered like the MTU.
   std::optional<std::uint8_t> read_depth;
 };
 

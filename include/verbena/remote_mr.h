@@ -10,11 +10,12 @@
 
 namespace verbena {
 
-/// A range of a peer's memory, and the key to it.
+/// A range of a peer's memory, and the key to it. It is a plain value, and keeps nothing alive there.
 class remote_mr {
  public:
   /// Address 8, length 8 and key 4, big-endian.
   static constexpr std::size_t serialized_size = 20;
+  /// rdmapp's name for it.
   static constexpr std::size_t kSerializedSize = serialized_size;
 
   remote_mr() = default;
@@ -32,6 +33,7 @@ class remote_mr {
     detail::check_bounds(offset, size, ~address_);  // One made by hand may pass the end of memory.
     return {reinterpret_cast<void *>(address_ + offset), size, rkey_};
   }
+  /// From there to the end.
   remote_mr slice(std::size_t offset) const {
     return slice(offset, offset <= length_ ? length_ - offset : 0);
   }

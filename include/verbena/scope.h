@@ -18,7 +18,7 @@ class scope {
   scope(scope const &) = delete;
   ~scope();
 
-  /// Starts `work` on the next turn of the current loop. Its value is dropped.
+  /// Starts `work` on the next turn of the current loop. Its value is dropped. Throws `EPERM` outside a loop.
   template <awaitable Work>
   void spawn(Work work) {
     adopt(launch(std::move(work)).promise());
@@ -27,6 +27,7 @@ class scope {
   /// Cancels every task, those spawned later too. `join()` does not report the errors that this causes.
   void cancel();
 
+  /// Whether every task has ended.
   bool empty() const { return children_.empty(); }
 
   /// Waits for every task, then throws the first exception if there was one. The scope can then be used
@@ -79,6 +80,7 @@ class scope {
   bool errors_expected_ = false;
 };
 
+/// What `scope::join` gives, to be awaited.
 class [[nodiscard]] scope::joining final : public detail::awaiter<joining>, detail::waiter {
  public:
   joining(joining &&) = default;

@@ -80,21 +80,22 @@ class [[nodiscard]] watching final : public triggered<watching, watcher> {
 
 }  // namespace detail
 
-// These wait on the current loop. Cancelling one ends it at once, with an error.
-
+/// Waits on the current loop. Cancelling it ends it at once, with an error.
 inline detail::sleeping sleep_until(clock::time_point due) { return detail::sleeping(due); }
 
-/// The time counts from this call.
+/// As `sleep_until`. The time counts from this call.
 template <class Rep, class Period>
 detail::sleeping sleep_for(std::chrono::duration<Rep, Period> delay) {
   return sleep_until(detail::after(delay));
 }
 
-/// Lets the loop take one turn.
+/// Lets the current loop take one turn. In a cancelled task it throws.
 inline detail::yielding yield() { return {}; }
 
-/// Until the descriptor can be read, has an error or has hung up. It must stay open meanwhile.
+/// Until the descriptor can be read, has an error or has hung up. It must stay open meanwhile, and be one
+/// that epoll takes: not a regular file. Cancelling it ends it at once, with an error.
 inline detail::watching readable(int fd) { return {fd, detail::watcher::interest::readable}; }
+/// As `readable`, until it can be written.
 inline detail::watching writable(int fd) { return {fd, detail::watcher::interest::writable}; }
 
 }  // namespace verbena

@@ -32,6 +32,7 @@ class srq : public std::enable_shared_from_this<srq> {
  public:
   /// Caps `max_wr` at the device's limit.
   explicit srq(std::shared_ptr<pd> domain, std::size_t max_wr = 1024);
+  /// Throws `EINVAL` for an option beyond the device's limit.
   srq(std::shared_ptr<pd> domain, srq_options const &options);
   srq(srq const &) = delete;
   srq &operator=(srq const &) = delete;
@@ -39,10 +40,11 @@ class srq : public std::enable_shared_from_this<srq> {
 
   std::shared_ptr<pd> const &pd_ptr() const;
 
-  /// The next message from any of the QPs, without a copy. It waits on, whichever QPs come and go.
+  /// The next message from any of the QPs, without a copy. On any thread. It waits on, whichever QPs come
+  /// and go, and gives `errc::closed` if the SRQ is destroyed.
   detail::message_operation receive();
 
-  /// Raises one `IBV_EVENT_SRQ_LIMIT_REACHED` when fewer than `receives` are posted.
+  /// Raises one `IBV_EVENT_SRQ_LIMIT_REACHED` in `device_events` when fewer than `receives` are posted.
   void set_limit(std::uint32_t receives);
 
   /// Posting through it is unsupported.

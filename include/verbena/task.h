@@ -71,7 +71,8 @@ class returning<void> : public task_promise {
 }  // namespace detail
 
 /// A coroutine that starts when it is awaited, run or spawned, and is awaited at most once. Cancelling it
-/// cancels whatever it is awaiting, and whatever it awaits after that.
+/// cancels whatever it is awaiting, and whatever it awaits after that. Await only what resumes it on its own
+/// loop, as all of Verbena's awaitables do.
 template <class T>
 class [[nodiscard]] task : public detail::awaiter<task<T>> {
  public:

@@ -7,6 +7,7 @@
 
 namespace verbena {
 
+/// What `when_any` gives.
 template <class... Values>
 struct any_result {
   /// Which one ended first.
@@ -30,7 +31,8 @@ task<void> compete(Work work, std::optional<value_t<awaited_t<Work>>> &into, std
 }  // namespace detail
 
 /// Awaits them side by side until one ends, cancels the rest, and waits for those too. If the first to end
-/// threw, that is thrown. Cancelling an operation that is posted on your memory fails its QP.
+/// threw, that is thrown and the others' values are dropped: wrap each in `as_result` to keep them.
+/// Cancelling an operation that is posted on your memory fails its QP.
 template <awaitable... Each>
   requires(sizeof...(Each) > 0)
 task<any_result<value_t<awaited_t<Each>>...>> when_any(Each... each) {

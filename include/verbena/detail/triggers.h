@@ -8,6 +8,7 @@
 
 namespace verbena {
 
+/// The clock of every deadline and sleep.
 using clock = std::chrono::steady_clock;
 
 }  // namespace verbena
