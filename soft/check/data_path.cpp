@@ -81,6 +81,9 @@ int post_shared_receive(ibv_srq *handle, ibv_recv_wr *first, ibv_recv_wr **bad) 
   int const error = beneath(handle, first, bad);
   for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
     follow_receive(srq->receives, queue.receives(), queue.node().segment, *request, "ibv_post_srq_recv");
+  // A QP's reset takes the completions of shared receives with it, unseen. This bounds what that leaves here.
+  std::size_t const most = 2 * queue.query().max_wr;
+  while (srq->receives.posted.size() > most) srq->receives.posted.pop_front();
   return error;
 }
 

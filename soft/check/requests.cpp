@@ -179,8 +179,7 @@ void posting::check_fate(std::size_t accepted) {
 
 void follow_receive(receive_shadow &shadow, receive_queue &queue, shared::segment const &own,
                     ibv_recv_wr const &request, char const *call) {
-  shadow.add(request, queue.depth());
-  auto &receive = shadow.posted.back();
+  auto &receive = shadow.add(request);
   umr::note_uses(receive.list.entries());
   if (auto found =
           keys::judge_list(own, queue.ring().domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries())) {

@@ -51,12 +51,9 @@ scene posted_send::seen_from(scene where) const {
   return where;
 }
 
-// A QP's reset takes the completions of shared receives with it, unseen. The depth bounds what that leaves
-// here.
-void receive_shadow::add(ibv_recv_wr const &request, std::size_t depth) {
-  posted.push_back(
-      {request.wr_id, held_list({request.sg_list, static_cast<std::size_t>(request.num_sge)}), ++tickets});
-  if (posted.size() > 2 * depth) posted.pop_front();
+posted_receive &receive_shadow::add(ibv_recv_wr const &request) {
+  held_list list({request.sg_list, static_cast<std::size_t>(request.num_sge)});
+  return posted.emplace_back(posted_receive{request.wr_id, std::move(list), ++tickets});
 }
 
 std::optional<posted_receive> receive_shadow::take(std::uint64_t wr_id) {

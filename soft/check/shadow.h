@@ -63,7 +63,7 @@ struct posted_receive {
 
 // Of one QP's receive queue, or of an SRQ.
 struct receive_shadow {
-  void add(ibv_recv_wr const &request, std::size_t depth);
+  posted_receive &add(ibv_recv_wr const &request);
   std::optional<posted_receive> take(std::uint64_t wr_id);
 
   std::deque<posted_receive> posted;

@@ -17,6 +17,7 @@ verbena_test(checked_channel ${checked} $<TARGET_FILE:channel_tests> --gtest_fil
 if(VERBENA_MLX5 AND MLX5_FOUND)
   verbena_test(checked_layout ${checked} $<TARGET_FILE:layout_tests> --gtest_filter=-SoftPlain*)
 endif()
+verbena_test(checked_threads ${checked} $<TARGET_FILE:soft_tests> --gtest_filter=*many_threads.*)
 
 set(scripts "${PROJECT_SOURCE_DIR}/tests/examples")
 verbena_test(checked_example_first ${checked} "${scripts}/first-program" $<TARGET_FILE:example_first>)
