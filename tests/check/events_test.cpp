@@ -52,7 +52,7 @@ TEST(Events, AThreadThatHoldsOneMayPostToItsQueueDuringTheDestruction) {
     error_is_counted();
     end.try_post({});
     EXPECT_EQ(end.try_receive(), EINVAL);
-    (void)end.qp.release();
+    EXPECT_EQ(end.qp.release(), event.element.qp);
     ibv_ack_async_event(&event);
   });
 }
