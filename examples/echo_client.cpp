@@ -13,10 +13,13 @@ verbena::task<std::string> echo(std::string address, std::string text) {
 
 }  // namespace
 
-int main(int argc, char **argv) {
+int main(int argc, char **argv) try {
   if (argc != 3) {
     std::fputs("usage: echo_client HOST:PORT TEXT\n", stderr);
     return 2;
   }
   std::puts(verbena::run(echo(argv[1], argv[2])).c_str());
+} catch (verbena::error const &failure) {
+  std::fprintf(stderr, "%s\n", failure.what());
+  return 1;
 }

@@ -1,5 +1,5 @@
-// An echo server with one loop for each core. The loops share nothing: each has its own port, CQ and SRQ, and
-// serves any number of clients from that one SRQ. It runs until its standard input ends.
+// An echo server with one loop for each core. They share only the device: each has its own port, CQ and SRQ,
+// and serves any number of clients from that one SRQ. It runs until its standard input ends.
 #include <verbena/verbena.h>
 
 #include <cstdio>
@@ -26,8 +26,8 @@ verbena::task<void> accept_clients(verbena::listener &listener) {
   while (true) verbena::spawn(keep_until_closed(co_await listener.accept()));
 }
 
-verbena::task<void> serve(std::string host) {
-  auto const domain = std::make_shared<verbena::pd>(std::make_shared<verbena::device>());
+verbena::task<void> serve(std::shared_ptr<verbena::device> device, std::string host) {
+  auto const domain = std::make_shared<verbena::pd>(device);
   auto const requests = std::make_shared<verbena::srq>(domain, 256);
   auto listener = co_await verbena::listen(host + ":0", {.srq = requests});
   std::printf("%s\n", listener.address().c_str());
@@ -37,10 +37,14 @@ verbena::task<void> serve(std::string host) {
 
 }  // namespace
 
-int main(int argc, char **argv) {
+int main(int argc, char **argv) try {
+  auto const device = std::make_shared<verbena::device>();
   std::list<verbena::loop_thread> workers(std::max(std::thread::hardware_concurrency(), 1U));
-  for (auto &worker : workers) worker.loop().spawn(serve(argc > 1 ? argv[1] : "127.0.0.1"));
+  for (auto &worker : workers) worker.loop().spawn(serve(device, argc > 1 ? argv[1] : "127.0.0.1"));
   while (std::getchar() != EOF) {
   }
   for (auto &worker : workers) worker.stop();
+} catch (verbena::error const &failure) {
+  std::fprintf(stderr, "%s\n", failure.what());
+  return 1;
 }
