@@ -84,34 +84,57 @@ void reactor::remove(source const &removed) {
   count_sources();
 }
 
-void reactor::count_sources() { kept_for_turns_ = sources_.size() == 1 ? 1 : INT_MAX; }
+void reactor::count_sources() {
+  only_source_ = sources_.size() == 1 ? sources_.front().get() : nullptr;
+  kept_for_turns_ = only_source_ != nullptr ? 1 : INT_MAX;
+}
 
 void reactor::cancel_tasks() {
   if (!tasks_.empty()) tasks_.cancel_children(std::errc::operation_canceled);
+}
+
+[[gnu::always_inline]] inline void reactor::run_job(job &next) {
+  try {
+    next.run();
+  } catch (...) {
+    tasks_.fail(std::current_exception());
+  }
 }
 
 // Jobs that these queue wait for the next turn, so that none can starve the sources.
 [[gnu::always_inline]] inline void reactor::run_ready() {
   running_.take(ready_, ready_.back());
   do {
-    try {
-      running_.pop_front().run();
-    } catch (...) {
-      tasks_.fail(std::current_exception());
-    }
+    run_job(running_.pop_front());
   } while (!running_.empty());
+}
+
+// The shortest way from a completion to its caller.
+[[gnu::always_inline]] inline bool reactor::spin() {
+  auto const [has_news, first] = only_source_->spin(spins_in_place_);
+  if (first != nullptr) [[likely]] {
+    run_job(*first);
+  } else if (!ready_.empty()) {
+    run_ready();
+  } else if (!has_news && !has_mail()) {
+    do_chores();
+  }
+  return has_news;
 }
 
 // What the jobs of one turn start is posted by the polls that end it.
 [[gnu::always_inline]] inline bool reactor::turn() {
-  // The mutex orders the jobs; this only says when to take it.
-  if (has_mail_.load(std::memory_order_relaxed)) [[unlikely]]
+  if (has_mail()) [[unlikely]]
     take_mail();
   until_chores_ -= whole_turn;
   if (until_chores_ <= 0) [[unlikely]]
     do_chores();
   bool worked = !ready_.empty();
-  if (worked) run_ready();
+  if (worked) {
+    run_ready();
+  } else if (only_source_ != nullptr && spins_in_place_ != 0) {
+    worked = spin();
+  }
   for (auto const &each : sources_) worked |= each->poll();
   return worked;
 }
@@ -212,7 +235,9 @@ void reactor::shut_down() {
     run_while(
         [&] { return has_tasks() || !ready_.empty() || std::ranges::any_of(sources_, &source::is_busy); });
     address_->close();
-    for (auto const &each : std::exchange(sources_, {})) each->detach();
+    auto const detached = std::exchange(sources_, {});
+    count_sources();
+    for (auto const &each : detached) each->detach();
   } while (has_mail_ || !ready_.empty());
   // A thread that has just posted may still be inside post().
   std::scoped_lock const lock(mail_mutex_);

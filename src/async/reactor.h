@@ -26,6 +26,11 @@ job &make_job(Function function) {
   return *new once(std::move(function));
 }
 
+struct sighting {
+  bool has_news = false;
+  job *first = nullptr;
+};
+
 // Something that a loop asks for news on every turn: a completion queue.
 class source {
  public:
@@ -33,6 +38,9 @@ class source {
 
   // Queues jobs for what has happened, and runs none. Tells whether anything had.
   virtual bool poll() = 0;
+  // The same, for a loop that has nothing else to do: polls up to that many times, until there is news or the
+  // loop has mail. May give a job instead of queueing it.
+  virtual sighting spin(unsigned polls) = 0;
   // Arranges for a watched descriptor to become readable on the next news.
   virtual void arm() = 0;
   // Whether the loop must go on before it may end.
@@ -74,6 +82,8 @@ class reactor {
   bool has_nothing_else() const {
     return running_.empty() && ready_.empty() && until_chores_ > kept_for_turns_;
   }
+  // The mutex orders the jobs; this only says when to take it.
+  bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
   void take_turn_in_place() { --until_chores_; }
   // How often it may poll again.
   unsigned spins_in_place() const { return spins_in_place_; }
@@ -133,6 +143,8 @@ class reactor {
   void run_while(Condition condition);
   void count_sources();
   bool turn();
+  bool spin();
+  void run_job(job &next);
   void run_ready();
   void do_chores();
   void take_mail();
@@ -145,6 +157,7 @@ class reactor {
   list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
+  source *only_source_ = nullptr;
   // These count a turn in place as 1, and any other as `whole_turn`.
   static constexpr int whole_turn = 3;
   int until_chores_ = 1;

@@ -115,6 +115,31 @@ bool completion_queue::poll() {
   return try_locked([&] { dispatch(taken); });
 }
 
+// One completion at a time: asking for a second would have the device look at another cache line first.
+sighting completion_queue::spin(unsigned polls) {
+  auto const &loop = *reactor::current();
+  if (!is_sound_and_owned_by(&loop) || has_unposted_) [[unlikely]] {
+    for (; polls != 0 && !loop.has_mail(); --polls) {
+      if (poll()) return {true};
+    }
+    return {};
+  }
+  ibv_wc completion;
+  int count = 0;
+  while ((count = poll_one(completion)) == 0) {
+    if (--polls == 0 || loop.has_mail()) return {};
+  }
+  if (count == 1 && completion.status == IBV_WC_SUCCESS) [[likely]] {
+    if (auto &named = *reinterpret_cast<operation *>(completion.wr_id);
+        named.is_at_home && named.what == verb::receive) {
+      static_cast<work_queue &>(*named.queue).retire_receive(named, completion);
+      return {true, &named};
+    }
+  }
+  hand_on(count, completion);
+  return {true};
+}
+
 void completion_queue::drain() {
   if (owner() == nullptr && is_driven_elsewhere()) return;
   batch completions;

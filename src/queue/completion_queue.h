@@ -150,6 +150,7 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   };
 
   bool poll() override;
+  sighting spin(unsigned polls) override;
   void arm() override;
   bool is_busy() const override { return closing_queues != 0; }
   void detach() override;

@@ -16,30 +16,43 @@ template <side Which>
   }
 }
 
-// When the loop has nothing else to do, there is no chain to wait for, and no reason to leave the caller.
+// When the loop has nothing else to do, there is no chain to wait for. With nothing ahead of it either, there
+// is no reason to leave the caller.
 template <side Which>
 [[gnu::always_inline]] inline bool work_queue::launch(operation &started, std::coroutine_handle<> caller,
                                                       fiber &chain) {
-  if (chain.home->has_nothing_else() && posted_.empty() && !cq_.has_unposted() &&
-      cq_.room.has_any_for(Which) && (Which == side::sends ? owner_.can_send() : !owner_.has_failed())) {
-    return post_alone<Which>(started, caller, chain);
+  started.wait_in(caller, &chain);
+  if (!cq_.has_unposted() && chain.home->has_nothing_else() && cq_.room.has_any_for(Which) &&
+      (Which == side::sends ? owner_.can_send() : !owner_.has_failed())) {
+    if (posted_.empty()) return post_alone<Which>(started, *chain.home);
+    if (waiting_.empty() && free_slots_ != 0) return post_behind<Which>(started);
   }
   started.is_at_home = true;
-  started.wait_in(caller, &chain);
   wait_in_line(started);
+  return true;
+}
+
+template <side Which>
+[[gnu::always_inline]] inline int work_queue::post_single(operation &started) {
+  started.request.next = nullptr;
+  if (Which == side::sends) started.request.send_flags |= IBV_SEND_SIGNALED;
+  ibv_send_wr *bad;
+  return post<Which>(started.request, bad);
+}
+
+template <side Which>
+[[gnu::noinline]] bool work_queue::post_behind(operation &started) {
+  if (int const number = post_single<Which>(started); number != 0) [[unlikely]]
+    return wait_refused(started, number);
+  wait_posted(started, Which);
   return true;
 }
 
 // The operation is in no list while it polls: nothing else runs that could look for it.
 template <side Which>
-[[gnu::noinline]] bool work_queue::post_alone(operation &started, std::coroutine_handle<> caller,
-                                              fiber &chain) {
-  started.wait_in(caller, &chain);
-  chain.home->take_turn_in_place();
-  started.request.next = nullptr;
-  if (Which == side::sends) started.request.send_flags |= IBV_SEND_SIGNALED;
-  ibv_send_wr *bad;
-  int const number = post<Which>(started.request, bad);
+[[gnu::noinline]] bool work_queue::post_alone(operation &started, reactor &loop) {
+  loop.take_turn_in_place();
+  int const number = post_single<Which>(started);
   // Finding the queue again is cheaper than keeping it in a register across the calls.
   auto const self = [&]() -> work_queue & { return static_cast<work_queue &>(*started.queue); };
   if (number != 0) [[unlikely]]
@@ -47,11 +60,11 @@ template <side Which>
   ibv_wc completion;
   if (int count = self().cq_.poll_one(completion); count != 1) [[unlikely]] {
     if (count == 0) count = self().cq_.spin_for_one(completion);
-    if (count != 1) return self().wait_posted(started, count, completion);
+    if (count != 1) return self().wait_after(started, count, completion);
   }
   if (completion.wr_id != reinterpret_cast<std::uintptr_t>(&started) || completion.status != IBV_WC_SUCCESS)
       [[unlikely]] {
-    return self().wait_posted(started, 1, completion);
+    return self().wait_after(started, 1, completion);
   }
   started.now = operation::stage::ended;
   if (Which == side::receives) note_reception(started, completion);

@@ -23,11 +23,8 @@ bool work_queue::wait_refused(operation &started, int number) {
   return true;
 }
 
-bool work_queue::wait_posted(operation &started, int count, ibv_wc const &completion) {
-  started.is_at_home = true;
-  started.now = stage_of::posted;
-  waiting_.push_front(started);
-  mark_posted(started, 1, side_);
+bool work_queue::wait_after(operation &started, int count, ibv_wc const &completion) {
+  wait_posted(started, side_);
   cq_.hand_on(count, completion);
   return true;
 }

@@ -26,6 +26,14 @@ class work_queue : public operation_queue, public link {
   // Gets an operation in line, from whatever thread.
   void submit(operation &started);
 
+  // Takes a receive that has succeeded out of the queue, and tells nobody.
+  void retire_receive(operation &filled, ibv_wc const &completion) {
+    filled.leave_list();
+    filled.now = operation::stage::ended;
+    note_reception(filled, completion);
+    free_up(1, side::receives);
+  }
+
   // Posts what is waiting, as far as there is room.
   virtual void flush() = 0;
 
@@ -112,16 +120,29 @@ class work_queue : public operation_queue, public link {
   template <side Which>
   int post(ibv_send_wr &first, ibv_send_wr *&bad);
   template <side Which>
-  bool post_alone(operation &started, std::coroutine_handle<> caller, fiber &chain);
+  int post_single(operation &started);
+  template <side Which>
+  bool post_behind(operation &started);
+  template <side Which>
+  bool post_alone(operation &started, reactor &loop);
   // The rare ends of that: the device refused, or had other news first.
   bool wait_refused(operation &started, int number);
-  bool wait_posted(operation &started, int count, ibv_wc const &completion);
+  bool wait_after(operation &started, int count, ibv_wc const &completion);
 
+  void wait_posted(operation &started, side which) {
+    started.is_at_home = true;
+    started.now = operation::stage::posted;
+    posted_.push_back(started);
+    take_up(1, which);
+  }
+  void take_up(std::uint32_t count, side which) {
+    free_slots_ -= count;
+    cq_.room.take(which, count);
+  }
   // Moves the first `count` waiting operations, which end with `last`, to the posted ones.
   void mark_posted(operation &last, std::uint32_t count, side which) {
     posted_.take(waiting_, last);
-    free_slots_ -= count;
-    cq_.room.take(which, count);
+    take_up(count, which);
   }
   refusal post_custom();
   // Writes a list's entries, and gives the place after them.

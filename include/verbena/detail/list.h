@@ -11,7 +11,10 @@ struct link {
   bool is_linked() const { return next_link != nullptr; }
 
   void unlink() {
-    if (!is_linked()) return;
+    if (is_linked()) leave_list();
+  }
+  // For one that is linked.
+  void leave_list() {
     previous_link->next_link = next_link;
     next_link->previous_link = previous_link;
     next_link = nullptr;
