@@ -12,20 +12,25 @@ class known_key {
   static constexpr std::uint32_t mapped = 1U << 8;     // its bytes are in our address space
   static constexpr std::uint32_t in_a_file = 1U << 9;  // and anybody can map them
 
-  bool is(std::uint32_t value) const { return value == value_; }
-
   [[gnu::always_inline]] bool allows(ibv_sge const &range, std::uint32_t needs) const {
     std::uint64_t end = 0;
-    return is(range.lkey) && row_edition_->load() == edition_ && (lacks_ & needs) == 0 &&
+    return range.lkey == value_ && row_edition_->load() == edition_ && (lacks_ & needs) == 0 &&
            !__builtin_add_overflow(range.addr - start_, range.length, &end) && end <= length_;
+  }
+
+  // Calls `look_up`, which should have it learn the key, before it refuses.
+  [[gnu::always_inline]] bool admits(ibv_sge const &range, std::uint32_t needs, auto look_up) const {
+    if (allows(range, needs)) [[likely]]
+      return true;
+    look_up();
+    return allows(range, needs);
   }
 
   std::byte *at(std::uint64_t address) const { return bytes_ + (address - start_); }
 
   // Looks a key up, and has `locate` find its first byte. Afterwards it may still allow nothing.
   template <class Locate>
-  [[gnu::noinline]] void learn(shared::segment const &host, std::uint32_t domain, std::uint32_t value,
-                               Locate locate) {
+  void learn(shared::segment const &host, std::uint32_t domain, std::uint32_t value, Locate locate) {
     auto const &row = host.keys[shared::key::index_of(value)];
     // Read first: if the key is withdrawn from here on, every use notices.
     auto const edition = row.edition.load();
@@ -37,15 +42,6 @@ class known_key {
     length_ = row.length;
     bytes_ = locate(row);
     lacks_ = ~(row.access | (bytes_ != nullptr ? mapped : 0) | (row.file != 0 ? in_a_file : 0));
-  }
-
-  template <class Locate>
-  [[gnu::always_inline]] bool admits(shared::segment const &host, std::uint32_t const &domain,
-                                     ibv_sge const &range, std::uint32_t needs, Locate locate) {
-    if (allows(range, needs)) [[likely]]
-      return true;
-    learn(host, domain, range.lkey, locate);
-    return allows(range, needs);
   }
 
   // Two ways to locate.

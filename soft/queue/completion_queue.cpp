@@ -5,6 +5,11 @@
 #include "queue/queue_pair.h"
 
 namespace soft {
+namespace {
+
+constexpr std::uint32_t longest_lead = 32;
+
+}  // namespace
 
 completion_queue::completion_queue(soft::context &owner, int entries, void *user_context,
                                    completion_channel *events, bool keeps_times)
@@ -122,10 +127,14 @@ template <class Take>
   for (auto &polled : into) {
     auto const &entry = receive_at(head);
     if (entry.stamp.load() != head + 1) break;
-    // From the second on, this is a stream.
-    if (head++ != first) __builtin_prefetch(&receive_at(head + 4));
-    scheduler_.at(entry.about.queue_pair).finish_receive(entry, polled);
+    __builtin_prefetch(&receive_at(++head + lead_));
+    if (auto &target = scheduler_.at(entry.about.queue_pair); !target.finish_plain_receive(entry, polled))
+        [[unlikely]] {
+      target.finish_receive(entry, polled);
+    }
   }
+  // After a full poll, more are likely to be waiting. Otherwise a long lead would take lines from their writer.
+  lead_ = head - first == into.size() ? std::min(head - first, longest_lead) : 0;
   set_head(head);
   return head - first;
 }
@@ -165,6 +174,21 @@ std::size_t completion_queue::take_in_turns(std::span<ibv_wc> into) {
   }
   hand_out(sends_[head & mask_], *into);
   sends_head_.store(head + 1, std::memory_order_relaxed);
+  guard.unlock();
+  return 1;
+}
+
+[[gnu::noinline]] int completion_queue::poll_one_receive(ibv_wc *into) {
+  if (!guard.try_lock()) [[unlikely]]
+    return poll_with_care(1, into);
+  auto const next = receives_head_.load(std::memory_order_relaxed) + 1;
+  auto const &entry = *next_receive_.load(std::memory_order_relaxed);
+  if (entry.stamp.load() != next || !scheduler_.at(entry.about.queue_pair).finish_plain_receive(entry, *into))
+      [[unlikely]] {
+    guard.unlock();
+    return poll_receives(1, into);
+  }
+  set_head(next);
   guard.unlock();
   return 1;
 }

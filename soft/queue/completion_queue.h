@@ -32,8 +32,9 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   [[gnu::always_inline]] int poll(int most, ibv_wc *into) {
     if (distraction::any() || most <= 0) [[unlikely]]
       return poll_with_care(most, into);
-    if (may_have_receives()) return has_sends() ? poll_with_care(most, into) : poll_receives(most, into);
-    return has_sends() ? poll_sends(most, into) : 0;
+    if (!may_have_receives()) return has_sends() ? poll_sends(most, into) : 0;
+    if (has_sends()) return poll_with_care(most, into);
+    return most == 1 ? poll_one_receive(into) : poll_receives(most, into);
   }
   // Polls one entry into `cursor`.
   int advance_cursor();
@@ -132,6 +133,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   int poll_with(Take take_some);
   int poll_with_care(int most, ibv_wc *into);
   int poll_sends(int most, ibv_wc *into);
+  int poll_one_receive(ibv_wc *into);
   int poll_receives(int most, ibv_wc *into);
   static void hand_out(send_completion const &entry, ibv_wc &into);
   void set_head(std::uint32_t position);
@@ -156,6 +158,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   std::atomic<std::uint32_t> sends_head_ = 0;
   std::atomic<std::uint32_t> sends_tail_ = 0;
   std::uint32_t mask_ = 0;
+  std::uint32_t lead_ = 0;       // how far ahead a poll prefetches receives
   std::uint32_t concealed_ = 0;  // the newest send completions, which trail under chaos
   std::atomic<bool> overrun_reported_ = false;
   bool keeps_times_;

@@ -35,15 +35,15 @@ inline bool disarm(shared::completion_ring &ring, bool solicited) {
 // chain of small sends pays for it once.
 class completion_writer {
  public:
-  completion_writer(identity const &self, peer &host, shared::completion_ring &ring)
-      : self_(self), host_(host), ring_(ring) {}
+  completion_writer(identity const &self, peer &host, shared::segment &segment, shared::completion_ring &ring)
+      : self_(self), host_(host), segment_(segment), ring_(ring) {}
   completion_writer(identity const &self, peer &host, shared::offset ring)
-      : completion_writer(self, host, *host.segment().at<shared::completion_ring>(ring)) {}
+      : completion_writer(self, host, host.segment(), *host.segment().at<shared::completion_ring>(ring)) {}
   completion_writer(completion_writer const &) = delete;
   [[gnu::always_inline]] ~completion_writer() { finish(); }
 
   [[gnu::always_inline]] void lock() {
-    if (!std::exchange(locked_, true)) lock_ring(self_, host_.segment(), ring_);
+    if (!std::exchange(locked_, true)) lock_ring(self_, segment_, ring_);
   }
 
   // Ends a receive: calls `fill` with the next entry and publishes it, unless the CQ overruns. Then calls
@@ -58,7 +58,7 @@ class completion_writer {
     auto &entry = entry_at(tail);
     fill(entry);
     if (ring_.times != 0) [[unlikely]]
-      host_.segment().at<std::uint64_t>(ring_.times)[tail & ring_.mask] = device_clock::now();
+      segment_.at<std::uint64_t>(ring_.times)[tail & ring_.mask] = device_clock::now();
     // Pairs with the load in completion_queue::poll.
     entry.stamp.store(tail + 1, std::memory_order_release);
     settle();
@@ -70,20 +70,19 @@ class completion_writer {
 
   [[gnu::always_inline]] void add(shared::queue_pair &target, std::uint32_t ticket, bool solicited,
                                   auto fill) {
-    add(solicited, fill, [&] { settle_receive(host_.segment(), target, ticket); });
+    add(solicited, fill, [&] { settle_receive(segment_, target, ticket); });
   }
 
   // Where the next entry would go, or null without the lock.
   [[gnu::always_inline]] shared::completion const *next_entry() const {
     return locked_ ? &entry_at(ring_.tail) : nullptr;
   }
-  // In a chain, so that the misses overlap.
-  [[gnu::always_inline]] void prefetch_ahead() const {
-    if (locked_) prefetch_to_write(&entry_at(ring_.tail + 8));
+  [[gnu::always_inline]] void prefetch_ahead(std::uint32_t entries) const {
+    if (locked_) prefetch_to_write(&entry_at(ring_.tail + entries));
   }
 
   void add_failure(std::uint32_t queue_pair, taken_receive const &taken, ibv_wc_status status) {
-    add(host_.segment().queue_pairs[queue_pair], taken.ticket, true, [&](shared::completion &entry) {
+    add(segment_.queue_pairs[queue_pair], taken.ticket, true, [&](shared::completion &entry) {
       entry.about = {.queue_pair = queue_pair,
                      .ticket = taken.ticket,
                      .slot = taken.slot,
@@ -110,7 +109,7 @@ class completion_writer {
 
  private:
   [[gnu::always_inline]] shared::completion &entry_at(std::uint32_t position) const {
-    return host_.segment().at<shared::completion>(ring_.entries)[position & ring_.mask];
+    return segment_.at<shared::completion>(ring_.entries)[position & ring_.mask];
   }
 
   // These two are static so that a writer can live in registers.
@@ -131,6 +130,7 @@ class completion_writer {
 
   identity const &self_;
   peer &host_;
+  shared::segment &segment_;
   shared::completion_ring &ring_;
   bool locked_ = false;
   bool added_ = false;  // since it took the lock

@@ -6,6 +6,10 @@
 namespace soft {
 namespace {
 
+// How many cache lines a chain of sends fetches ahead, so that their misses overlap.
+constexpr std::uint32_t chain_lead = 8;
+constexpr std::uint32_t longest_carried = sizeof(shared::completion::message);
+
 constexpr bool is_message(ibv_wr_opcode opcode) {
   return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
 }
@@ -26,18 +30,10 @@ std::uint32_t rkey_of(ibv_send_wr const &request) {
   return is_atomic(Opcode) ? request.wr.atomic.rkey : request.wr.rdma.rkey;
 }
 
-// Whether we may touch a range of the target's, and have it mapped. The seat must name the key.
+// Whether we may touch a range of the target's, and have it mapped. The seat must name the key that it knows.
 [[gnu::always_inline]] inline bool reaches(express_route const &route, known_key &key, ibv_sge const &range,
                                            std::uint32_t right) {
-  return key.admits(*route.segment, route.domain, range, right | known_key::mapped,
-                    [&route](shared::key const &row) { return route.host->map(row); });
-}
-
-// Says which key we are about to check.
-[[gnu::always_inline]] inline void announce(express_route const &route, std::uint32_t key) {
-  auto const word = route.word | shared::visitor::digest(key);
-  // We alone write a seat that we hold.
-  if (route.seat->word.load(std::memory_order_relaxed) != word) route.seat->word = word;
+  return key.admits(range, right | known_key::mapped, [&] { route.learn_to_reach(key, range.lkey); });
 }
 
 template <ibv_wr_opcode Opcode>
@@ -69,126 +65,153 @@ template <ibv_wr_opcode Opcode>
   return true;
 }
 
-// Moves a message that is too long for its completion. A short one is only checked.
-[[gnu::always_inline]] inline bool place_message(express_route &route, taken_receive const &taken,
+// A message that its completion will carry is only checked. A longer one is moved.
+template <bool Carried>
+[[gnu::always_inline]] inline bool place_message(express_route &route, ibv_sge const &room,
                                                  std::byte const *local, std::uint32_t length) {
-  if (taken.scatter_list.size() != 1 || taken.scatter_list.front().length < length) [[unlikely]]
+  if (room.length < length) [[unlikely]]
     return false;
-  auto const &entry = taken.scatter_list.front();
-  ibv_sge const range{entry.addr, length, entry.lkey};
+  ibv_sge const range{room.addr, length, room.lkey};
   auto &key = route.receive_key;
-  if (length <= sizeof(shared::completion::message))
-    return key.admits(*route.segment, route.domain, range, IBV_ACCESS_LOCAL_WRITE, known_key::nowhere);
-  announce(route, range.lkey);
+  if (Carried) return key.admits(range, IBV_ACCESS_LOCAL_WRITE, [&] { route.learn_receive_key(range.lkey); });
+  route.announce(range.lkey);
   if (!reaches(route, key, range, IBV_ACCESS_LOCAL_WRITE)) return false;
   copy_in_order(key.at(range.addr), local, length);
   return true;
 }
 
-template <ibv_wr_opcode Opcode>
+template <ibv_wr_opcode Opcode, bool Carried>
 [[gnu::always_inline]] inline bool run_two_sided(express_route &route, connection const &link,
                                                  completion_writer &writer, ibv_send_wr const &request,
                                                  std::byte *local, std::uint32_t length) {
-  auto const taken = peek_own_receive(*route.segment, *route.receives);
-  if (!taken) [[unlikely]]
+  using shared::receive_slot;
+  auto &receives = *route.receives;
+  auto const ticket = receives.taken.load(std::memory_order_relaxed) + 1;
+  auto const index = (ticket - 1) & receives.mask;
+  auto const &slot = route.slots[index];
+  // Pairs with the store in receive_queue::post().
+  auto const state = slot.state.load(std::memory_order_acquire);
+  if (is_message(Opcode) ? state != receive_slot::posted(ticket, 1) : receive_slot::ticket_of(state) != ticket)
+      [[unlikely]] {
     return false;
+  }
+  if (request.next != nullptr) {
+    __builtin_prefetch(&route.slots[(index + 2 * chain_lead) & receives.mask]);
+    writer.prefetch_ahead(chain_lead);
+  }
   // Other initiators may need the CQ while we copy.
-  if (length > visit::long_copy) writer.finish();
-  if (is_message(Opcode) ? !place_message(route, *taken, local, length)
+  if (!Carried && length > visit::long_copy) writer.finish();
+  if (is_message(Opcode) ? !place_message<Carried>(route, slot.only, local, length)
                          : !run_one_sided<Opcode>(route, request, local, length)) [[unlikely]] {
     return false;
   }
-  bool const is_carried = is_message(Opcode) && length <= sizeof(shared::completion::message);
   constexpr bool has_immediate = Opcode != IBV_WR_SEND;
   auto const fill = [&](shared::completion &entry) __attribute__((always_inline)) {
-    if (is_carried) copy_short(entry.message.data(), local, length);
+    if (Carried) copy_short(entry.message.data(), local, length);
     entry.about = {.queue_pair = link.target.index,
-                   .ticket = taken->ticket,
+                   .ticket = ticket,
                    .length = length,
                    .immediate = has_immediate ? request.imm_data : 0,
                    .source = link.own_number,
-                   .slot = taken->slot,
+                   .slot = static_cast<std::uint16_t>(index),
                    .status = IBV_WC_SUCCESS,
                    .opcode = is_message(Opcode) ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
                    .flags = has_immediate ? IBV_WC_WITH_IMM : 0,
-                   .carries = is_carried ? shared::cargo::message : shared::cargo::none};
+                   .carries = Carried ? shared::cargo::message : shared::cargo::none};
   };
   writer.add((request.send_flags & IBV_SEND_SOLICITED) != 0, fill,
-             [&] { settle_own_receive(*route.receives, taken->ticket); });
+             [&] { settle_own_receive(receives, ticket); });
   return true;
 }
 
 }  // namespace
 
-// The request's own bytes: empty unless it has one entry, of one packet, that it may use.
-template <ibv_wr_opcode Opcode>
-[[gnu::always_inline]] inline std::span<std::byte> send_queue::find_local(ibv_send_wr const &request) {
-  if (request.num_sge != 1) [[unlikely]]
-    return {};
-  auto const [address, length, lkey] = *request.sg_list;
-  if (is_atomic(Opcode) ? length != sizeof(std::uint64_t) : length - 1 >= longest_express_) [[unlikely]]
-    return {};
-  constexpr bool fills = opcodes[Opcode].fills_local_memory;
-  if (!fills && (request.send_flags & IBV_SEND_INLINE) != 0)
-    return {reinterpret_cast<std::byte *>(address), length <= sizes_.max_inline_data ? length : 0};
-  if (!local_key_.admits(node_.segment, state_.domain, {address, length, lkey},
-                         fills ? IBV_ACCESS_LOCAL_WRITE : 0, known_key::in_our_process)) [[unlikely]] {
-    return {};
-  }
-  return {local_key_.at(address), length};
+void send_queue::learn_local_key(std::uint32_t key) {
+  local_key_.learn(node_.segment, state_.domain, key, known_key::in_our_process);
 }
 
-// Runs the requests of one opcode at the head of a chain, as far as it can, and gives the rest.
-template <ibv_wr_opcode Opcode, class Run>
+// Finds a request's own bytes, if it has one entry, of one packet, that it may use.
+template <ibv_wr_opcode Opcode, bool Carried>
+[[gnu::always_inline]] inline bool send_queue::find_local(ibv_send_wr const &request, std::byte *&bytes,
+                                                          std::uint32_t &length) {
+  if (request.num_sge != 1) [[unlikely]]
+    return false;
+  auto const &entry = *request.sg_list;
+  length = entry.length;
+  if (is_atomic(Opcode) ? length != sizeof(std::uint64_t) : length - 1 >= longest_express_) [[unlikely]]
+    return false;
+  if (is_message(Opcode) && (length <= longest_carried) != Carried) [[unlikely]]
+    return false;
+  constexpr bool fills = opcodes[Opcode].fills_local_memory;
+  if (!fills && (request.send_flags & IBV_SEND_INLINE) != 0) {
+    bytes = reinterpret_cast<std::byte *>(entry.addr);
+    return length <= sizes_.max_inline_data;
+  }
+  ibv_sge const range{entry.addr, length, entry.lkey};
+  if (!local_key_.admits(range, fills ? IBV_ACCESS_LOCAL_WRITE : 0, [&] { learn_local_key(range.lkey); }))
+      [[unlikely]] {
+    return false;
+  }
+  bytes = local_key_.at(range.addr);
+  return true;
+}
+
+// Runs the requests of one kind at the head of a chain, as far as it can, and gives the rest.
+template <ibv_wr_opcode Opcode, bool Carried, class Run>
 [[gnu::always_inline]] inline ibv_send_wr *send_queue::run_express(ibv_send_wr *request, Run run) {
-  while (!is_full()) [[likely]] {
-    auto const local = find_local<Opcode>(*request);
-    auto const length = static_cast<std::uint32_t>(local.size());
-    if (local.empty() || !run(*request, local.data(), length)) [[unlikely]]
+  auto const full = retired_ + sizes_.max_send_wr;
+  auto posted = posted_;
+  while (posted != full) [[likely]] {
+    std::byte *local = nullptr;
+    std::uint32_t length = 0;
+    if (!find_local<Opcode, Carried>(*request, local, length) || !run(*request, local, length)) [[unlikely]]
       break;
-    ++posted_;
-    ++link.next_psn;
+    ++posted;
     if (((request->send_flags | always_set_flags_) & IBV_SEND_SIGNALED) != 0 &&
-        !completions_.add_success({request->wr_id, &owner_, posted_, length, IBV_WC_SUCCESS,
-                                   opcodes[Opcode].completes_as})) [[unlikely]] {
+        !completions_.add_success(
+            {request->wr_id, &owner_, posted, length, IBV_WC_SUCCESS, opcodes[Opcode].completes_as}))
+        [[unlikely]] {
       owner_.call_service();
     }
     request = request->next;
     if (request == nullptr || request->opcode != Opcode) break;
-    if (!is_message(Opcode) && !express_.remote_key.is(rkey_of<Opcode>(*request))) [[unlikely]]
-      announce(express_, rkey_of<Opcode>(*request));
   }
+  link.next_psn += posted - std::exchange(posted_, posted);
   express_.target->expected_psn.store(link.next_psn, std::memory_order_relaxed);
   return request;
 }
 
-template <ibv_wr_opcode Opcode>
+template <ibv_wr_opcode Opcode, bool Carried>
 [[gnu::always_inline]] inline ibv_send_wr *send_queue::run_express(ibv_send_wr *request) {
   auto &route = express_;
   if constexpr (takes_receive(Opcode)) {
     if (route.receives == nullptr) return request;
-    completion_writer writer(node_.identity, *route.host, *route.completions);
-    request = run_express<Opcode>(request, [&](ibv_send_wr const &each, std::byte *local,
-                                               std::uint32_t length) __attribute__((always_inline)) {
-      if (each.next != nullptr) writer.prefetch_ahead();
-      return run_two_sided<Opcode>(route, link, writer, each, local, length);
-    });
-    if (auto const *const next = writer.next_entry())
-      hint.leave(next, &next_own_receive(*route.segment, *route.receives));
+    completion_writer writer(node_.identity, *route.host, *route.segment, *route.completions);
+    if (Carried) writer.lock();
+    request = run_express<Opcode, Carried>(
+        request, [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length)
+                     __attribute__((always_inline)) {
+                       return run_two_sided<Opcode, Carried>(route, link, writer, each, local, length);
+                     });
+    if (auto const *const next = writer.next_entry()) {
+      auto const &receives = *route.receives;
+      hint.leave(next, &route.slots[receives.taken.load(std::memory_order_relaxed) & receives.mask]);
+    }
     writer.finish();
     if (writer.needs_attention()) [[unlikely]]
       link.call_owner();
     return request;
   } else {
-    return run_express<Opcode>(request, [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length)
-                                            __attribute__((always_inline)) {
-                                              return run_one_sided<Opcode>(route, each, local, length);
-                                            });
+    return run_express<Opcode, false>(request,
+                                      [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length)
+                                          __attribute__((always_inline)) {
+                                            return run_one_sided<Opcode>(route, each, local, length);
+                                          });
   }
 }
 
-template <ibv_wr_opcode Opcode>
-[[gnu::always_inline]] inline int send_queue::post_express_as(ibv_send_wr *request, ibv_send_wr **bad) {
+template <ibv_wr_opcode Opcode, bool Carried>
+[[gnu::noinline]] int send_queue::post_express_as(ibv_send_wr *request, ibv_send_wr **bad) {
   completions_.guard.lock();
   auto const &route = express_;
   auto const digest = is_message(Opcode) ? 0 : shared::visitor::digest(rkey_of<Opcode>(*request));
@@ -200,7 +223,7 @@ template <ibv_wr_opcode Opcode>
         route.segment->is_reachable() &&
         (is_message(Opcode) || (target.access.load(std::memory_order_relaxed) & right_for(Opcode)) != 0))
         [[likely]] {
-      request = run_express<Opcode>(request);
+      request = run_express<Opcode, Carried>(request);
     }
     // Pairs with the loads in identity::wait_while_seated().
     route.seat->word.store(0, std::memory_order_release);
@@ -209,6 +232,15 @@ template <ibv_wr_opcode Opcode>
     return post_locked(request, bad);
   completions_.guard.unlock();
   return 0;
+}
+
+template <ibv_wr_opcode Opcode>
+int send_queue::post_express(send_queue &self, ibv_send_wr *request, ibv_send_wr **bad) {
+  if constexpr (is_message(Opcode)) {
+    if (request->num_sge == 1 && request->sg_list->length <= longest_carried) [[likely]]
+      return self.post_express_as<Opcode, true>(request, bad);
+  }
+  return self.post_express_as<Opcode, false>(request, bad);
 }
 
 // Indexed by opcode.

@@ -108,6 +108,18 @@ int queue_pair::post_receive(ibv_recv_wr *request, ibv_recv_wr **bad) {
   return result;
 }
 
+void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
+  auto const &about = entry.about;
+  auto const &kept = receives_.record_of(about.slot);
+  describe(about, kept.wr_id, into);
+  if (about.carries != shared::cargo::none && !unload_simply(entry, kept)) {
+    unload(entry, into);
+    if (kept.entries == 1)
+      receive_key_.learn(node().segment, receives_.ring().domain, kept.only.lkey, known_key::in_our_process);
+  }
+  receives_.release(about.slot);
+}
+
 // The program may have deregistered the buffer since the initiator checked it.
 void queue_pair::unload(shared::completion const &entry, ibv_wc &into) {
   auto const &about = entry.about;

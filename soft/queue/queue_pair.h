@@ -40,6 +40,8 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
 
   // Turns a receive's completion into what the program sees, under the receive CQ's lock.
   void finish_receive(shared::completion const &entry, ibv_wc &into);
+  // The same for the commonest kind, without a call. Tells whether it was of that kind.
+  bool finish_plain_receive(shared::completion const &entry, ibv_wc &into);
 
   // For the scheduler, under its lock. Tells whether nothing is left to do.
   bool advance(prompter who);
@@ -67,6 +69,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   int post_receive_with_care(ibv_recv_wr *request, ibv_recv_wr **bad);
   // If it asked for that. Takes over the receive CQ's lock from its caller, and passes `result` on.
   int ring_initiator(int result);
+  void describe(shared::completion::fields const &about, std::uint64_t wr_id, ibv_wc &into) const;
   bool unload_simply(shared::completion const &entry, receive_queue::record const &kept);
   void unload(shared::completion const &entry, ibv_wc &into);
   bool unload_derived(shared::completion const &entry, std::span<ibv_sge const> list);
@@ -96,30 +99,38 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
                                                              receive_queue::record const &kept) {
   auto const length = entry.about.length;
   if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) return false;
-  if (!receive_key_.admits(node().segment, receives_.ring().domain, {kept.only.addr, length, kept.only.lkey},
-                           IBV_ACCESS_LOCAL_WRITE, known_key::in_our_process)) [[unlikely]] {
-    return false;
-  }
+  if (!receive_key_.allows({kept.only.addr, length, kept.only.lkey}, IBV_ACCESS_LOCAL_WRITE)) return false;
   copy_short(receive_key_.at(kept.only.addr), entry.message.data(), length);
   return true;
 }
 
-[[gnu::always_inline]] inline void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
-  sends_.hint.follow();
-  auto const &about = entry.about;
-  auto const &kept = receives_.record_of(about.slot);
-  into = {.wr_id = kept.wr_id,
-          .status = static_cast<ibv_wc_status>(about.status),
-          .opcode = static_cast<ibv_wc_opcode>(about.opcode),
-          .byte_len = about.length,
-          .qp_num = qp_num,
-          .src_qp = about.source,
-          .wc_flags = about.flags,
-          .slid = lid_};
+[[gnu::always_inline]] inline void queue_pair::describe(shared::completion::fields const &about,
+                                                        std::uint64_t wr_id, ibv_wc &into) const {
+  into.wr_id = wr_id;
+  into.status = static_cast<ibv_wc_status>(about.status);
+  into.opcode = static_cast<ibv_wc_opcode>(about.opcode);
+  into.vendor_err = 0;
+  into.byte_len = about.length;
   into.imm_data = about.immediate;
-  if (about.carries != shared::cargo::none && !unload_simply(entry, kept)) [[unlikely]]
-    unload(entry, into);
-  receives_.release(about.slot);
+  into.qp_num = qp_num;
+  into.src_qp = about.source;
+  into.wc_flags = about.flags;
+  into.pkey_index = 0;
+  into.slid = lid_;
+  into.sl = into.dlid_path_bits = 0;
+}
+
+[[gnu::always_inline]] inline bool queue_pair::finish_plain_receive(shared::completion const &entry,
+                                                                    ibv_wc &into) {
+  sends_.hint.follow();
+  if (!own_receives_) [[unlikely]]
+    return false;
+  auto const &kept = own_receives_->record_of(entry.about.slot);
+  if (entry.about.carries != shared::cargo::none && !unload_simply(entry, kept)) [[unlikely]]
+    return false;
+  describe(entry.about, kept.wr_id, into);
+  own_receives_->release_own();
+  return true;
 }
 
 }  // namespace soft

@@ -48,10 +48,11 @@ class receive_queue {
     return reinterpret_cast<std::byte const *>(&segment_.datagram(ring_, index));
   }
 
-  [[gnu::always_inline]] void release(std::uint16_t slot) {
-    if (is_shared_) return release_shared(slot);
-    // With none left, the program is about to post one, and the initiator has just had that line.
-    if (++released_ == posted_) prefetch_next_slot();
+  void release(std::uint16_t slot) { is_shared_ ? release_shared(slot) : release_own(); }
+  // The program is likely to post another for it, in a line that the initiator has had since we last did.
+  [[gnu::always_inline]] void release_own() {
+    ++released_;
+    prefetch_to_write(&slots_[foreseen_++ & mask_]);
   }
 
   shared::offset ring_offset() const { return ring_block_.offset(); }
@@ -61,7 +62,6 @@ class receive_queue {
   spin_lock &shared_guard() { return shared_guard_; }
 
  private:
-  void prefetch_next_slot() const { prefetch_to_write(&slots_[posted_ & mask_]); }
   void release_shared(std::uint16_t slot);
   void add_datagrams(std::uint32_t slots);
 
@@ -84,6 +84,7 @@ class receive_queue {
   std::uint32_t max_entries_;
   std::uint32_t posted_ = 0;
   std::uint32_t released_ = 0;
+  std::uint32_t foreseen_ = 0;  // the first position whose slot has not been prefetched
   spin_lock shared_guard_;
   std::vector<std::uint16_t> free_slots_;
 };
@@ -108,7 +109,11 @@ template <receive_queue::sharing Kind>
     kept.wr_id = request->wr_id;
     kept.entries = entries;
     if (entries == 1) [[likely]] {
-      slot.only = kept.only = *request->sg_list;
+      // Field by field, as the program has just stored them: one wide load would wait for those stores.
+      auto const &given = *request->sg_list;
+      slot.only.addr = kept.only.addr = given.addr;
+      slot.only.length = kept.only.length = given.length;
+      slot.only.lkey = kept.only.lkey = given.lkey;
     } else {
       auto const list = segment_.scatter_list(ring_, index, entries);
       for (std::uint32_t entry = 0; entry < entries; ++entry) list[entry] = request->sg_list[entry];
@@ -118,11 +123,9 @@ template <receive_queue::sharing Kind>
     if constexpr (Kind == sharing::shared) {
       order_.as<std::atomic<std::uint64_t>>()[position].store(std::uint64_t{ticket} << 32 | index,
                                                               std::memory_order_release);
-    } else {
-      // The initiator still has these lines from the last lap. Fetch them off the later posts' path.
-      prefetch_to_write(&slots_[(ticket + 8) & mask_]);
     }
   }
+  foreseen_ = posted_;
   return 0;
 }
 

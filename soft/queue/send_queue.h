@@ -63,17 +63,17 @@ class send_queue {
   }
   int post_with_care(ibv_send_wr *request, ibv_send_wr **bad);
   template <ibv_wr_opcode Opcode>
-  static int post_express(send_queue &self, ibv_send_wr *request, ibv_send_wr **bad) {
-    return self.post_express_as<Opcode>(request, bad);
-  }
-  template <ibv_wr_opcode Opcode>
+  static int post_express(send_queue &self, ibv_send_wr *request, ibv_send_wr **bad);
+  // `Carried` is for messages that fit in their completions.
+  template <ibv_wr_opcode Opcode, bool Carried>
   int post_express_as(ibv_send_wr *request, ibv_send_wr **bad);
-  template <ibv_wr_opcode Opcode>
+  template <ibv_wr_opcode Opcode, bool Carried>
   ibv_send_wr *run_express(ibv_send_wr *request);
-  template <ibv_wr_opcode Opcode, class Run>
+  template <ibv_wr_opcode Opcode, bool Carried, class Run>
   ibv_send_wr *run_express(ibv_send_wr *request, Run run);
-  template <ibv_wr_opcode Opcode>
-  std::span<std::byte> find_local(ibv_send_wr const &request);
+  template <ibv_wr_opcode Opcode, bool Carried>
+  bool find_local(ibv_send_wr const &request, std::byte *&bytes, std::uint32_t &length);
+  [[gnu::noinline]] void learn_local_key(std::uint32_t key);
 
   // Takes over the lock from its caller.
   int post_locked(ibv_send_wr *request, ibv_send_wr **bad);

@@ -39,11 +39,6 @@ inline void settle_receive(shared::segment &host, shared::queue_pair &target, st
           static_cast<std::uint16_t>(index)};
 }
 
-[[gnu::always_inline]] inline shared::receive_slot &next_own_receive(shared::segment &host,
-                                                                     shared::receive_ring const &ring) {
-  return host.slot(ring, ring.taken.load(std::memory_order_relaxed) & ring.mask);
-}
-
 // The receive counts as taken only once it is settled.
 [[gnu::always_inline]] inline std::optional<taken_receive> peek_own_receive(shared::segment &host,
                                                                             shared::receive_ring &ring) {

@@ -180,6 +180,7 @@ express_route visit::become_regular() {
           .word = word(),
           .domain = target_.domain,
           .receives = has_own_receives ? &receives() : nullptr,
+          .slots = &segment_.slot(receives(), 0),
           .completions = segment_.at<shared::completion_ring>(target_.completions)};
 }
 

@@ -187,8 +187,9 @@ class operation : public waiter {
   std::uint8_t received_opcode = 0;
   std::uint8_t received_flags = 0;
   std::uint8_t invalidation_flags = 0;  // its queue's, which may be gone when its caller resumes
-  std::uint32_t received_length;
+  // Not in the order of ibv_wc: one wide load of the two would wait for the provider's stores.
   std::uint32_t received_immediate;  // or the invalidated key
+  std::uint32_t received_length;
 
   std::uint64_t length;
   ibv_sge entry;        // for a list, the address and count of its slices
