@@ -13,18 +13,19 @@ class completion_queue;
 
 }  // namespace detail
 
-/// How a `cq` is sized, and what wakes the loop that drives it.
-struct cq_options {
-  enum class wake : std::uint8_t {
-    always,
-    /// A sleeping loop wakes only for messages sent `.solicited()`, for errors, and while it has sends in
-    /// flight. Other messages are seen when it next runs.
-    when_solicited,
-  };
+/// What wakes the sleeping loop that drives a CQ.
+enum class wake_on : std::uint8_t {
+  anything,
+  /// Only messages sent `.solicited()`, errors, and anything while it has sends in flight. Other messages are
+  /// seen when it next runs.
+  solicited,
+};
 
+/// How a `cq` is sized, and what wakes its loop.
+struct cq_options {
   /// A minimum: the CQ grows to hold all that could complete.
   std::size_t entries = 128;
-  cq_options::wake wake = wake::always;
+  wake_on wake = wake_on::anything;
 };
 
 /// A completion queue. The first loop to await one of its operations drives it, for as long as that loop

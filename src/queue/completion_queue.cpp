@@ -37,7 +37,7 @@ completion_queue::completion_queue(std::shared_ptr<device> opened, cq_options co
       channel_(create_channel(*device_)),
       handle_(create_cq(*device_, channel_.get(), options.entries)),
       room(*handle_, most_completions(*device_)),
-      wakes_when_solicited_(options.wake == cq_options::wake::when_solicited) {}
+      wakes_when_solicited_(options.wake == wake_on::solicited) {}
 
 void completion_queue::mark_starved(work_queue &queue) {
   if (!queue.is_linked()) starved_[index(queue.which())].push_back(queue);

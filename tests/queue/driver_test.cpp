@@ -49,7 +49,7 @@ INSTANTIATE_TEST_SUITE_P(Waiting, EachPolicy,
 
 TEST(Waiting, OnlyASolicitedMessageMakesTheDescriptorReadable) {
   constexpr int rounds = 10;
-  by_hand const ends({}, {.wake = verbena::cq_options::wake::when_solicited});
+  by_hand const ends({}, {.wake = verbena::wake_on::solicited});
   verbena::loop sleeper;
   int received = 0;
   auto const receive = [&]() -> task<void> {
