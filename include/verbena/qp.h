@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -53,9 +54,9 @@ class qp : public std::enable_shared_from_this<qp> {
   /// Gives a `std::pair` of that and the `std::optional` immediate.
   using reception = detail::receive_operation<std::size_t>;
   /// As `transfer`.
-  using layout_transfer = detail::layout_transfer;
+  using layout_transfer = detail::send_operation<std::size_t, detail::layout_operation>;
   /// As `reception`.
-  using layout_reception = detail::layout_reception<>;
+  using layout_reception = detail::receive_operation<std::size_t, detail::layout_operation>;
 
   /// What was settled with the peer.
   struct path {
@@ -106,7 +107,7 @@ class qp : public std::enable_shared_from_this<qp> {
   send_awaitable send(std::shared_ptr<local_mr> buffer) { return {*sends_, verb::send, std::move(buffer)}; }
   transfer send(local_slice const &buffer) { return {*sends_, verb::send, buffer}; }
   transfer send(slices buffers) { return {*sends_, verb::send, buffers}; }
-  layout_transfer send(layout const &buffer) { return {*inside_, verb::send, buffer}; }
+  layout_transfer send(layout const &buffer) { return {*inside_, verb::send, std::cref(buffer)}; }
 
   /// The immediate's four bytes travel unchanged.
   send_awaitable send_with_imm(void const *buffer, std::size_t length, std::uint32_t imm) {
@@ -122,7 +123,7 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*sends_, verb::send_with_imm, buffers, imm};
   }
   layout_transfer send_with_imm(layout const &buffer, std::uint32_t imm) {
-    return {*inside_, verb::send_with_imm, buffer, imm};
+    return {*inside_, verb::send_with_imm, std::cref(buffer), imm};
   }
 
   /// Fills the buffer from the start of `remote`. A shorter `remote` is `errc::out_of_bounds`.
@@ -137,7 +138,7 @@ class qp : public std::enable_shared_from_this<qp> {
   }
   transfer read(remote_mr const &remote, slices buffers) { return {*sends_, verb::read, remote, buffers}; }
   layout_transfer read(remote_mr const &remote, layout const &buffer) {
-    return {*inside_, verb::read, remote, buffer};
+    return {*inside_, verb::read, remote, std::cref(buffer)};
   }
 
   /// Copies the buffer to the start of `remote`. A shorter `remote` is `errc::out_of_bounds`.
@@ -152,7 +153,7 @@ class qp : public std::enable_shared_from_this<qp> {
   }
   transfer write(remote_mr const &remote, slices buffers) { return {*sends_, verb::write, remote, buffers}; }
   layout_transfer write(remote_mr const &remote, layout const &buffer) {
-    return {*inside_, verb::write, remote, buffer};
+    return {*inside_, verb::write, remote, std::cref(buffer)};
   }
 
   /// A write that also completes one of the peer's receives, without filling its buffer.
@@ -171,7 +172,7 @@ class qp : public std::enable_shared_from_this<qp> {
     return {*sends_, verb::write_with_imm, remote, buffers, imm};
   }
   layout_transfer write_with_imm(remote_mr const &remote, layout const &buffer, std::uint32_t imm) {
-    return {*inside_, verb::write_with_imm, remote, buffer, imm};
+    return {*inside_, verb::write_with_imm, remote, std::cref(buffer), imm};
   }
 
   /// On the first 8 bytes of `remote`, whose address must be a multiple of 8. The old value lands in the
@@ -206,7 +207,7 @@ class qp : public std::enable_shared_from_this<qp> {
   recv_awaitable recv(std::shared_ptr<local_mr> buffer) { return {*receives_, std::move(buffer)}; }
   reception recv(local_slice const &buffer) { return {*receives_, buffer}; }
   reception recv(slices buffers) { return {*receives_, buffers}; }
-  layout_reception recv(layout const &buffer) { return {*inside_, buffer}; }
+  layout_reception recv(layout const &buffer) { return {*inside_, std::cref(buffer)}; }
 
   /// The next message, in a buffer of the library's. From its first use on, the QP keeps such buffers posted,
   /// every message must fit `qp_options::message_size`, and `recv` copies from them.

@@ -138,11 +138,11 @@ char const *layout_operation::try_staging() {
   return nullptr;
 }
 
-std::size_t layout_operation::finish() {
+std::size_t layout_operation::take_length() {
   key_.reset();
   auto *const kept = find_extras();
   auto const staging = kept != nullptr ? std::move(kept->staging) : pooled();
-  auto const transferred = take_length();
+  auto const transferred = operation::take_length();
   std::size_t const moved = what == verb::receive ? received_length : transferred;
   bool const has_bytes = what == verb::read || (what == verb::receive && received_opcode == IBV_WC_RECV);
   if (!staging || !has_bytes) return moved;

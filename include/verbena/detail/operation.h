@@ -270,72 +270,71 @@ class operation : public waiter {
   };
 };
 
-// `Length` is 32 bits wide for the forms that rdmapp has.
-template <class Length>
-class [[nodiscard]] send_operation final : public awaiter<send_operation<Length>>, operation {
+// `Length` is 32 bits wide for the forms that rdmapp has. `Base` is an operation, or a layout's.
+template <class Length, class Base = operation>
+class [[nodiscard]] send_operation final : public awaiter<send_operation<Length, Base>>, Base {
  public:
   // By value, so that all is read before anything is written.
-  template <class... Rest>
-  send_operation(operation_queue &on, verb kind, Rest... rest) : operation(on, kind, std::move(rest)...) {}
+  template <class Queue, class... Rest>
+  send_operation(Queue &on, verb kind, Rest... rest) : Base(on, kind, std::move(rest)...) {}
 
   send_operation(send_operation const &) = default;
   send_operation(send_operation &&) noexcept = default;
-  ~send_operation() { abandon(); }
+  ~send_operation() { this->abandon(); }
 
   /// Marks a send, or a write with immediate, to wake a peer whose CQ wakes only for solicited messages.
   send_operation solicited() && {
-    request.send_flags |= IBV_SEND_SOLICITED;
+    this->request.send_flags |= IBV_SEND_SOLICITED;
     return std::move(*this);
   }
 
   /// Has a send with no immediate end the loan, after the reads before it. A window's key is dead by the time
   /// the peer receives the message; for any other grant this is a plain send.
   send_operation returning(remote_grant const &borrowed) && {
-    give_back(borrowed);
+    this->give_back(borrowed);
     return std::move(*this);
   }
 
-  using operation::suspend;
-  Length await_resume() { return static_cast<Length>(take_length()); }
+  using Base::suspend;
+  Length await_resume() { return static_cast<Length>(this->take_length()); }
 
  private:
   friend datagram_qp;
 };
 
-class [[nodiscard]] receipt_operation final : public awaiter<receipt_operation>, operation {
+template <class Base>
+class [[nodiscard]] receipt_operation final : public awaiter<receipt_operation<Base>>, Base {
  public:
-  explicit receipt_operation(operation &&receive) : operation(std::move(receive)) {
-    ask_for_invalidated_key();
-  }
+  explicit receipt_operation(Base &&receive) : Base(std::move(receive)) { this->ask_for_invalidated_key(); }
 
   receipt_operation(receipt_operation const &) = default;
   receipt_operation(receipt_operation &&) noexcept = default;
-  ~receipt_operation() { abandon(); }
+  ~receipt_operation() { this->abandon(); }
 
-  using operation::suspend;
+  using Base::suspend;
   receipt await_resume() {
-    take_length();
-    return {received_length, immediate(), invalidated_key()};
+    this->take_length();
+    return {this->received_length, this->immediate(), this->invalidated_key()};
   }
 };
 
-template <class Length>
-class [[nodiscard]] receive_operation final : public awaiter<receive_operation<Length>>, operation {
+template <class Length, class Base = operation>
+class [[nodiscard]] receive_operation final : public awaiter<receive_operation<Length, Base>>, Base {
  public:
-  template <class Memory>
-  receive_operation(operation_queue &on, Memory buffer) : operation(on, verb::receive, std::move(buffer)) {}
+  template <class Queue, class Memory>
+  receive_operation(Queue &on, Memory buffer) : Base(on, verb::receive, std::move(buffer)) {}
 
   receive_operation(receive_operation const &) = default;
   receive_operation(receive_operation &&) noexcept = default;
-  ~receive_operation() { abandon(); }
+  ~receive_operation() { this->abandon(); }
 
   /// The same receive, giving a `receipt`.
-  receipt_operation with_receipt() && { return receipt_operation(static_cast<operation &&>(*this)); }
+  receipt_operation<Base> with_receipt() && { return receipt_operation<Base>(static_cast<Base &&>(*this)); }
 
-  using operation::suspend;
+  using Base::suspend;
   std::pair<Length, std::optional<std::uint32_t>> await_resume() {
-    take_length();
-    return {received_length, immediate()};
+    this->take_length();
+    return {this->received_length, this->immediate()};
   }
 };
 
