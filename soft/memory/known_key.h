@@ -29,8 +29,8 @@ class known_key {
   std::byte *at(std::uint64_t address) const { return bytes_ + (address - start_); }
 
   // Looks a key up, and has `locate` find its first byte. Afterwards it may still allow nothing.
-  template <class Locate>
-  void learn(shared::segment const &host, std::uint32_t domain, std::uint32_t value, Locate locate) {
+  [[gnu::always_inline]] void learn(shared::segment const &host, std::uint32_t domain, std::uint32_t value,
+                                    auto locate) {
     auto const &row = host.keys[shared::key::index_of(value)];
     // Read first: if the key is withdrawn from here on, every use notices.
     auto const edition = row.edition.load();
@@ -45,10 +45,10 @@ class known_key {
   }
 
   // Two ways to locate.
-  static std::byte *in_our_process(shared::key const &row) {
+  static constexpr auto in_our_process = [](shared::key const &row) {
     return reinterpret_cast<std::byte *>(row.address);
-  }
-  static std::byte *nowhere(shared::key const & /*row*/) { return nullptr; }
+  };
+  static constexpr auto nowhere = [](shared::key const & /*row*/) -> std::byte * { return nullptr; };
 
  private:
   static inline std::atomic<std::uint32_t> const never = 1;

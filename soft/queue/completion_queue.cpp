@@ -133,7 +133,8 @@ template <class Take>
       target.finish_receive(entry, polled);
     }
   }
-  // After a full poll, more are likely to be waiting. Otherwise a long lead would take lines from their writer.
+  // After a full poll, more are likely to be waiting. Otherwise a long lead would take lines from their
+  // writer.
   lead_ = head - first == into.size() ? std::min(head - first, longest_lead) : 0;
   set_head(head);
   return head - first;
@@ -176,6 +177,11 @@ std::size_t completion_queue::take_in_turns(std::span<ibv_wc> into) {
   sends_head_.store(head + 1, std::memory_order_relaxed);
   guard.unlock();
   return 1;
+}
+
+[[gnu::noinline]] int completion_queue::poll_after_reply(int most, ibv_wc *into) {
+  if (most == 1 && has_sends() && lull.put_off()) return poll_sends(most, into);
+  return poll_as(lull.end_with([this] { return may_have_receives(); }), most, into);
 }
 
 [[gnu::noinline]] int completion_queue::poll_one_receive(ibv_wc *into) {

@@ -6,6 +6,7 @@
 #include "device/hostility.h"
 #include "queue/completion_channel.h"
 #include "queue/completion_writer.h"
+#include "queue/conversation.h"
 
 namespace soft {
 
@@ -32,9 +33,8 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   [[gnu::always_inline]] int poll(int most, ibv_wc *into) {
     if (distraction::any() || most <= 0) [[unlikely]]
       return poll_with_care(most, into);
-    if (!may_have_receives()) return has_sends() ? poll_sends(most, into) : 0;
-    if (has_sends()) return poll_with_care(most, into);
-    return most == 1 ? poll_one_receive(into) : poll_receives(most, into);
+    if (lull.is_due()) return poll_after_reply(most, into);
+    return poll_as(may_have_receives(), most, into);
   }
   // Polls one entry into `cursor`.
   int advance_cursor();
@@ -78,6 +78,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   // Guards this CQ, and each send or receive queue that completes into it.
   spin_lock guard;
   unacknowledged completion_events;
+  soft::lull lull;
 
   // Where the extended interface stands.
   struct {
@@ -129,6 +130,12 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
     __builtin_prefetch(next + 1);
     return static_cast<std::int32_t>(next->stamp.load() - head) > 0 || next != next_receive_.load();
   }
+  [[gnu::always_inline]] int poll_as(bool has_receives, int most, ibv_wc *into) {
+    if (!has_receives) return has_sends() ? poll_sends(most, into) : 0;
+    if (has_sends()) return poll_with_care(most, into);
+    return most == 1 ? poll_one_receive(into) : poll_receives(most, into);
+  }
+  int poll_after_reply(int most, ibv_wc *into);
   template <class Take>
   int poll_with(Take take_some);
   int poll_with_care(int most, ibv_wc *into);

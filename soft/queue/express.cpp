@@ -8,6 +8,7 @@ namespace {
 
 // How many cache lines a chain of sends fetches ahead, so that their misses overlap.
 constexpr std::uint32_t chain_lead = 8;
+constexpr std::uint32_t slots_in_a_line = shared::cache_line / sizeof(shared::receive_slot);
 constexpr std::uint32_t longest_carried = sizeof(shared::completion::message);
 
 constexpr bool is_message(ibv_wr_opcode opcode) {
@@ -91,12 +92,17 @@ template <ibv_wr_opcode Opcode, bool Carried>
   auto const &slot = route.slots[index];
   // Pairs with the store in receive_queue::post().
   auto const state = slot.state.load(std::memory_order_acquire);
-  if (is_message(Opcode) ? state != receive_slot::posted(ticket, 1) : receive_slot::ticket_of(state) != ticket)
-      [[unlikely]] {
+  if (is_message(Opcode) ? state != receive_slot::posted(ticket, 1)
+                         : receive_slot::ticket_of(state) != ticket) [[unlikely]] {
     return false;
   }
+  auto const prefetch_slots = [&](std::uint32_t lines) {
+    __builtin_prefetch(&route.slots[(index + lines * slots_in_a_line) & receives.mask]);
+  };
+  route.posts_ahead = slot.is_ahead;
+  if (route.posts_ahead) prefetch_slots(1);
   if (request.next != nullptr) {
-    __builtin_prefetch(&route.slots[(index + 2 * chain_lead) & receives.mask]);
+    prefetch_slots(chain_lead);
     writer.prefetch_ahead(chain_lead);
   }
   // Other initiators may need the CQ while we copy.
@@ -168,9 +174,8 @@ template <ibv_wr_opcode Opcode, bool Carried, class Run>
       break;
     ++posted;
     if (((request->send_flags | always_set_flags_) & IBV_SEND_SIGNALED) != 0 &&
-        !completions_.add_success(
-            {request->wr_id, &owner_, posted, length, IBV_WC_SUCCESS, opcodes[Opcode].completes_as}))
-        [[unlikely]] {
+        !completions_.add_success({request->wr_id, &owner_, posted, length, IBV_WC_SUCCESS,
+                                   opcodes[Opcode].completes_as})) [[unlikely]] {
       owner_.call_service();
     }
     request = request->next;
@@ -187,26 +192,31 @@ template <ibv_wr_opcode Opcode, bool Carried>
   if constexpr (takes_receive(Opcode)) {
     if (route.receives == nullptr) return request;
     completion_writer writer(node_.identity, *route.host, *route.segment, *route.completions);
-    if (Carried) writer.lock();
-    request = run_express<Opcode, Carried>(
-        request, [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length)
-                     __attribute__((always_inline)) {
-                       return run_two_sided<Opcode, Carried>(route, link, writer, each, local, length);
-                     });
+    if (Carried) {
+      writer.lock();
+      writer.prefetch_ahead(0);
+    }
+    request = run_express<Opcode, Carried>(request, [&](ibv_send_wr const &each, std::byte *local,
+                                                        std::uint32_t length) __attribute__((always_inline)) {
+      return run_two_sided<Opcode, Carried>(route, link, writer, each, local, length);
+    });
     if (auto const *const next = writer.next_entry()) {
       auto const &receives = *route.receives;
-      hint.leave(next, &route.slots[receives.taken.load(std::memory_order_relaxed) & receives.mask]);
+      auto const *const slot = &route.slots[receives.taken.load(std::memory_order_relaxed) & receives.mask];
+      // A hint that has been followed means that this answers a message. A peer that posts its receive only
+      // after its send would keep us waiting for that line anyway.
+      if (Carried && !hint.is_set() && route.posts_ahead) owner_.receive_completions().lull.begin(next, slot);
+      hint.leave(next, slot);
     }
     writer.finish();
     if (writer.needs_attention()) [[unlikely]]
       link.call_owner();
     return request;
   } else {
-    return run_express<Opcode, false>(request,
-                                      [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length)
-                                          __attribute__((always_inline)) {
-                                            return run_one_sided<Opcode>(route, each, local, length);
-                                          });
+    return run_express<Opcode, false>(request, [&](ibv_send_wr const &each, std::byte *local,
+                                                   std::uint32_t length) __attribute__((always_inline)) {
+      return run_one_sided<Opcode>(route, each, local, length);
+    });
   }
 }
 

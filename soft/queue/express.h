@@ -34,31 +34,9 @@ struct express_route {
   shared::receive_ring *receives = nullptr;  // null for an SRQ
   shared::receive_slot *slots = nullptr;     // of that ring
   shared::completion_ring *completions = nullptr;
+  bool posts_ahead = false;  // as of the last receive that we took
   known_key remote_key;
   known_key receive_key;
-};
-
-// The two cache lines of the peer's that our next send will need. A message that follows a send is likely
-// to be answered, so its poll fetches them while the program is still making up the answer.
-class reply_hint {
- public:
-  // Only addresses to prefetch, which may be stale, so nothing needs an order.
-  void leave(void const *completion, void const *receive) {
-    receive_.store(receive, std::memory_order_relaxed);
-    completion_.store(completion, std::memory_order_relaxed);
-  }
-
-  [[gnu::always_inline]] void follow() {
-    auto const *const completion = completion_.load(std::memory_order_relaxed);
-    if (completion == nullptr) return;
-    prefetch_to_write(completion);
-    __builtin_prefetch(receive_.load(std::memory_order_relaxed));
-    completion_.store(nullptr, std::memory_order_relaxed);
-  }
-
- private:
-  std::atomic<void const *> completion_ = nullptr;
-  std::atomic<void const *> receive_ = nullptr;
 };
 
 }  // namespace soft

@@ -112,11 +112,7 @@ void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
   auto const &about = entry.about;
   auto const &kept = receives_.record_of(about.slot);
   describe(about, kept.wr_id, into);
-  if (about.carries != shared::cargo::none && !unload_simply(entry, kept)) {
-    unload(entry, into);
-    if (kept.entries == 1)
-      receive_key_.learn(node().segment, receives_.ring().domain, kept.only.lkey, known_key::in_our_process);
-  }
+  if (about.carries != shared::cargo::none && !unload_simply(entry, kept)) unload(entry, into);
   receives_.release(about.slot);
 }
 

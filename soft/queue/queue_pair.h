@@ -55,6 +55,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   std::uint32_t index() const { return row_.index; }
   send_queue &sends() { return sends_; }
   receive_queue &receives() { return receives_; }
+  completion_queue &receive_completions() { return *receive_completions_; }
   ibv_qp_cap const &sizes() const { return sizes_; }
 
   std::unique_ptr<work_builder> builder;  // null without the ibv_wr_* interface
@@ -99,7 +100,11 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
                                                              receive_queue::record const &kept) {
   auto const length = entry.about.length;
   if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) return false;
-  if (!receive_key_.allows({kept.only.addr, length, kept.only.lkey}, IBV_ACCESS_LOCAL_WRITE)) return false;
+  auto const learn = [&]() __attribute__((always_inline)) {
+    receive_key_.learn(node().segment, receives_.ring().domain, kept.only.lkey, known_key::in_our_process);
+  };
+  if (!receive_key_.admits({kept.only.addr, length, kept.only.lkey}, IBV_ACCESS_LOCAL_WRITE, learn))
+    return false;
   copy_short(receive_key_.at(kept.only.addr), entry.message.data(), length);
   return true;
 }

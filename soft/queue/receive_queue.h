@@ -108,6 +108,7 @@ template <receive_queue::sharing Kind>
     auto &kept = records_[index];
     kept.wr_id = request->wr_id;
     kept.entries = entries;
+    slot.is_ahead = ticket - 1 != released_;
     if (entries == 1) [[likely]] {
       // Field by field, as the program has just stored them: one wide load would wait for those stores.
       auto const &given = *request->sg_list;

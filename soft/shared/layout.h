@@ -25,7 +25,7 @@
 // Everything starts as zeros. Any change here needs a new `version`.
 namespace soft::shared {
 
-inline constexpr std::uint32_t version = 5;
+inline constexpr std::uint32_t version = 6;
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t segment_size = std::size_t{1} << 32;
@@ -116,7 +116,8 @@ struct alignas(cache_line / 2) receive_slot {
   }
 
   std::atomic<std::uint64_t> state;
-  ibv_sge only;  // its entry, if it has just one
+  ibv_sge only;   // its entry, if it has just one
+  bool is_ahead;  // whether it was posted behind another; only a hint
 };
 
 struct receive_ring {
