@@ -100,6 +100,8 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        writes_to_heap, {"process_vm_writev", machine::process_writes}, at_least(0.9)},
       {"channel", "8 B message on a channel", us, {8, 8, 300'000},
        channel::ping_pong, on_bare_qp(ping_pong), at_most(1.25)},
+      {"channel-rate", "8 B messages on a channel", rate, {8, 64, 1'000'000},
+       channel::sends, on_bare_qp(sends)},
       {"channel-1m", "1 MiB messages on a channel", bandwidth, {mebibyte, 2, 1000},
        channel::sends, on_bare_qp(sends), at_least(0.85)},
 

@@ -20,6 +20,9 @@ constexpr auto collect_when_busy = 1ms;
 constexpr std::chrono::nanoseconds longest_in_place = 5us;
 constexpr auto time_of_a_poll = 10ns;
 
+// After these, a poll asks for many completions: taking them one by one would not show a backlog.
+constexpr unsigned most_turns_for_one = 32;
+
 // Turns do not nest: a job that ran the loop would resume coroutines from inside another.
 class turning {
  public:
@@ -34,12 +37,15 @@ class turning {
 
 }  // namespace
 
-reactor::entry::entry(reactor &entered) : entered_(entered), outer_(std::exchange(current_, &entered)) {
+constinit thread_local reactor *thread_state::running = nullptr;
+
+reactor::entry::entry(reactor &entered)
+    : entered_(entered), outer_(std::exchange(thread_state::running, &entered)) {
   entered.thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
 reactor::entry::~entry() {
-  current_ = outer_;
+  thread_state::running = outer_;
   // Work queued from outside a turn must reach a foreign event loop that is waiting on our descriptor.
   if (entered_.asleep_ && !entered_.ready_.empty()) entered_.descriptors.ring();
 }
@@ -48,11 +54,11 @@ reactor::reactor(verbena::loop &face, loop_options options)
     : face_(face), policy_(options.waiting), spin_(options.spin) {}
 
 reactor &reactor::required() {
-  if (current_ == nullptr) {
+  if (current() == nullptr) {
     throw failure(std::make_error_code(std::errc::operation_not_permitted),
                   "this needs a running loop: do it in a task under verbena::run");
   }
-  return *current_;
+  return *current();
 }
 
 void reactor::post(job &ready) {
@@ -109,17 +115,15 @@ void reactor::cancel_tasks() {
   } while (!running_.empty());
 }
 
-// The shortest way from a completion to its caller.
-[[gnu::always_inline]] inline bool reactor::spin() {
-  auto const [has_news, first] = only_source_->spin(spins_in_place_);
-  if (first != nullptr) [[likely]] {
-    run_job(*first);
-  } else if (!ready_.empty()) {
-    run_ready();
-  } else if (!has_news && !has_mail()) {
-    do_chores();
+// The shortest way from a completion to its caller. Tells whether it ran a job.
+[[gnu::always_inline]] inline bool reactor::turn_for_one() {
+  auto *const found = only_source_->spin(spins_in_place_);
+  if (found == nullptr) {
+    if (ready_.empty() && !has_mail()) do_chores();
+    return false;
   }
-  return has_news;
+  run_job(*found);
+  return true;
 }
 
 // What the jobs of one turn start is posted by the polls that end it.
@@ -129,11 +133,17 @@ void reactor::cancel_tasks() {
   until_chores_ -= whole_turn;
   if (until_chores_ <= 0) [[unlikely]]
     do_chores();
-  bool worked = !ready_.empty();
-  if (worked) {
+  bool worked = false;
+  if (ready_.empty() && only_source_ != nullptr && spins_in_place_ != 0) {
+    worked = turn_for_one();
+    if (worked && ++turns_for_one_ % most_turns_for_one != 0 && only_source_ != nullptr) {
+      only_source_->flush();
+      return true;
+    }
+  }
+  if (!worked && !ready_.empty()) [[likely]] {
     run_ready();
-  } else if (only_source_ != nullptr && spins_in_place_ != 0) {
-    worked = spin();
+    worked = true;
   }
   for (auto const &each : sources_) worked |= each->poll();
   return worked;
@@ -242,8 +252,6 @@ void reactor::shut_down() {
   // A thread that has just posted may still be inside post().
   std::scoped_lock const lock(mail_mutex_);
 }
-
-reactor *current_reactor() noexcept { return reactor::current(); }
 
 void run_soon(job &queued) { reactor::required().push(queued); }
 

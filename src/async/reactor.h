@@ -26,11 +26,6 @@ job &make_job(Function function) {
   return *new once(std::move(function));
 }
 
-struct sighting {
-  bool has_news = false;
-  job *first = nullptr;
-};
-
 // Something that a loop asks for news on every turn: a completion queue.
 class source {
  public:
@@ -38,9 +33,11 @@ class source {
 
   // Queues jobs for what has happened, and runs none. Tells whether anything had.
   virtual bool poll() = 0;
-  // The same, for a loop that has nothing else to do: polls up to that many times, until there is news or the
-  // loop has mail. May give a job instead of queueing it.
-  virtual sighting spin(unsigned polls) = 0;
+  // The same in two parts, for a loop that has nothing else to do. spin() polls up to that many times, until
+  // there is news or the loop has mail, and gives the job if the news made just one. flush() sends off what
+  // that job has started.
+  virtual job *spin(unsigned polls) = 0;
+  virtual void flush() = 0;
   // Arranges for a watched descriptor to become readable on the next news.
   virtual void arm() = 0;
   // Whether the loop must go on before it may end.
@@ -55,7 +52,7 @@ class reactor {
   reactor(verbena::loop &face, loop_options options);
   reactor(reactor const &) = delete;
 
-  static reactor *current() { return current_; }
+  static reactor *current() { return current_reactor(); }
   // Throws if this thread is running none.
   static reactor &required();
 
@@ -72,8 +69,10 @@ class reactor {
   void push(list<Job> &from, Job &last) {
     ready_.take(from, last);
   }
+  // Null unless exactly one job is ready.
+  job *take_only_job() { return ready_.has_one() ? &ready_.pop_front() : nullptr; }
   void post(job &ready);
-  void schedule(job &ready) { current_ == this ? push(ready) : post(ready); }
+  void schedule(job &ready) { current() == this ? push(ready) : post(ready); }
   // Takes back a job that was scheduled here and has not run.
   void withdraw(job &queued);
 
@@ -143,7 +142,7 @@ class reactor {
   void run_while(Condition condition);
   void count_sources();
   bool turn();
-  bool spin();
+  bool turn_for_one();
   void run_job(job &next);
   void run_ready();
   void do_chores();
@@ -151,8 +150,6 @@ class reactor {
   bool may_sleep();
   bool settle_down();
   void wake_up(bool block);
-
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local reactor *current_ = nullptr;
 
   list<job> running_;  // what is left of this turn
   list<job> ready_;
@@ -164,6 +161,7 @@ class reactor {
   int between_chores_ = 1;
   int kept_for_turns_ = 1;  // from being taken in place: the last before the chores, or all
   unsigned spins_in_place_ = 0;
+  unsigned turns_for_one_ = 0;
   bool may_spin_ = false;  // not inside another event loop
   bool asleep_ = false;
   bool turning_ = false;

@@ -106,12 +106,12 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   };
 
   void run() override;
-  // Nothing runs while no loop drives the CQ, so whoever then has to wait for run() calls this too.
   // After a small message has arrived.
   bool has_work() const {
     return credits_.must_restock() || !unread_.empty() || !senders_.empty() || !offered_.empty() ||
            !watchers_.empty() || is_closing_ || failure_;
   }
+  // Nothing runs while no loop drives the CQ, so whoever then has to wait for run() calls this too.
   void run_soon() {
     if (!is_linked() && !is_retired_ && cq_.owner() != nullptr) cq_.owner()->push(*this);
   }
@@ -143,7 +143,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   void check_send(std::size_t length, fiber const *chain);
   static task<void> lend_and_offer(std::shared_ptr<channel_core> self, local_slice bytes,
                                    channel_wait::memory whose);
-  void post(wire::kind what, std::span<std::byte const> body);
+  envelope &seal(wire::kind what, std::span<std::byte const> body);
   void post_now(wire::kind what, std::span<std::byte const> body);
   void serve_senders();
   void refuse_senders();
@@ -152,6 +152,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   void accept(letter &filled, ibv_wc const &completion);
   void accept_hello(letter &filled, ibv_wc const &completion);
   void accept_control(letter &filled, wire::header header);
+  void poll_in_place();
   void serve_receivers();
   bool serve(channel_wait &receive);
   // Whether the message, which is here, can be handed over.

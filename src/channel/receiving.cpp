@@ -22,9 +22,28 @@ bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<
     run_soon();
     if (receivers_.empty() && serve(receive)) return false;
   }
-  receive.wait_in(caller, chain);
   enqueue(receive, receivers_, stage::receiving);
+  if (cq_.owner()->has_nothing_else()) poll_in_place();
+  if (receive.now == stage::ended) return false;
+  receive.wait_in(caller, chain);
   return true;
+}
+
+// The loop would be idle, so posting receives now delays nobody, and there is no reason to leave the caller.
+[[gnu::always_inline]] inline void channel_core::poll_in_place() {
+  restock();
+  auto &loop = *cq_.owner();
+  if (!loop.has_nothing_else() || cq_.has_unposted() || cq_.is_broken()) return;
+  loop.take_turn_in_place();
+  ibv_wc completion;
+  int const count = cq_.spin_for_one(completion);
+  if (count != 1 || completion.status != IBV_WC_SUCCESS) [[unlikely]]
+    return cq_.hand_on(count, completion);
+  auto &named = named_by(completion);
+  if (named.queue != &pair_->receives || named.is_at_home || pair_->receives.is_diverted) [[unlikely]]
+    return cq_.hand_on(count, completion);
+  pair_->receives.retire_receive(named, completion);
+  named.end(completion);
 }
 
 void channel_core::serve_receivers() {
@@ -115,11 +134,9 @@ void channel_core::restock() {
   while (!spent_.empty()) {
     auto &next = spent_.pop_front();
     next.aim_at({next.buffer.slice().addr(), limits_.small, next.buffer.slice().lkey()});
-    next.now = operation::stage::idle;
-    pair_->receives.start(next, {}, nullptr);
     next.give_room_back();
+    spent_.empty() ? pair_->receives.post_now(next) : pair_->receives.line_up(next);
   }
-  pair_->receives.flush();
   credits_.note_receives_posted();
 }
 

@@ -38,7 +38,8 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
   std::uint64_t number = 0;
 };
 
-[[gnu::always_inline]] inline void channel_core::post(wire::kind what, std::span<std::byte const> body) {
+[[gnu::always_inline]] inline channel_core::envelope &channel_core::seal(wire::kind what,
+                                                                         std::span<std::byte const> body) {
   auto &next = spare_.pop_front();
   auto const &room = next.buffer.slice();
   std::ranges::copy(body, room.bytes().begin());
@@ -47,7 +48,7 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
   // Solicited, for a peer whose CQ wakes for nothing else.
   next.request.send_flags = IBV_SEND_INLINE | IBV_SEND_SOLICITED;
   next.request.imm_data = wire::header{what, credits_.repay()}.encode();
-  pair_->sends.line_up(next);
+  return next;
 }
 
 bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
@@ -55,9 +56,8 @@ bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> calle
     check_send(send.bytes.length(), chain);
   if (senders_.empty() && credits_.can_spend() && can_post()) [[likely]] {
     credits_.spend();
-    post(wire::kind::message, send.bytes.bytes());
     // The caller goes on, and may be long in letting the loop turn.
-    pair_->sends.flush();
+    pair_->sends.post_now(seal(wire::kind::message, send.bytes.bytes()));
     return false;
   }
   send.wait_in(caller, chain);
@@ -105,7 +105,7 @@ void channel_core::serve_senders() {
     auto &first = senders_.pop_front();
     auto const number = credits_.spend();
     if (first.whose != channel_wait::memory::lent) {
-      post(wire::kind::message, first.bytes.bytes());
+      pair_->sends.line_up(seal(wire::kind::message, first.bytes.bytes()));
       wake(first);
       continue;
     }
@@ -113,7 +113,7 @@ void channel_core::serve_senders() {
     large.number = number;
     enqueue(large, offered_, stage::offered);
     auto const body = large.range.serialize();
-    post(wire::kind::offer, std::as_bytes(std::span(body)));
+    pair_->sends.line_up(seal(wire::kind::offer, std::as_bytes(std::span(body))));
   }
 }
 
@@ -123,7 +123,7 @@ void channel_core::refuse_senders() {
 }
 
 void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
-  post(what, body);
+  pair_->sends.line_up(seal(what, body));
   pair_->sends.flush();
 }
 

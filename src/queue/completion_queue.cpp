@@ -56,7 +56,7 @@ void completion_queue::mark_starved(work_queue &queue) {
 }
 
 // Receives go first, so that the reply to a send finds one.
-[[gnu::always_inline]] inline bool completion_queue::flush() {
+[[gnu::always_inline]] inline bool completion_queue::post_waiting() {
   if (!std::exchange(has_unposted_, false)) return false;
   bool const received = flush_side(side::receives);
   return flush_side(side::sends) || received;
@@ -64,7 +64,7 @@ void completion_queue::mark_starved(work_queue &queue) {
 
 void completion_queue::flush_locked() {
   // Winding one queue up can make room for another.
-  while (flush()) {
+  while (post_waiting()) {
   }
   // The poller may be asleep, and armed for solicited messages alone.
   if (wakes_when_solicited_ && is_driven_elsewhere() && room.used_by(side::sends) != 0)
@@ -82,10 +82,8 @@ void completion_queue::flush_locked() {
 }
 
 [[gnu::always_inline]] inline void completion_queue::dispatch(std::span<ibv_wc const> completions) {
-  for (auto const &completion : completions) {
-    auto &named = *reinterpret_cast<operation *>(completion.wr_id);
-    named.queue->complete(named, completion, *this);
-  }
+  while (!completions.empty())
+    completions = completions.subspan(named_by(completions.front()).queue->complete(completions, *this));
 }
 
 [[gnu::noinline]] int completion_queue::spin_for_one(ibv_wc &into) {
@@ -103,7 +101,7 @@ void completion_queue::hand_on(int count, ibv_wc const &completion) {
 bool completion_queue::poll() {
   batch completions;
   if (owner() != nullptr) [[likely]] {
-    bool const flushed = flush();
+    bool const flushed = post_waiting();
     auto const taken = take(completions);
     if (taken.empty()) return flushed;
     dispatch(taken);
@@ -116,28 +114,30 @@ bool completion_queue::poll() {
 }
 
 // One completion at a time: asking for a second would have the device look at another cache line first.
-sighting completion_queue::spin(unsigned polls) {
-  auto const &loop = *reactor::current();
-  if (!is_sound_and_owned_by(&loop) || has_unposted_) [[unlikely]] {
-    for (; polls != 0 && !loop.has_mail(); --polls) {
-      if (poll()) return {true};
+job *completion_queue::spin(unsigned polls) {
+  auto &loop = *reactor::current();
+  if (sound_owner_.load(std::memory_order_relaxed) != &loop || has_unposted_) [[unlikely]] {
+    while (!poll() && --polls != 0 && !loop.has_mail()) {
     }
-    return {};
+    return nullptr;
   }
   ibv_wc completion;
   int count = 0;
   while ((count = poll_one(completion)) == 0) {
-    if (--polls == 0 || loop.has_mail()) return {};
+    if (--polls == 0 || loop.has_mail()) return nullptr;
   }
   if (count == 1 && completion.status == IBV_WC_SUCCESS) [[likely]] {
-    if (auto &named = *reinterpret_cast<operation *>(completion.wr_id);
-        named.is_at_home && named.what == verb::receive) {
+    if (auto &named = named_by(completion); named.is_at_home && named.what == verb::receive) {
       static_cast<work_queue &>(*named.queue).retire_receive(named, completion);
-      return {true, &named};
+      return &named;
     }
   }
   hand_on(count, completion);
-  return {true};
+  return loop.take_only_job();
+}
+
+void completion_queue::flush() {
+  if (owner() != nullptr) post_waiting();
 }
 
 void completion_queue::drain() {

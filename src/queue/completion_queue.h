@@ -54,10 +54,8 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   reactor *owner() const { return owner_.load(std::memory_order_relaxed); }
   // Only the owning thread can see itself here, so no ordering is needed.
   bool is_owned_here() const { return owner() == reactor::current() && owner() != nullptr; }
-  // The same, in one comparison, and false for a broken CQ.
-  bool is_sound_and_owned_by(reactor const *loop) const {
-    return sound_owner_.load(std::memory_order_relaxed) == loop;
-  }
+  // The same, but no loop's address if there is no owner or the CQ is broken.
+  std::atomic<void const *> const &sound_owner() const { return sound_owner_; }
 
   bool is_driven_elsewhere() const { return driver_ != nullptr && driver_ != reactor::current(); }
 
@@ -150,7 +148,8 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   };
 
   bool poll() override;
-  sighting spin(unsigned polls) override;
+  job *spin(unsigned polls) override;
+  void flush() override;
   void arm() override;
   bool is_busy() const override { return closing_queues != 0; }
   void detach() override;
@@ -158,7 +157,7 @@ class completion_queue final : public source, public std::enable_shared_from_thi
   bool attach(reactor &loop, bool owning, resumer resume);
   bool stand_by(reactor &loop);
   void hand_to_driver(job &deferred);
-  bool flush();
+  bool post_waiting();
   bool flush_side(side which);
   void flush_locked();
   std::span<ibv_wc const> take(batch &into);

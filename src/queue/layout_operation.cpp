@@ -85,7 +85,7 @@ char const *layout_operation::try_gather() {
   if (body.shape.piece_count() >
       (is_receive ? through_->receives.entries() : through_->sends.entries_for(what)))
     return "a request has fewer entries; see qp_options::entries";
-  if (!is_receive && length > through_->sends.longest()) return "it is longer than the port's messages";
+  if (!is_receive && length > through_->sends.longest) return "it is longer than the port's messages";
   if (body.gather_list.size() == 1) {
     aim_at(body.gather_list.front());
   } else {
@@ -119,7 +119,7 @@ char const *layout_operation::try_chain() {
   if (what == verb::receive || is_send(what)) return "a message is one request";
   auto const pieces = inside::of(layout_).shape.pieces();
   use(std::span(pieces));
-  split(*this, through_->sends.longest());
+  split(*this, through_->sends.longest);
   memory = form::piece;
   return nullptr;
 }
@@ -129,7 +129,7 @@ char const *layout_operation::try_staging() {
   if (!shape.is_host_memory()) return "a dma-buf cannot be copied; use fewer pieces, or UMR";
   if (what == verb::receive && through_->receives.is_buffered()) return nullptr;
   // No message fills more of a receive.
-  auto const size = what == verb::receive ? std::min(length, through_->receives.longest()) : length;
+  auto const size = what == verb::receive ? std::min(length, through_->receives.longest) : length;
   if (size > inside::of(*through_->domain()).port.limits.max_mr_size)
     return "it is longer than the device's regions";
   auto &staging = more().staging = borrow(through_->domain(), size);

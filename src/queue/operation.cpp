@@ -38,7 +38,7 @@ operation::operation(operation const &other) noexcept
       invalidation_flags(other.invalidation_flags),
       length(other.length),
       entry(other.entry) {
-  if (now == stage::doubted) remote_length_ = other.remote_length_;
+  if (is_one_sided(what)) remote_length = other.remote_length;
   std::memcpy(&request, &other.request, sizeof request);
   request.wr_id = reinterpret_cast<std::uintptr_t>(this);
   request.sg_list = &entry;
@@ -94,9 +94,9 @@ void operation::check_range() {
       throw failure(errc::misaligned, "{} is misaligned: the address must be a multiple of 8",
                     describe(*this));
   }
-  if (length > remote_length_) {
+  if (length > remote_length) {
     throw failure(errc::out_of_bounds, "{} is out of bounds: the remote region has {} bytes", describe(*this),
-                  remote_length_);
+                  remote_length);
   }
 }
 
@@ -119,11 +119,11 @@ void operation::give_back(remote_grant const &borrowed) {
 }
 
 void operation::admit(fiber const *chain) {
-  if (now > stage::doubted) throw std::logic_error("an operation was awaited twice");
+  if (now != stage::idle) throw std::logic_error("an operation was awaited twice");
   if (chain != nullptr && chain->is_cancelled())
     throw explain_cancellation(*this, chain->reason, error::effect::none);
   if (memory == form::refused) throw error(*extras_.failure);
-  if (now == stage::doubted) check_range();
+  if (is_one_sided(what)) check_range();
 }
 
 void operation::end(ibv_wc const & /*completion*/) { queue->resume(*this); }

@@ -19,6 +19,10 @@ static_assert(offsetof(ibv_recv_wr, wr_id) == offsetof(ibv_send_wr, wr_id) &&
 
 inline ibv_recv_wr *as_receive(ibv_send_wr *request) { return reinterpret_cast<ibv_recv_wr *>(request); }
 
+inline operation &named_by(ibv_wc const &completion) {
+  return *reinterpret_cast<operation *>(completion.wr_id);
+}
+
 // Has the caller wait while `hand_over` gives the operation to a queue, unless that throws.
 template <class HandOver>
 auto wait_while(operation &started, std::coroutine_handle<> caller, fiber *chain, HandOver hand_over) {

@@ -7,6 +7,15 @@
 // How operations reach the device: alone, as a chain, or raw. Each side has its own copy of this code.
 namespace verbena::detail {
 
+static_assert(completion_queue::longest_chain <= UINT8_MAX, "operation::ends_run_of holds a chain's length");
+
+// Only the last send of a chain is signalled, and its completion retires those before it.
+template <side Which>
+[[gnu::always_inline]] inline void end_chain(operation &last) {
+  last.request.next = nullptr;
+  if (Which == side::sends) last.request.send_flags |= IBV_SEND_SIGNALED;
+}
+
 template <side Which>
 [[gnu::always_inline]] inline int work_queue::post(ibv_send_wr &first, ibv_send_wr *&bad) {
   if constexpr (Which == side::sends) {
@@ -16,26 +25,53 @@ template <side Which>
   }
 }
 
+template <side Which>
+[[gnu::always_inline]] inline bool work_queue::may_post() const {
+  return Which == side::sends ? owner_.can_send() : !owner_.has_failed();
+}
+
+template <side Which>
+[[gnu::always_inline]] inline bool work_queue::is_clear() const {
+  return !cq_.has_unposted() && cq_.room.has_any_for(Which) && may_post<Which>() &&
+         (posted_.empty() || (waiting.empty() && free_slots_ != 0));
+}
+
 // When the loop has nothing else to do, there is no chain to wait for. With nothing ahead of it either, there
 // is no reason to leave the caller.
 template <side Which>
-[[gnu::always_inline]] inline bool work_queue::launch(operation &started, std::coroutine_handle<> caller,
-                                                      fiber &chain) {
-  started.wait_in(caller, &chain);
-  if (!cq_.has_unposted() && chain.home->has_nothing_else() && cq_.room.has_any_for(Which) &&
-      (Which == side::sends ? owner_.can_send() : !owner_.has_failed())) {
-    if (posted_.empty()) return post_alone<Which>(started, *chain.home);
-    if (waiting_.empty() && free_slots_ != 0) return post_behind<Which>(started);
-  }
+[[gnu::always_inline]] inline bool work_queue::launch_on(operation &started, reactor &home) {
   started.is_at_home = true;
-  wait_in_line(started);
+  if (home.has_nothing_else() && is_clear<Which>()) [[likely]]
+    return posted_.empty() ? post_alone<Which>(started, home) : post_behind<Which>(started);
+  return join_line(started);
+}
+
+template <side Which>
+[[gnu::always_inline]] inline bool work_queue::post_run() {
+  if (last_of_run == nullptr) return false;
+  auto const count = run_length;
+  if (count > free_slots_ || count > completion_queue::longest_chain || count > cq_.room.left_for(Which) ||
+      !may_post<Which>()) [[unlikely]] {
+    undo_run();
+    return false;
+  }
+  last_of_run = nullptr;
+  auto &first = waiting.front().request;
+  auto &last = waiting.back();
+  end_chain<Which>(last);
+  auto *bad = &first;
+  if (int const number = post<Which>(first, bad); number != 0) [[unlikely]] {
+    refuse(count_accepted(number, first, bad));
+    return false;
+  }
+  last.ends_run_of = static_cast<std::uint8_t>(count);
+  mark_posted(last, count, Which);
   return true;
 }
 
 template <side Which>
 [[gnu::always_inline]] inline int work_queue::post_single(operation &started) {
-  started.request.next = nullptr;
-  if (Which == side::sends) started.request.send_flags |= IBV_SEND_SIGNALED;
+  end_chain<Which>(started);
   ibv_send_wr *bad;
   return post<Which>(started.request, bad);
 }
@@ -71,15 +107,14 @@ template <side Which>
   return false;
 }
 
-// Only the last send of a chain is signalled, and its completion retires those before it. A custom
-// request is a chain of its own.
+// A custom request is a chain of its own.
 template <side Which>
 [[gnu::always_inline]] inline work_queue::refusal work_queue::post_chain(std::uint32_t most) {
-  auto &first = waiting_.front();
+  auto &first = waiting.front();
   auto *entries = cq_.scratch.data();
   auto left = most;
   auto *last = &first;
-  for (auto const end = waiting_.end();;) {
+  for (auto const end = waiting.end();;) {
     last->now = operation::stage::posted;
     if (last->memory >= form::list) [[unlikely]] {
       if (Which == side::sends && last->memory == form::custom) {
@@ -97,14 +132,10 @@ template <side Which>
     last->request.next = &(*next).request;
     last = &*next;
   }
-  last->request.next = nullptr;
-  if (Which == side::sends) last->request.send_flags |= IBV_SEND_SIGNALED;
+  end_chain<Which>(*last);
   auto *bad = &first.request;
-  if (int const number = post<Which>(first.request, bad); number != 0) [[unlikely]] {
-    refusal outcome{number};
-    for (auto const *each = &first.request; each != bad; each = each->next) ++outcome.accepted;
-    return outcome;
-  }
+  if (int const number = post<Which>(first.request, bad); number != 0) [[unlikely]]
+    return count_accepted(number, first.request, bad);
   mark_posted(*last, most - left, Which);
   return {};
 }
@@ -115,14 +146,14 @@ void work_queue::post_raw(Request const *next, Request *&bad) {
     bad = const_cast<Request *>(next);
     auto const most = raw_allowance();
     for (std::uint32_t count = 0; next != nullptr && count < most; next = next->next, ++count)
-      waiting_.push_back(*new raw_request(*this, &cq_, *next));
+      waiting.push_back(*new raw_request(*this, &cq_, *next));
     auto const [number, accepted] = post_chain<Which>(most);
     if (number == 0) continue;
     for (auto skipped = accepted; skipped != 0; --skipped) bad = bad->next;
     auto &refused = accept_part(accepted);
     auto const what = describe(refused);
     end_unposted(refused);
-    while (!waiting_.empty()) end_unposted(waiting_.pop_front());
+    while (!waiting.empty()) end_unposted(waiting.pop_front());
     if (accepted != 0) close_chain();
     throw explain_refused_post(what, number, owner_.capacities());
   }

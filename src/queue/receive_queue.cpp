@@ -12,27 +12,35 @@ receive_queue::receive_queue(queue_pair &owner, completion_queue &completions, s
     : work_queue(owner, completions, side::receives, granted.max_recv_wr, port.at_opening.max_msg_sz),
       shared_(shared),
       entries_(granted.max_recv_sge),
-      depth_(granted.max_recv_wr),
-      is_diverted_(shared != nullptr) {
+      depth_(granted.max_recv_wr) {
+  is_diverted = shared != nullptr;
   invalidation_flags = port.invalidation_flags();
 }
 
-bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
-  if (started.is_fresh_slice() && started.length <= longest_ && is_at_home(chain) && !is_diverted_) [[likely]]
-    return launch<side::receives>(started, caller, *chain);
-  return start_with_care(started, caller, chain);
+bool receive_queue::launch(operation &started, reactor &home) {
+  return launch_on<side::receives>(started, home);
 }
 
-[[gnu::noinline]] bool receive_queue::start_with_care(operation &started, std::coroutine_handle<> caller,
-                                                      fiber *chain) {
+bool receive_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
   started.admit(chain);
   if (shared_ != nullptr)
     return wait_while(started, caller, chain, [&] { return shared_->start_for(owner_, started); });
-  if (started.memory > form::region || started.length > longest_) prepare(started);
-  if (started.memory <= form::unregistered && is_at_home(chain) && !is_diverted_)
-    return launch<side::receives>(started, caller, *chain);
+  if (started.memory > form::region || started.length > longest) prepare(started);
+  if (started.memory <= form::unregistered && is_home_of(chain) && !is_diverted) {
+    started.wait_in(caller, chain);
+    return launch(started, *chain->home);
+  }
   wait_while(started, caller, chain, [&] { submit(started); });
   return true;
+}
+
+void receive_queue::post_now(own_request &request) {
+  if (is_clear<side::receives>() && !is_diverted) [[likely]] {
+    post_behind<side::receives>(request);
+  } else {
+    line_up(request);
+    flush();
+  }
 }
 
 void receive_queue::prepare(operation &started) {
@@ -44,7 +52,7 @@ void receive_queue::prepare(operation &started) {
   }
   stage(started, owner_.domain());
   if (started.memory != form::list)
-    started.entry.length = static_cast<std::uint32_t>(std::min(started.length, longest_));
+    started.entry.length = static_cast<std::uint32_t>(std::min(started.length, longest));
 }
 
 void receive_queue::enqueue(operation &started) {
@@ -61,19 +69,19 @@ void receive_queue::open_mailbox() {
                                        });
   mailbox_->keep_ahead(std::min(owner_.options().ahead, depth_));
   buffered_ = true;
-  is_diverted_ = true;
+  is_diverted = true;
 }
 
 void receive_queue::hold() {
   flush();
   ++holds_;
-  is_diverted_ = true;
+  is_diverted = true;
 }
 
 void receive_queue::release() {
   if (--holds_ != 0) return;
-  is_diverted_ = is_buffered();
-  if (!waiting_.empty()) cq_.mark_dirty(*this);
+  is_diverted = is_buffered();
+  if (!waiting.empty()) cq_.mark_dirty(*this);
 }
 
 void receive_queue::enqueue_buffered(operation &started) {
@@ -90,12 +98,17 @@ void receive_queue::enqueue_buffered(operation &started) {
 }
 
 void receive_queue::flush() {
-  if (is_diverted_ && !owner_.has_failed()) [[unlikely]] {
+  if (is_diverted || !post_run<side::receives>()) post_line();
+}
+
+[[gnu::noinline]] void receive_queue::post_line() {
+  undo_run();
+  if (is_diverted && !owner_.has_failed()) [[unlikely]] {
     if (mailbox_) mailbox_->refill();
     if (holds_ != 0) return;
   }
   while (!owner_.has_failed()) [[likely]] {
-    if (waiting_.empty()) return;
+    if (waiting.empty()) return;
     auto const most = allowance();
     if (most == 0) return;
     if (auto const outcome = post_chain<side::receives>(most); outcome.number != 0) [[unlikely]]
@@ -112,14 +125,42 @@ void receive_queue::refuse(refusal outcome) {
   end_unposted(refused, why);
 }
 
-void receive_queue::complete(operation &named, ibv_wc const &completion, completion_queue & /*from*/) {
-  if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
-    return complete_badly(named, completion);
+// Callers that are at home move to the ready list in one piece.
+[[gnu::always_inline]] inline std::size_t receive_queue::complete_at_home(std::span<ibv_wc const> completions,
+                                                                          reactor &home) {
+  std::uint32_t count = 0;
+  auto next = posted_.begin();
+  for (auto const &completion : completions) {
+    auto &named = named_by(completion);
+    if (next != list<operation>::iterator(&named) || !named.is_at_home || completion.status != IBV_WC_SUCCESS)
+      break;
+    note_reception(named, completion);
+    named.now = operation::stage::ended;
+    ++next;
+    ++count;
+  }
+  if (count == 0) return 0;
+  home.push(posted_, named_by(completions[count - 1]));
+  free_up(count, side::receives);
+  return count;
+}
+
+std::size_t receive_queue::complete(std::span<ibv_wc const> completions, completion_queue & /*from*/) {
+  auto const &completion = completions.front();
+  auto &named = named_by(completion);
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    complete_badly(named, completion);
+    return 1;
+  }
+  if (auto *const own = cq_.owner(); named.is_at_home && own != nullptr) {
+    if (auto const count = complete_at_home(completions, *own); count != 0) return count;
+  }
   named.unlink();
   note_reception(named, completion);
   finish(named, completion);
   free_up(1, side::receives);
   if (mailbox_ && mailbox_->is_short()) cq_.mark_dirty(*this);
+  return 1;
 }
 
 bool receive_queue::wind_up() {

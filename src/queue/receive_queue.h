@@ -16,8 +16,14 @@ class receive_queue final : public work_queue {
                 ibv_qp_cap const &granted, open_port const &port);
 
   bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) override;
-  void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
+  bool launch(operation &started, reactor &home) override;
+  std::size_t complete(std::span<ibv_wc const> completions, completion_queue &from) override;
   void flush() override;
+
+  // For a plain slice of the library's own, from a caller that has the right.
+  void line_up(own_request &request) { wait_in_line(request); }
+  // The same, and posts it with those before it.
+  void post_now(own_request &request);
 
   // From now on, every receive goes through the library's buffers.
   void open_mailbox();
@@ -33,10 +39,11 @@ class receive_queue final : public work_queue {
   void post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad);
 
  private:
-  bool start_with_care(operation &started, std::coroutine_handle<> caller, fiber *chain);
+  std::size_t complete_at_home(std::span<ibv_wc const> completions, reactor &home);
   void prepare(operation &started);
   void enqueue(operation &started) override;
   void enqueue_buffered(operation &started);
+  void post_line();
   void refuse(refusal outcome) override;
 
   list<operation> *expected() override { return mailbox_ ? &mailbox_->expecting() : nullptr; }
@@ -50,7 +57,6 @@ class receive_queue final : public work_queue {
   std::atomic<bool> buffered_ = false;  // a hint for other threads, which saves them staging
   bool left_shared_ = false;
   std::uint32_t holds_ = 0;
-  bool is_diverted_;  // by an SRQ, the mailbox or a hold
 };
 
 }  // namespace verbena::detail

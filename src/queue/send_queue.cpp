@@ -25,44 +25,56 @@ send_queue::send_queue(queue_pair &owner, completion_queue &completions, ibv_qp_
                        open_port const &port)
     : work_queue(owner, completions, side::sends, granted.max_send_wr, longest_send(owner, port)),
       sends_datagrams_(owner.family().type == IBV_QPT_UD),
-      inline_size_(std::min<std::uint64_t>(granted.max_inline_data, longest_)),
       entries_(granted.max_send_sge),
-      read_entries_(std::min(entries_, static_cast<std::uint32_t>(std::max(port.limits.max_sge_rd, 1)))) {}
-
-bool send_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
-  if (!started.is_fresh_slice() || !is_at_home(chain)) [[unlikely]]
-    return start_with_care(started, caller, chain);
-  if (started.length > inline_size_) {
-    if (started.length > longest_) [[unlikely]]
-      return start_with_care(started, caller, chain);
-    started.forbid_inline();
-  } else if (!is_host_memory(started.bytes().data())) [[unlikely]] {
-    return start_with_care(started, caller, chain);
-  }
-  return launch<side::sends>(started, caller, *chain);
+      read_entries_(std::min(entries_, static_cast<std::uint32_t>(std::max(port.limits.max_sge_rd, 1)))) {
+  inline_size = std::min<std::uint64_t>(granted.max_inline_data, longest);
 }
 
-[[gnu::noinline]] bool send_queue::start_with_care(operation &started, std::coroutine_handle<> caller,
-                                                   fiber *chain) {
+bool send_queue::launch(operation &started, reactor &home) { return launch_on<side::sends>(started, home); }
+
+bool send_queue::start(operation &started, std::coroutine_handle<> caller, fiber *chain) {
   started.admit(chain);
-  if (started.memory > form::region || started.length > longest_) prepare(started);
+  if (started.memory > form::region || started.length > longest) prepare(started);
   limit_inline(started);
   auto const *const kept = started.find_extras();
-  if ((kept == nullptr || kept->pieces.empty()) && started.memory < form::list && is_at_home(chain))
-    return launch<side::sends>(started, caller, *chain);
+  if ((kept == nullptr || kept->pieces.empty()) && started.memory < form::list && is_home_of(chain)) {
+    started.wait_in(caller, chain);
+    return launch(started, *chain->home);
+  }
   wait_while(started, caller, chain, [&] { submit(started); });
   return true;
 }
 
+// A device that completes a request inside its post then has nothing more to say about it.
+void send_queue::post_now(own_request &request) {
+  if (!is_clear<side::sends>() || cq_.is_broken()) [[unlikely]] {
+    line_up(request);
+    return flush();
+  }
+  limit_inline(request);
+  if (int const number = post_single<side::sends>(request); number != 0) [[unlikely]] {
+    wait_refused(request, number);
+    return;
+  }
+  ibv_wc completion;
+  int const count = cq_.poll_one(completion);
+  if (count == 1 && &named_by(completion) == &request && completion.status == IBV_WC_SUCCESS &&
+      posted_.empty()) {
+    request.now = operation::stage::ended;
+    return request.end(completion);
+  }
+  wait_after(request, count, completion);
+}
+
 void send_queue::check_length(operation const &checked) const {
-  if (!is_send(checked.what) || checked.length <= longest_) return;
+  if (!is_send(checked.what) || checked.length <= longest) return;
   throw failure(errc::too_long, "{} is too long: this port's messages hold at most {}", describe(checked),
-                longest_);
+                longest);
 }
 
 bool send_queue::would_post_unhindered() {
   if (!cq_.is_owned_here()) return false;
-  for (auto *line : {&posted_, &waiting_}) {
+  for (auto *line : {&posted_, &waiting}) {
     for (auto const &each : *line) {
       if (each.memory != form::custom) return false;
     }
@@ -79,8 +91,8 @@ void send_queue::prepare(operation &started) {
     throw failure(errc::too_long, "{} has {} entries, and this QP takes {}: raise qp_options::entries",
                   describe(started), started.list().size(), most_entries);
   }
-  if (started.what >= verb::read || started.length > inline_size_) stage(started, owner_.domain());
-  if (too_many || started.length > longest_) split(started, longest_);
+  if (started.what >= verb::read || started.length > inline_size) stage(started, owner_.domain());
+  if (too_many || started.length > longest) split(started, longest);
 }
 
 void send_queue::enqueue(operation &started) {
@@ -94,8 +106,12 @@ void send_queue::enqueue(operation &started) {
 }
 
 void send_queue::flush() {
+  if (!post_run<side::sends>()) post_line();
+}
+
+[[gnu::noinline]] void send_queue::post_line() {
   while (owner_.can_send()) [[likely]] {
-    if (waiting_.empty()) return;
+    if (waiting.empty()) return;
     auto const most = allowance();
     if (most == 0) return;
     if (auto const outcome = post_chain<side::sends>(most); outcome.number != 0) [[unlikely]] {
@@ -108,8 +124,8 @@ void send_queue::flush() {
 
 [[gnu::noinline]] void send_queue::flush_unconnected() {
   if (owner_.has_failed()) return flush_failed();
-  while (!waiting_.empty()) {
-    auto &early = waiting_.pop_front();
+  while (!waiting.empty()) {
+    auto &early = waiting.pop_front();
     end_unposted(early, failure(errc::not_connected,
                                 "{} was not posted: the QP is not connected; call rtr and rts first",
                                 describe(early)));
@@ -126,7 +142,7 @@ void send_queue::flush() {
   if ((sends_datagrams_ && accepted != 0) || refused.memory == form::piece ||
       (refused.what == verb::configure && !refused.caller()) || (kept != nullptr && !kept->pieces.empty())) {
     refused.now = operation::stage::waiting;
-    waiting_.push_front(refused);
+    waiting.push_front(refused);
     return owner_.silence(why);
   }
   end_unposted(refused, why);
@@ -136,7 +152,7 @@ void send_queue::flush() {
 // The accepted part of a chain has no signalled request, so nothing would ever retire it.
 void send_queue::close_chain() {
   auto &marker = *new empty_write(*this);
-  waiting_.push_front(marker);
+  waiting.push_front(marker);
   if (int const number = post_chain<side::sends>(1).number; number != 0) {
     marker.now = operation::stage::waiting;
     owner_.silence(explain_refused_post(describe(marker), number, owner_.capacities()));
@@ -147,21 +163,24 @@ void send_queue::probe() {
   if (is_idle() && owner_.can_send()) wait_in_line(*new empty_write(*this));
 }
 
-void send_queue::complete(operation &named, ibv_wc const &completion, completion_queue & /*from*/) {
-  if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
-    return complete_badly(named, completion);
-  // Callers that are at home move to the ready list in one piece.
-  std::uint32_t count = 0;
-  if (auto *const own = cq_.owner()) [[likely]] {
-    for (auto next = posted_.begin(); (*next).is_at_home; ++next) {
-      (*next).now = operation::stage::ended;
-      ++count;
-      if (&*next != &named) continue;
-      own->push(posted_, named);
-      return free_up(count, side::sends);
-    }
+std::size_t send_queue::complete(std::span<ibv_wc const> completions, completion_queue & /*from*/) {
+  auto const &completion = completions.front();
+  auto &named = named_by(completion);
+  auto *const own = cq_.owner();
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    complete_badly(named, completion);
+  } else if (named.ends_run_of != 0 && own != nullptr) [[likely]] {
+    // They will resume before any job that could destroy this queue.
+    own->push(posted_, named);
+    free_up(named.ends_run_of, side::sends);
+  } else {
+    retire_up_to(named, completion);
   }
-  count = 0;
+  return 1;
+}
+
+[[gnu::noinline]] void send_queue::retire_up_to(operation &named, ibv_wc const &completion) {
+  std::uint32_t count = 0;
   for (bool last = false; !last; ++count) {
     auto &ended = posted_.pop_front();
     last = &ended == &named;

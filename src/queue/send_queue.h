@@ -11,7 +11,8 @@ class send_queue final : public work_queue {
              open_port const &port);
 
   bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) override;
-  void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
+  bool launch(operation &started, reactor &home) override;
+  std::size_t complete(std::span<ibv_wc const> completions, completion_queue &from) override;
   void flush() override;
 
   // For a plain slice of the library's own, from a caller that has the right.
@@ -19,6 +20,8 @@ class send_queue final : public work_queue {
     limit_inline(request);
     wait_in_line(request);
   }
+  // The same without waiting for the end of the turn. It may poll, and so end any operation of the CQ.
+  void post_now(own_request &request);
 
   void post_raw(ibv_send_wr const *next, ibv_send_wr *&bad);
 
@@ -33,18 +36,18 @@ class send_queue final : public work_queue {
   void probe();
 
  private:
-  bool start_with_care(operation &started, std::coroutine_handle<> caller, fiber *chain);
   void prepare(operation &started);
   void limit_inline(operation &started) const {
-    if (started.length > inline_size_ || !started.is_in_host_memory()) started.forbid_inline();
+    if (started.length > inline_size || !started.is_in_host_memory()) started.forbid_inline();
   }
+  void post_line();
+  void retire_up_to(operation &named, ibv_wc const &completion);
   void enqueue(operation &started) override;
   void flush_unconnected();
   void refuse(refusal outcome) override;
   void close_chain() override;
 
   bool sends_datagrams_;
-  std::uint64_t inline_size_;
   std::uint32_t entries_;
   std::uint32_t read_entries_;
 };

@@ -11,6 +11,9 @@
 namespace verbena::detail {
 namespace {
 
+// No loop owns an SRQ.
+constinit std::atomic<void const *> const no_owner = &no_owner;
+
 ibv_srq *create_srq(pd const &domain, ibv_srq_attr const &sizes) {
   ibv_srq_init_attr asked{.attr = sizes};
   if (auto *made = ibv_create_srq(domain.native_handle(), &asked)) return made;
@@ -39,7 +42,8 @@ class shared_queue::guard {
 };
 
 shared_queue::shared_queue(std::shared_ptr<pd> domain, srq_options const &options)
-    : domain_(std::move(domain)),
+    : operation_queue(no_owner, 0),
+      domain_(std::move(domain)),
       granted_(srq_sizes(*required(domain_, "an srq's pd").device_ptr(), options)),
       mailbox_(*this, domain_, options.message_size, [this](mailbox::letter &next) { return post(next); }),
       handle_(create_srq(*domain_, granted_)) {
@@ -159,7 +163,9 @@ void shared_queue::reclaim(operation &dropped) {
   if (!withdraw(dropped) && dropped.home() != nullptr) dropped.home()->withdraw(dropped);
 }
 
-void shared_queue::complete(operation &named, ibv_wc const &completion, completion_queue &from) {
+std::size_t shared_queue::complete(std::span<ibv_wc const> completions, completion_queue &from) {
+  auto const &completion = completions.front();
+  auto &named = named_by(completion);
   guard const locked(*this, &from);
   named.unlink();
   --posted_count_;
@@ -177,6 +183,7 @@ void shared_queue::complete(operation &named, ibv_wc const &completion, completi
   }
   named.end(completion);
   mailbox_.refill();
+  return 1;
 }
 
 void shared_queue::resume(operation &ended) {

@@ -31,11 +31,12 @@ class shared_queue final : public operation_queue, public std::enable_shared_fro
   void close();
 
   bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) override;
+  bool launch(operation &started, reactor & /*home*/) override { return receive(started, nullptr); }
   // A receive that was awaited through a QP fails once no QP is left that could fill it.
   bool start_for(queue_pair &through, operation &started);
   void cancel(operation &cancelled, std::errc reason) override;
   void reclaim(operation &dropped) override;
-  void complete(operation &named, ibv_wc const &completion, completion_queue &from) override;
+  std::size_t complete(std::span<ibv_wc const> completions, completion_queue &from) override;
   void resume(operation &ended) override;
 
   void post_raw(ibv_recv_wr const *next, ibv_recv_wr *&bad);

@@ -9,13 +9,28 @@ namespace verbena::detail {
 using stage_of = operation::stage;
 
 work_queue::work_queue(queue_pair &owner, completion_queue &completions, side which, std::uint32_t depth,
-                       std::uint64_t longest)
-    : owner_(owner),
+                       std::uint64_t longest_message)
+    : operation_queue(completions.sound_owner(), longest_message),
+      owner_(owner),
       cq_(completions),
-      longest_(longest),
       handle_(owner.handle()),
       side_(which),
       free_slots_(depth) {}
+
+bool work_queue::join_line(operation &started) {
+  if (last_of_run != nullptr) {
+    started.join_run(*this);
+  } else if (waiting.empty()) {
+    started.now = operation::stage::posted;
+    last_of_run = &started.request;
+    run_length = 1;
+    waiting.push_back(started);
+    cq_.mark_dirty(*this);
+  } else {
+    wait_in_line(started);
+  }
+  return true;
+}
 
 bool work_queue::wait_refused(operation &started, int number) {
   wait_in_line(started);
@@ -29,8 +44,14 @@ bool work_queue::wait_after(operation &started, int count, ibv_wc const &complet
   return true;
 }
 
+work_queue::refusal work_queue::count_accepted(int number, ibv_send_wr const &first, ibv_send_wr const *bad) {
+  refusal outcome{number};
+  for (auto const *each = &first; each != bad; each = each->next) ++outcome.accepted;
+  return outcome;
+}
+
 work_queue::refusal work_queue::post_custom() {
-  auto &first = waiting_.front();
+  auto &first = waiting.front();
   // Soft-RoCE repeats a bind when it retries a request before it, and the second time fails the QP. Waiting
   // here also lets a bind behind a stalled send be cancelled without harm.
   if (first.what == verb::bind && !posted_.empty() && posted_.back().what != verb::bind)
@@ -47,7 +68,7 @@ ibv_sge *work_queue::gather(operation &listed, ibv_sge *into) const {
   for (auto const &part : listed.list()) {
     if (part.length() == 0) continue;
     *into++ = {reinterpret_cast<std::uintptr_t>(part.addr()),
-               static_cast<std::uint32_t>(std::min(part.length(), longest_)), part.lkey()};
+               static_cast<std::uint32_t>(std::min(part.length(), longest)), part.lkey()};
   }
   listed.request.num_sge = static_cast<int>(into - listed.request.sg_list);
   return into;
@@ -74,9 +95,9 @@ std::uint32_t work_queue::make_room() {
 }
 
 operation &work_queue::accept_part(std::uint32_t count) {
-  for (; count != 0; --count) mark_posted(waiting_.front(), 1, side_);
-  auto &refused = waiting_.pop_front();
-  for (auto &behind : waiting_) {
+  for (; count != 0; --count) mark_posted(waiting.front(), 1, side_);
+  auto &refused = waiting.pop_front();
+  for (auto &behind : waiting) {
     if (behind.now != stage_of::posted) break;
     behind.now = stage_of::waiting;
   }
@@ -92,7 +113,7 @@ std::uint32_t work_queue::raw_allowance() {
   }
   if (side_ == side::sends && !owner_.can_send())
     throw failure(errc::not_connected, "a raw request was not posted: the QP is not connected");
-  if (auto const most = waiting_.empty() ? allowance() : 0; most != 0) return most;
+  if (auto const most = waiting.empty() ? allowance() : 0; most != 0) return most;
   throw failure(
       errno_code(ENOMEM),
       "a raw request was not posted: the {} queue is full; wait for completions, or raise its depth",
@@ -109,7 +130,7 @@ void work_queue::cancel(operation &cancelled, std::errc reason) {
 }
 
 bool work_queue::holds(operation const *sought, std::uint64_t ticket) {
-  for (auto *line : {&posted_, &waiting_, expected()}) {
+  for (auto *line : {&posted_, &waiting, expected()}) {
     if (line == nullptr) continue;
     for (auto &each : *line) {
       if (&each == sought) return each.find_extras() != nullptr && each.find_extras()->ticket == ticket;
@@ -118,9 +139,16 @@ bool work_queue::holds(operation const *sought, std::uint64_t ticket) {
   return false;
 }
 
+// The sends of a run leave for their loop without a mark.
+bool work_queue::has_ended(operation &asked) {
+  return asked.now == stage_of::ended ||
+         (asked.is_at_home && asked.now == stage_of::posted && !holds(&asked, asked.more().ticket));
+}
+
 void work_queue::cancel_now(operation &cancelled, std::errc reason) {
+  undo_run();
   // Its pieces may still say that they wait, and its link is its loop's by now.
-  if (cancelled.now == stage_of::ended) return;
+  if (has_ended(cancelled)) return;
   auto &kept = cancelled.more();
   auto const first = kept.pieces.empty() ? cancelled.now : kept.pieces.front()->now;
   if (first == stage_of::waiting || first == stage_of::expecting) {
@@ -146,9 +174,9 @@ void work_queue::reclaim(operation &dropped) {
       // hold completions that it has not yet dispatched.
       if (!cq_.is_driven_elsewhere()) {
         cq_.drain();
-        if (dropped.now != stage_of::ended && owner_.has_failed()) settle(false);
+        if (!has_ended(dropped) && owner_.has_failed()) settle(false);
       }
-      ended = dropped.now == stage_of::ended;
+      ended = has_ended(dropped);
     });
     if (ended) break;
   }
@@ -195,7 +223,7 @@ void work_queue::end_flushed(operation &flushed) {
 void work_queue::flush_failed() {
   failing_ = true;
   if (!posted_.empty()) return;
-  while (!waiting_.empty()) end_flushed(waiting_.pop_front());
+  while (!waiting.empty()) end_flushed(waiting.pop_front());
   if (!wind_up() || !closing_) return;
   unlink();
   drained_ = true;
@@ -204,6 +232,7 @@ void work_queue::flush_failed() {
 }
 
 void work_queue::settle(bool closing) {
+  undo_run();
   if (closing && !drained_ && !closing_) {
     closing_ = owner_.shared_from_this();
     ++cq_.closing_queues;

@@ -12,12 +12,11 @@ class queue_pair;
 class work_queue : public operation_queue, public link {
  public:
   work_queue(queue_pair &owner, completion_queue &completions, side which, std::uint32_t depth,
-             std::uint64_t longest);
+             std::uint64_t longest_message);
 
   side which() const { return side_; }
   completion_queue &completions() const { return cq_; }
-  std::uint64_t longest() const { return longest_; }
-  bool is_idle() const { return posted_.empty() && waiting_.empty(); }
+  bool is_idle() const { return posted_.empty() && waiting.empty(); }
 
   void cancel(operation &cancelled, std::errc reason) final;
   void reclaim(operation &dropped) final;
@@ -50,27 +49,47 @@ class work_queue : public operation_queue, public link {
     std::uint32_t accepted = 0;
   };
 
-  // Whether the caller is a task of the loop that owns the CQ, on that loop's thread, and not cancelled.
-  bool is_at_home(fiber const *chain) const {
-    return chain != nullptr && !chain->is_cancelled() && chain->home == reactor::current() &&
-           cq_.is_sound_and_owned_by(chain->home);
-  }
-  // For such a caller. Tells whether it must wait.
   template <side Which>
-  bool launch(operation &started, std::coroutine_handle<> caller, fiber &chain);
+  bool launch_on(operation &started, reactor &home);
   virtual void enqueue(operation &started) = 0;
 
   void wait_in_line(operation &started) {
+    undo_run();
     started.now = operation::stage::waiting;
-    waiting_.push_back(started);
+    waiting.push_back(started);
     cq_.mark_dirty(*this);
   }
+
+  // Has those of a run wait like any others. Whatever else changes the line does this first.
+  void undo_run() {
+    if (last_of_run == nullptr) return;
+    last_of_run = nullptr;
+    for (auto &each : waiting) each.now = operation::stage::waiting;
+  }
+  // Posts a run whole, if there is one and it may go. Otherwise leaves whatever is in line waiting.
+  template <side Which>
+  bool post_run();
 
   // How many requests may be posted now. With none, arranges to be flushed when that changes.
   std::uint32_t allowance() {
     auto const most = std::min({free_slots_, cq_.room.left_for(side_), completion_queue::longest_chain});
     return most != 0 || free_slots_ == 0 ? most : make_room();
   }
+
+  // Whether a request could be posted now, with none ahead of it in any queue of the CQ.
+  template <side Which>
+  bool is_clear() const;
+  template <side Which>
+  bool may_post() const;
+  // For such a request. Gives an errno.
+  template <side Which>
+  int post_single(operation &started);
+  template <side Which>
+  bool post_behind(operation &started);
+  [[gnu::noinline]] bool join_line(operation &started);
+  // The rare ends of that: the device refused, or had other news first.
+  [[gnu::noinline]] bool wait_refused(operation &started, int number);
+  [[gnu::noinline]] bool wait_after(operation &started, int count, ibv_wc const &completion);
 
   // Posts up to `most` of the waiting operations, of which there is one at least.
   template <side Which>
@@ -97,7 +116,7 @@ class work_queue : public operation_queue, public link {
   void free_up(std::uint32_t count, side which) {
     free_slots_ += count;
     cq_.room.give_back(which, count);
-    if (!waiting_.empty() || failing_) cq_.mark_dirty(*this);
+    if (!waiting.empty() || failing_) cq_.mark_dirty(*this);
   }
 
   void complete_badly(operation &named, ibv_wc const &completion);
@@ -112,25 +131,15 @@ class work_queue : public operation_queue, public link {
 
   queue_pair &owner_;
   completion_queue &cq_;
-  list<operation> waiting_;
   list<operation> posted_;
-  std::uint64_t const longest_;  // message
 
  private:
   template <side Which>
   int post(ibv_send_wr &first, ibv_send_wr *&bad);
   template <side Which>
-  int post_single(operation &started);
-  template <side Which>
-  bool post_behind(operation &started);
-  template <side Which>
   bool post_alone(operation &started, reactor &loop);
-  // The rare ends of that: the device refused, or had other news first.
-  bool wait_refused(operation &started, int number);
-  bool wait_after(operation &started, int count, ibv_wc const &completion);
 
   void wait_posted(operation &started, side which) {
-    started.is_at_home = true;
     started.now = operation::stage::posted;
     posted_.push_back(started);
     take_up(1, which);
@@ -141,9 +150,10 @@ class work_queue : public operation_queue, public link {
   }
   // Moves the first `count` waiting operations, which end with `last`, to the posted ones.
   void mark_posted(operation &last, std::uint32_t count, side which) {
-    posted_.take(waiting_, last);
+    posted_.take(waiting, last);
     take_up(count, which);
   }
+  static refusal count_accepted(int number, ibv_send_wr const &first, ibv_send_wr const *bad);
   refusal post_custom();
   // Writes a list's entries, and gives the place after them.
   ibv_sge *gather(operation &listed, ibv_sge *into) const;
@@ -152,6 +162,7 @@ class work_queue : public operation_queue, public link {
   std::uint32_t make_room();
   void cancel_now(operation &cancelled, std::errc reason);
   bool holds(operation const *sought, std::uint64_t ticket);
+  bool has_ended(operation &asked);
   void end_flushed(operation &flushed);
 
   ibv_qp *const handle_;  // which the queue stops using before it can be destroyed

@@ -43,6 +43,7 @@ class list {
   list(list const &) = delete;
 
   bool empty() const { return head_.next_link == &head_; }
+  bool has_one() const { return head_.next_link == head_.previous_link && !empty(); }
   T &front() const { return static_cast<T &>(*head_.next_link); }
   T &back() const { return static_cast<T &>(*head_.previous_link); }
   iterator begin() { return iterator(head_.next_link); }

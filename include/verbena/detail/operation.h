@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,23 +29,46 @@ class completion_queue;
 class operation;
 class own_request;
 
-// Where an operation goes: a send queue, a receive queue or an SRQ.
+// Where an operation goes: a send queue, a receive queue or an SRQ. The data are what operation::suspend()
+// needs to get in line without a call.
 class operation_queue {
  public:
   virtual ~operation_queue() = default;
 
+  // Whether the caller is a task of the loop that owns the CQ, on that loop's thread, and not cancelled.
+  VERBENA_DETAIL_INLINE bool is_home_of(fiber const *chain) const {
+    if (chain == nullptr || chain->is_cancelled()) return false;
+    auto const *const home = chain->home;
+    return home == current_reactor() && home == sound_owner.load(std::memory_order_relaxed);
+  }
+
   // On the caller's thread. start() throws for a request that cannot be posted, and tells whether the
-  // caller must wait.
+  // caller must wait. launch() is its end, for a caller that is at home and waits for a request that can.
   virtual bool start(operation &started, std::coroutine_handle<> caller, fiber *chain) = 0;
+  virtual bool launch(operation &started, reactor &home) = 0;
   virtual void cancel(operation &cancelled, std::errc reason) = 0;
   // For a frame that is being destroyed: blocks until neither the device nor a list refers to it.
   virtual void reclaim(operation &dropped) = 0;
 
   // On the thread that polled `from`, with the right to touch its queues. These resume nobody.
-  virtual void complete(operation &named, ibv_wc const &completion, completion_queue &from) = 0;
+  // The first completion is this queue's. Gives how many it has dealt with.
+  virtual std::size_t complete(std::span<ibv_wc const> completions, completion_queue &from) = 0;
   virtual void resume(operation &ended) = 0;
 
+  std::atomic<void const *> const &sound_owner;  // its CQ's
+  std::uint64_t const longest;                   // message
+  std::uint64_t inline_size = 0;
+  list<operation> waiting;
+  // While all that wait are plain and at home, they are a run: their requests are chained as they come, so
+  // that neither the post nor its completion has to visit each. Null without a run.
+  ibv_send_wr *last_of_run = nullptr;
+  std::uint32_t run_length = 0;
+  bool is_diverted = false;             // from the caller's memory: by an SRQ, the mailbox or a hold
   std::uint8_t invalidation_flags = 0;  // by which its device marks a message that invalidated a key
+
+ protected:
+  operation_queue(std::atomic<void const *> const &owner, std::uint64_t longest_message)
+      : sound_owner(owner), longest(longest_message) {}
 };
 
 // An ibv_wr_opcode, or a receive.
@@ -63,6 +87,7 @@ enum class verb : std::uint8_t {
 
 constexpr bool is_send(verb what) { return what == verb::send || what == verb::send_with_imm; }
 constexpr bool is_atomic(verb what) { return what == verb::compare_and_swap || what == verb::fetch_and_add; }
+constexpr bool is_one_sided(verb what) { return what <= verb::fetch_and_add && !is_send(what); }
 constexpr std::size_t atomic_size = 8;
 
 // How the caller gave its memory. A `refused` operation throws its failure when it is awaited. The last two
@@ -92,9 +117,9 @@ struct sender {
 // members are public to the queues, which use them with the right to touch the CQ.
 class operation : public waiter {
  public:
-  // An idle one is `doubted` if its remote range needs a closer look.
   // A receive that waits for one of the library's buffers is `expecting`, and is never posted.
-  enum class stage : std::uint8_t { idle, doubted, handed, waiting, expecting, posted, ended };
+  // One in a run says `posted` from the start, and its queue corrects that for whoever has to know.
+  enum class stage : std::uint8_t { idle, handed, waiting, expecting, posted, ended };
 
   // What only the slower paths need. The fast one pays a flag for all of it.
   struct extras {
@@ -127,22 +152,38 @@ class operation : public waiter {
     auto const address = reinterpret_cast<std::uintptr_t>(remote.addr());
     if (is_atomic(kind)) {
       request.wr.atomic = {address, operand, swap, remote.rkey()};
-      if (length != atomic_size || address % atomic_size != 0) doubt(remote);
     } else {
       request.wr.rdma = {address, remote.rkey()};
     }
-    if (length > remote.length()) doubt(remote);
+    remote_length = remote.length();
   }
 
   // Until it is awaited, an operation is only a description. g++ 12 copies one that is awaited by reference.
   operation(operation const &other) noexcept;
   operation(operation &&other) noexcept;
 
-  bool suspend(std::coroutine_handle<> caller, fiber *chain) { return queue->start(*this, caller, chain); }
+  // Inline, since most of what it asks is known where the operation was built.
+  VERBENA_DETAIL_INLINE bool suspend(std::coroutine_handle<> caller, fiber *chain) {
+    auto &on = *queue;
+    bool const receives = what == verb::receive;
+    if (!is_plain() || !fit_to(on) || !on.is_home_of(chain) || (receives && on.is_diverted)) [[unlikely]]
+      return on.start(*this, caller, chain);
+    wait_in(caller, chain);
+    if (on.last_of_run == nullptr) return on.launch(*this, *chain->home);
+    is_at_home = true;
+    join_run(on);
+    return true;
+  }
+
+  void join_run(operation_queue &on) {
+    now = stage::posted;
+    std::exchange(on.last_of_run, &request)->next = &request;
+    ++on.run_length;
+    on.waiting.push_back(*this);
+  }
 
   // Throws if it is wrong in itself, has been awaited before, or its caller is cancelled.
   void admit(fiber const *chain);
-  bool is_fresh_slice() const { return memory == form::slice && now == stage::idle; }
   using waiter::end_wait;
   using waiter::home;
   using waiter::wait_in;
@@ -183,16 +224,19 @@ class operation : public waiter {
   bool has_extras_ = false;
 
  public:
-  // A receive's completion.
-  std::uint8_t received_opcode = 0;
-  std::uint8_t received_flags = 0;
+  std::uint8_t ends_run_of = 0;         // for the last send of a posted run, its length
   std::uint8_t invalidation_flags = 0;  // its queue's, which may be gone when its caller resumes
+
+  // A receive's completion.
+  std::uint8_t received_flags = 0;
+  std::uint8_t received_opcode;
   // Not in the order of ibv_wc: one wide load of the two would wait for the provider's stores.
   std::uint32_t received_immediate;  // or the invalidated key
   std::uint32_t received_length;
 
   std::uint64_t length;
-  ibv_sge entry;        // for a list, the address and count of its slices
+  std::uint64_t remote_length;  // if it is one-sided
+  ibv_sge entry;                // for a list, the address and count of its slices
   ibv_send_wr request;  // only what its opcode needs is set; a receive is the ibv_recv_wr that it begins with
 
  protected:
@@ -250,10 +294,19 @@ class operation : public waiter {
     aim_at({});
   }
 
-  // A call here would cost every constructor its registers.
-  void doubt(remote_mr const &remote) {
-    now = stage::doubted;
-    remote_length_ = remote.length();
+  // Whether it is a slice that admit() would pass as it is.
+  VERBENA_DETAIL_INLINE bool is_plain() const {
+    if (memory != form::slice || now != stage::idle || (is_one_sided(what) && length > remote_length))
+      return false;
+    return !is_atomic(what) || (length == atomic_size && request.wr.atomic.remote_addr % atomic_size == 0);
+  }
+  // Tells whether one request can carry it.
+  VERBENA_DETAIL_INLINE bool fit_to(operation_queue const &on) {
+    if (what < verb::read) {
+      if (length <= on.inline_size && is_host_memory(bytes().data())) return true;
+      forbid_inline();
+    }
+    return length <= on.longest;
   }
   void check_range();
   bool lists_host_memory() const;
@@ -264,7 +317,6 @@ class operation : public waiter {
   std::uint64_t conclude();
   void tear_down() noexcept;
 
-  std::uint64_t remote_length_;  // once doubted
   union {
     extras extras_;
   };

@@ -8,12 +8,23 @@
 
 #include <verbena/detail/list.h>
 
+// For what shrinks once it is inlined, which compilers do not foresee. Unoptimised, it would only grow.
+#ifdef __OPTIMIZE__
+#define VERBENA_DETAIL_INLINE [[gnu::always_inline]]
+#else
+#define VERBENA_DETAIL_INLINE
+#endif
+
 namespace verbena::detail {
 
 class reactor;
 
+struct thread_state {
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local reactor *running;
+};
+
 // The loop that this thread is running, or null.
-reactor *current_reactor() noexcept;
+inline reactor *current_reactor() noexcept { return thread_state::running; }
 
 // Something that a loop runs on its next turn.
 class job : public link {
@@ -62,7 +73,7 @@ class awaiter : public awaitable_tag {
   bool await_ready() const noexcept { return false; }
 
   template <class Promise>
-  bool await_suspend(std::coroutine_handle<Promise> caller) {
+  VERBENA_DETAIL_INLINE bool await_suspend(std::coroutine_handle<Promise> caller) {
     fiber *chain = nullptr;
     if constexpr (std::derived_from<Promise, fiber_promise>) chain = caller.promise().fiber;
     return static_cast<Derived *>(this)->suspend(caller, chain);
