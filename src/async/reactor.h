@@ -34,7 +34,7 @@ class source {
   // Queues jobs for what has happened, and runs none. Tells whether anything had.
   virtual bool poll() = 0;
   // The same in two parts, for a loop that has nothing else to do. spin() polls up to that many times, until
-  // there is news or the loop has mail, and gives the job if the news made just one. flush() sends off what
+  // there is news or the loop has mail, and after news gives reactor::take_only_job(). flush() sends off what
   // that job has started.
   virtual job *spin(unsigned polls) = 0;
   virtual void flush() = 0;
@@ -69,8 +69,9 @@ class reactor {
   void push(list<Job> &from, Job &last) {
     ready_.take(from, last);
   }
-  // Null unless exactly one job is ready.
-  job *take_only_job() { return ready_.has_one() ? &ready_.pop_front() : nullptr; }
+  // After a source has had news. Null if several jobs are ready. News that made none, such as a completion
+  // for another loop, gives one that does nothing, so that the turn does not pass for an idle one.
+  job *take_only_job() { return ready_.has_one() ? &ready_.pop_front() : empty_job_if_idle(); }
   void post(job &ready);
   void schedule(job &ready) { current() == this ? push(ready) : post(ready); }
   // Takes back a job that was scheduled here and has not run.
@@ -138,11 +139,16 @@ class reactor {
   descriptor_set descriptors;
 
  private:
+  struct empty_job final : job {
+    void run() override {}
+  };
+
   template <class Condition>
   void run_while(Condition condition);
   void count_sources();
   bool turn();
   bool turn_for_one();
+  [[gnu::noinline]] job *empty_job_if_idle() { return ready_.empty() ? &empty_job_ : nullptr; }
   void run_job(job &next);
   void run_ready();
   void do_chores();
@@ -173,6 +179,7 @@ class reactor {
   verbena::loop &face_;
   waiting policy_;
   spin_budget spin_;
+  empty_job empty_job_;
   scope tasks_;
   process_mark mark_;
   std::shared_ptr<address> const address_ = std::make_shared<address>(*this);

@@ -117,9 +117,10 @@ bool completion_queue::poll() {
 job *completion_queue::spin(unsigned polls) {
   auto &loop = *reactor::current();
   if (sound_owner_.load(std::memory_order_relaxed) != &loop || has_unposted_) [[unlikely]] {
-    while (!poll() && --polls != 0 && !loop.has_mail()) {
+    while (!poll()) {
+      if (--polls == 0 || loop.has_mail()) return nullptr;
     }
-    return nullptr;
+    return loop.take_only_job();
   }
   ibv_wc completion;
   int count = 0;
