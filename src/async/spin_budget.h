@@ -10,7 +10,8 @@ namespace verbena::detail {
 // loops that both gave up would otherwise wake each other for ever.
 class spin_budget {
  public:
-  explicit spin_budget(std::chrono::nanoseconds most) : most_(most), current_(most) {}
+  explicit spin_budget(std::chrono::nanoseconds most)
+      : most_(std::max(most, std::chrono::nanoseconds::zero())), current_(most_) {}
 
   std::chrono::nanoseconds allowance() const { return sleeps_ % retry_every == 0 ? most_ : current_; }
 

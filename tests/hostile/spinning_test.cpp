@@ -11,6 +11,7 @@ struct first_arming {
     context.ops.poll_cq = [](ibv_cq *from, int most, ibv_wc *into) {
       int const taken = original.poll_cq(from, most, into);
       if (has_come) return taken;
+      ++polls_before;
       if (taken > 0) last_news = verbena::clock::now();
       return taken;
     };
@@ -28,6 +29,7 @@ struct first_arming {
   static inline ibv_context_ops original;
   static inline verbena::clock::time_point last_news;
   static inline verbena::clock::duration quiet_before;
+  static inline std::uint64_t polls_before = 0;
   static inline std::atomic<bool> has_come = false;
 };
 
@@ -42,6 +44,19 @@ HOSTILE_TEST(Spinning, BeginsAnewAfterACompletionForAnotherLoop) {
   co_await both.near->write(target->remote(), "x", 1);
   co_await first_arming::wait();
   EXPECT_GE(first_arming::quiet_before, spin);
+}
+
+TEST(Spinning, ForLessThanNoTimeIsNone) {
+  isolated([] {
+    rig const bench;
+    first_arming::watch(*bench.nic->native_handle());
+    auto const idle = [&]() -> task<void> {
+      bench.completions->attach();
+      co_await first_arming::wait();
+    };
+    hostile::run(idle(), {.spin = -1us});
+    EXPECT_LT(first_arming::polls_before, 1000U);
+  });
 }
 
 }  // namespace
