@@ -13,10 +13,6 @@ TASK_TEST(CancellingRecv, LosesNothingAndTheChannelLives) {
   EXPECT_TRUE(support::is_zero(sink));
 }
 
-task<void> take_turns(unsigned count) {
-  for (; count != 0; --count) co_await verbena::yield();
-}
-
 // Gives the next message if it comes within so many turns of the loop.
 task<std::optional<std::vector<std::byte>>> try_to_receive(channel &at, bool into_own_memory,
                                                            unsigned turns) {
@@ -49,7 +45,7 @@ TASK_TEST(CancellingRecv, AtAnyTurnLosesNothing) {
 // Has the far end learn of a large message.
 task<void> offer_large(pair &ends, verbena::scope &sender) {
   sender.spawn(verbena::as_result(send_noise(ends.near, large, 6)));
-  EXPECT_EQ((co_await failure_of(ends.far.recv(std::span<std::byte>()))).code(), errc::too_long);
+  EXPECT_EQ(co_await code_of(ends.far.recv(std::span<std::byte>())), errc::too_long);
 }
 
 TASK_TEST(SoftCancellingRecv, InTheMiddleOfALargeMessageEndsAtOnce) {
@@ -58,7 +54,7 @@ TASK_TEST(SoftCancellingRecv, InTheMiddleOfALargeMessageEndsAtOnce) {
   co_await offer_large(ends, sender);
   {
     support::soft_fault const stalled("hold-completions");
-    EXPECT_EQ((co_await failure_of(with_timeout(a_moment, ends.far.recv()))).code(), timed_out);
+    EXPECT_EQ(co_await code_of(with_timeout(a_moment, ends.far.recv())), timed_out);
   }
   co_await expect_noise(ends.far, large, 6);
   co_await sender.join();
@@ -96,7 +92,7 @@ TASK_TEST(CancellingSend, LetsThoseBehindItGoOn) {
   co_await fill_window(ends.near);
   verbena::scope behind;
   behind.spawn(ends.near.send("behind"));
-  EXPECT_EQ((co_await failure_of(with_timeout(a_moment, send_noise(ends.near, large, 0)))).code(), timed_out);
+  EXPECT_EQ(co_await code_of(with_timeout(a_moment, send_noise(ends.near, large, 0))), timed_out);
   co_await empty_window(ends.far);
   EXPECT_EQ(co_await next_text(ends.far), "behind");
   co_await behind.join();

@@ -7,8 +7,7 @@ namespace {
 TASK_TEST(Credits, AreAllThatKeepsTheseQpsFromRnr) {
   support::expected_mistake const no_receive("no-receive");
   auto const ends = co_await connected(never_retrying);
-  EXPECT_EQ((co_await failure_of(ends.near->send("x", 1))).code(),
-            verbena::completion_code(IBV_WC_RNR_RETRY_EXC_ERR));
+  EXPECT_EQ(co_await code_of(ends.near->send("x", 1)), verbena::completion_code(IBV_WC_RNR_RETRY_EXC_ERR));
 }
 
 TASK_TEST(Credits, LetAWriterBeExactlyOneWindowAhead) {
@@ -31,23 +30,18 @@ TASK_TEST(Credits, ComeBackThroughAFullWindow) {
   co_await empty_window(ends.near);
 }
 
-std::size_t size_for(unsigned number) { return number % 7 == 3 ? 65 + number * 131 % 9000 : number % 65; }
-
-task<void> write_many(channel &from, unsigned count) {
-  for (unsigned number = 0; number < count; ++number) co_await send_noise(from, size_for(number), number);
-}
-
-task<void> write_all_at_once(channel &from, unsigned count) {
+task<void> send_stream_at_once(channel &from, unsigned count) {
   verbena::scope tasks;
-  for (unsigned number = 0; number < count; ++number) tasks.spawn(send_noise(from, size_for(number), number));
+  for (unsigned number = 0; number < count; ++number)
+    tasks.spawn(send_noise(from, size_in_stream(number), number));
   co_await tasks.join();
 }
 
-task<void> read_many(channel &at, unsigned count, unsigned seed) {
+task<void> expect_stream_unevenly(channel &at, unsigned count, unsigned seed) {
   std::minstd_rand random(seed);
   for (unsigned number = 0; number < count; ++number) {
-    for (auto turns = random() % 4; turns != 0; --turns) co_await verbena::yield();
-    co_await expect_noise(at, size_for(number), number);
+    co_await take_turns(random() % 4);
+    co_await expect_noise(at, size_in_stream(number), number);
   }
 }
 
@@ -55,8 +49,9 @@ TASK_TEST(Credits, KeepBothDirectionsFlowingWhenSaturated) {
   constexpr unsigned count = 300;
   for (std::uint32_t const window : {1U, 2U, 3U, 16U}) {
     auto ends = co_await opened({.small = 64, .window = window});
-    co_await when_all(write_many(ends.near, count), write_all_at_once(ends.far, count),
-                      read_many(ends.near, count, window), read_many(ends.far, count, window + 1));
+    co_await when_all(send_stream(ends.near, count), send_stream_at_once(ends.far, count),
+                      expect_stream_unevenly(ends.near, count, window),
+                      expect_stream_unevenly(ends.far, count, window + 1));
   }
 }
 

@@ -51,18 +51,18 @@ TASK_TEST(Closing, RefusesFurtherWorkAndCanBeRepeated) {
   auto ends = co_await opened();
   auto const [pending, closed] = co_await when_all(failure_of(ends.near.recv()), ends.near.close());
   EXPECT_EQ(pending.code(), errc::closed);
-  EXPECT_EQ((co_await failure_of(ends.near.send("x"))).code(), errc::closed);
-  EXPECT_EQ((co_await failure_of(ends.near.recv())).code(), errc::closed);
+  EXPECT_EQ(co_await code_of(ends.near.send("x")), errc::closed);
+  EXPECT_EQ(co_await code_of(ends.near.recv()), errc::closed);
   co_await ends.near.close();
 }
 
 TASK_TEST(Closing, ThatTimesOutDoesNotPassForACleanEnd) {
   auto ends = co_await opened();
   co_await fill_window(ends.near);
-  EXPECT_EQ((co_await failure_of(with_timeout(a_moment, ends.near.close()))).code(), timed_out);
+  EXPECT_EQ(co_await code_of(with_timeout(a_moment, ends.near.close())), timed_out);
   co_await ends.far.qp_ptr()->closed();
   co_await empty_window(ends.far);
-  EXPECT_EQ((co_await failure_of(ends.far.recv())).code(), errc::peer_lost);
+  EXPECT_EQ(co_await code_of(ends.far.recv()), errc::peer_lost);
 }
 
 task<void> drop(channel &dropped) {
@@ -79,7 +79,7 @@ TASK_TEST(Dropping, EndsWhatIsPendingAndIsAFailureToThePeer) {
   EXPECT_EQ(sent.code(), errc::closed);
   co_await ends.far.qp_ptr()->closed();
   EXPECT_THAT(co_await failure_of(ends.far.recv()), fails_with(errc::peer_lost, "without closing"));
-  EXPECT_EQ((co_await failure_of(ends.far.close())).code(), errc::peer_lost);
+  EXPECT_EQ(co_await code_of(ends.far.close()), errc::peer_lost);
 }
 
 TEST(Dropping, AfterTheLoopHasEndedFreesTheQp) {
@@ -116,7 +116,7 @@ TEST(AKilledPeer, IsAFailureAfterItsMessages) {
   auto const read = [&]() -> task<void> {
     auto const address = "127.0.0.1:" + std::to_string(writer.get<std::uint16_t>());
     auto link = co_await channel::open(co_await verbena::connect(address));
-    EXPECT_EQ((co_await failure_of(link.recv(std::span<std::byte>()))).code(), errc::too_long);
+    EXPECT_EQ(co_await code_of(link.recv(std::span<std::byte>())), errc::too_long);
     writer.kill();
     co_await link.qp_ptr()->closed();
     EXPECT_EQ(co_await next_text(link), "hello");

@@ -22,6 +22,12 @@ inline constexpr std::size_t large = 100'000;
 inline std::error_code const timed_out = std::make_error_code(std::errc::timed_out);
 inline std::error_code const invalid = std::make_error_code(std::errc::invalid_argument);
 
+template <verbena::awaitable Work>
+task<std::error_code> code_of(Work work) {
+  auto const why = co_await failure_of(std::move(work));
+  co_return why.code();
+}
+
 // Each end has a CQ of its own, since the smallest device's holds the receives of only one.
 inline task<support::ends> connected(verbena::qp_options options = {}) {
   auto const device = std::make_shared<verbena::device>();
@@ -38,10 +44,14 @@ struct pair {
   channel far;
 };
 
-inline task<pair> opened(channel_options near, channel_options far) {
-  auto const ends = co_await connected(never_retrying);
+inline task<pair> opened_on(support::ends ends, channel_options near, channel_options far) {
   auto [here, there] = co_await when_all(channel::open(ends.near, near), channel::open(ends.far, far));
   co_return pair{std::move(here), std::move(there)};
+}
+
+inline task<pair> opened(channel_options near, channel_options far) {
+  auto const ends = co_await connected(never_retrying);
+  co_return co_await opened_on(ends, near, far);
 }
 inline task<pair> opened(channel_options both = {}) { return opened(both, both); }
 
@@ -58,6 +68,20 @@ inline task<void> expect_noise(channel &at, std::size_t size, unsigned seed) {
 
 inline task<void> carry(channel &from, channel &to, std::size_t size, unsigned seed = 0) {
   co_await when_all(send_noise(from, size, seed), expect_noise(to, size, seed));
+}
+
+// For a long stream on a channel whose small messages have 64 bytes. Every seventh is large.
+inline std::size_t size_in_stream(unsigned number) {
+  return number % 7 == 3 ? 65 + number * 131 % 9000 : number % 65;
+}
+
+inline task<void> send_stream(channel &from, unsigned count, unsigned first = 0) {
+  for (auto number = first; number < first + count; ++number)
+    co_await send_noise(from, size_in_stream(number), number);
+}
+
+inline task<void> take_turns(unsigned count) {
+  for (; count != 0; --count) co_await verbena::yield();
 }
 
 inline task<std::string> next_text(channel &at) {

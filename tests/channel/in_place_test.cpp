@@ -6,24 +6,12 @@ namespace {
 
 constexpr unsigned rounds = 70;
 
-// Every seventh is large.
-std::size_t length_of(unsigned number) { return number % 7 == 6 ? 500 : number % 65; }
-
-task<void> send_some(channel &from, unsigned first, unsigned count) {
-  for (auto number = first; number < first + count; ++number)
-    co_await send_noise(from, length_of(number), number);
-}
-
-task<void> expect_some(channel &at, unsigned first, unsigned count) {
-  for (auto number = first; number < first + count; ++number)
-    co_await expect_noise(at, length_of(number), number);
-}
-
 task<void> converse(channel &end, bool begins, unsigned burst) {
   for (unsigned first = 0; first < rounds; first += burst) {
-    if (begins) co_await send_some(end, first, burst);
-    co_await expect_some(end, first, burst);
-    if (!begins) co_await send_some(end, first, burst);
+    if (begins) co_await send_stream(end, burst, first);
+    for (auto number = first; number < first + burst; ++number)
+      co_await expect_noise(end, size_in_stream(number), number);
+    if (!begins) co_await send_stream(end, burst, first);
   }
   // The loop must turn until the peer has all that it waits for.
   co_await end.close();
@@ -46,8 +34,7 @@ task<pair> opened_on_one_cq(channel_options options) {
   auto const shared = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
   verbena::connection_options const both{.cq = shared, .qp = never_retrying};
   auto const ends = co_await support::connected(both, both);
-  auto [near, far] = co_await when_all(channel::open(ends.near, options), channel::open(ends.far, options));
-  co_return pair{std::move(near), std::move(far)};
+  co_return co_await opened_on(ends, options, options);
 }
 
 TASK_TEST(SoftInPlace, ACallMayComeAcrossAnotherChannelsCompletion) {
@@ -73,7 +60,7 @@ task<void> carry_for_ever(pair &ends) {
 
 TASK_TEST(SoftInPlace, EndlessMessagesLetADeadlinePass) {
   auto ends = co_await opened_on_one_cq({});
-  EXPECT_EQ((co_await failure_of(with_timeout(a_moment, carry_for_ever(ends)))).code(), timed_out);
+  EXPECT_EQ(co_await code_of(with_timeout(a_moment, carry_for_ever(ends))), timed_out);
 }
 
 }  // namespace

@@ -19,27 +19,25 @@ TASK_TEST(Opening, WaitsForALatePeer) {
   co_await carry(near, far, large);
 }
 
+task<void> open_into(std::optional<channel> &into, std::shared_ptr<verbena::qp> link) {
+  into = co_await channel::open(link);
+}
+
 TASK_TEST(Opening, WhileConnectingSparesEvenTheHelloAnRnr) {
   for (auto const via : {verbena::via::rdma_cm, verbena::via::tcp}) {
     auto const device = std::make_shared<verbena::device>();
     auto const near_cq = std::make_shared<verbena::cq>(device);
     auto const far_cq = std::make_shared<verbena::cq>(device);
-    std::optional<channel> far;
-    auto const open_far = [&](std::shared_ptr<verbena::qp> link) -> task<void> {
-      far = co_await channel::open(link);
-    };
-    verbena::scope server;
-    auto listener = co_await verbena::listen("127.0.0.1:0", {.via = via, .cq = far_cq, .qp = never_retrying});
-    listener.on_request([&](verbena::connection_request &request) { server.spawn(open_far(request.qp)); });
-
     std::optional<channel> near;
-    auto const open_near = [&](std::shared_ptr<verbena::qp> link) -> task<void> {
-      near = co_await channel::open(link);
-    };
+    std::optional<channel> far;
+    verbena::scope openers;
+    auto listener = co_await verbena::listen("127.0.0.1:0", {.via = via, .cq = far_cq, .qp = never_retrying});
+    listener.on_request(
+        [&](verbena::connection_request &request) { openers.spawn(open_into(far, request.qp)); });
     auto connecting = verbena::connect(listener.address(), {.via = via, .cq = near_cq, .qp = never_retrying},
-                                       [&](auto const &link) { server.spawn(open_near(link)); });
+                                       [&](auto const &link) { openers.spawn(open_into(near, link)); });
     co_await std::move(connecting);
-    co_await server.join();
+    co_await openers.join();
     co_await carry(*near, *far, 10);
   }
 }
@@ -69,7 +67,7 @@ TASK_TEST(Opening, RefusesAQpThatHasUsedReceiveThoughNoneIsPosted) {
 
 TASK_TEST(Opening, ThatTimesOutClosesTheQp) {
   auto const ends = co_await connected();
-  EXPECT_EQ((co_await failure_of(with_timeout(a_moment, channel::open(ends.near)))).code(), timed_out);
+  EXPECT_EQ(co_await code_of(with_timeout(a_moment, channel::open(ends.near))), timed_out);
   EXPECT_EQ(co_await ends.near->closed(), errc::closed);
 }
 

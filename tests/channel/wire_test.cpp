@@ -32,6 +32,11 @@ std::vector<std::uint8_t> from_hex(std::string_view frame) {
   return bytes;
 }
 
+std::string offer_of(verbena::local_mr const &lent, std::uint32_t key) {
+  return fmt::format("03000000 {:016x} {:016x} {:08x}", reinterpret_cast<std::uintptr_t>(lent.addr()),
+                     lent.length(), key);
+}
+
 task<void> put(verbena::qp &bare, std::string_view frame) {
   auto const bytes = from_hex(frame);
   std::uint32_t immediate = 0;
@@ -74,8 +79,7 @@ TASK_TEST(Wire, HoldsTheDocumentedBytes) {
 
   auto const lent = bare.pd_ptr()->allocate(100, verbena::access::remote_read);
   support::fill(lent->bytes(), 1);
-  auto const offer = fmt::format("03000000 {:016x} 0000000000000064 {:08x}",
-                                 reinterpret_cast<std::uintptr_t>(lent->addr()), lent->rkey());
+  auto const offer = offer_of(*lent, lent->rkey());
   co_await when_all(put(bare, offer), expect_noise(honest, 100, 1));
   EXPECT_EQ(co_await get(bare), "04000001");
 
@@ -103,7 +107,7 @@ TASK_TEST(AGrant, CoversTheMessageAndDiesWithItsCredit) {
   EXPECT_TRUE(copy == noise(1000, 2));
   co_await put(*bare, "04000001");
   co_await sender.join();
-  EXPECT_EQ((co_await failure_of(bare->read(range, copy.data(), copy.size()))).code(),
+  EXPECT_EQ(co_await code_of(bare->read(range, copy.data(), copy.size())),
             verbena::completion_code(IBV_WC_REM_ACCESS_ERR));
 }
 
@@ -127,7 +131,7 @@ TASK_TEST(AGrant, IsDeadWhenItsCancelledSendResumes) {
   auto sending = failure_of(verbena::with_stop_token(stop.get_token(), honest.send(source)));
   EXPECT_TRUE((co_await std::move(sending)).may_have_taken_effect());
   EXPECT_TRUE(copy == source);
-  EXPECT_EQ((co_await failure_of(other.near->read(range, copy.data(), copy.size()))).code(),
+  EXPECT_EQ(co_await code_of(other.near->read(range, copy.data(), copy.size())),
             verbena::completion_code(IBV_WC_REM_ACCESS_ERR));
   co_await peer.join();
 }
@@ -204,8 +208,7 @@ TASK_TEST(ALiar, AboutItsMemoryGivesAnErrorAndNoMessage) {
   support::expected_mistake const wrong_access("wrong-access");
   auto [honest, bare] = co_await greeted();
   auto const lent = bare->pd_ptr()->allocate(100);
-  auto const offer = fmt::format("03000000 {:016x} 0000000000000064 {:08x}",
-                                 reinterpret_cast<std::uintptr_t>(lent->addr()), lent->lkey());
+  auto const offer = offer_of(*lent, lent->lkey());
   auto const [why, said] = co_await when_all(failure_of(honest.recv()), put(*bare, offer));
   EXPECT_THAT(why, fails_with(verbena::completion_code(IBV_WC_REM_ACCESS_ERR), "a recv failed"));
 }
