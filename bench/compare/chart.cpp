@@ -12,9 +12,12 @@ constexpr char const *ink = "#737b85";
 constexpr char const *ahead_colour = "#8b5cf6";
 constexpr char const *behind_colour = "#9aa2ad";
 
+constexpr char const *chart_title = "Verbena's speed as a multiple of each rival's";
+
 constexpr int chart_width = 860;
 constexpr double bars_left = 250;
 constexpr double bars_width = 340;
+constexpr double bars_right = bars_left + bars_width;
 constexpr double bars_top = 62;
 constexpr double bar_pitch = 38;
 
@@ -23,6 +26,7 @@ bool is_charted(outcome const &found) {
   return found.score && what.goal && what.is_timed() && !what.against.is_verbena;
 }
 
+// A time is better when it is lower, so its ratio is turned over.
 spread speed_of(outcome const &found) {
   auto const ratio = *found.score;
   return found.of->unit == unit::microseconds ? spread{1 / ratio.median, 1 / ratio.most, 1 / ratio.least}
@@ -41,6 +45,44 @@ std::string stroke(double x1, double y1, double x2, double y2, double opacity) {
                      y2, ink, opacity);
 }
 
+// From a speed of 0 to `longest`, where a longer whisker is cut off.
+struct axis {
+  double x_of(double speed) const { return bars_left + bars_width * std::min(speed, longest) / longest; }
+
+  double longest = 2;
+};
+
+std::string grid(axis across, double bottom) {
+  constexpr double most_steps = 8;
+  auto const step = static_cast<int>(std::ceil(across.longest / most_steps));
+  std::string svg;
+  for (int tick = 0; tick <= across.longest; tick += step) {
+    auto const x = across.x_of(tick);
+    svg += stroke(x, bars_top, x, bottom, 0.25);
+    svg += label(x, bottom + 18, "text-anchor='middle' font-size='13'", fmt::format("{}×", tick));
+  }
+  return svg;
+}
+
+// The names on the left, the median's bar above the range's whisker, and the figures on the right.
+std::string bar(outcome const &found, axis across, double middle) {
+  auto const &what = *found.of;
+  auto const speed = speed_of(found);
+  auto svg = label(bars_left - 12, middle - 2, "text-anchor='end' font-weight='bold'", what.title);
+  svg +=
+      label(bars_left - 12, middle + 13, "text-anchor='end' font-size='12'", "against " + what.against.name);
+  svg += fmt::format("<rect x='{}' y='{}' width='{:.1f}' height='20' rx='2' fill='{}'/>\n", bars_left,
+                     middle - 10, across.x_of(speed.median) - bars_left,
+                     speed.median >= 1 ? ahead_colour : behind_colour);
+  svg += stroke(across.x_of(speed.least), middle + 13, across.x_of(speed.most), middle + 13, 1);
+  svg += label(bars_right + 58, middle + 5, "text-anchor='end' font-weight='bold'",
+               fmt::format("{:.2f}×", speed.median));
+  svg += label(
+      bars_right + 72, middle + 5, "font-size='13'",
+      fmt::format("{} against {}", quantity(*found.ours, what.unit), quantity(*found.theirs, what.unit)));
+  return svg;
+}
+
 }  // namespace
 
 std::string chart(std::span<outcome const> outcomes, std::string const &caption) {
@@ -48,41 +90,25 @@ std::string chart(std::span<outcome const> outcomes, std::string const &caption)
   std::ranges::copy_if(outcomes, std::back_inserter(shown), is_charted);
   if (shown.empty())
     throw std::runtime_error("none of these rows goes on the chart; add one such as \"read-1m\"");
-  double longest = 2;
-  for (auto const &each : shown) longest = std::max(longest, std::ceil(speed_of(each).median));
-  auto const x_of = [&](double speed) { return bars_left + bars_width * std::min(speed, longest) / longest; };
+  axis across;
+  for (auto const &each : shown) across.longest = std::max(across.longest, std::ceil(speed_of(each).median));
   double const bottom = bars_top + bar_pitch * static_cast<double>(shown.size());
 
   auto svg = fmt::format(
       "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' role='img' "
       "font-family='Helvetica, Arial, sans-serif' font-size='14' fill='{2}'>\n"
-      "<title>Verbena's speed as a multiple of each rival's</title>\n",
-      chart_width, bottom + 30, ink);
-  svg += label(8, 22, "font-size='17' font-weight='bold'", "Verbena's speed as a multiple of each rival's");
+      "<title>{3}</title>\n",
+      chart_width, bottom + 30, ink, chart_title);
+  svg += label(8, 22, "font-size='17' font-weight='bold'", chart_title);
   svg += label(8, 43, "font-size='13'", caption);
-  for (int tick = 0; tick <= longest; tick += static_cast<int>(std::ceil(longest / 8))) {
-    svg += stroke(x_of(tick), bars_top, x_of(tick), bottom, 0.25);
-    svg += label(x_of(tick), bottom + 18, "text-anchor='middle' font-size='13'", fmt::format("{}×", tick));
-  }
+  svg += grid(across, bottom);
   double middle = bars_top + bar_pitch / 2;
   for (auto const &each : shown) {
-    auto const &what = *each.of;
-    auto const speed = speed_of(each);
-    svg += label(bars_left - 12, middle - 2, "text-anchor='end' font-weight='bold'", what.title);
-    svg += label(bars_left - 12, middle + 13, "text-anchor='end' font-size='12'",
-                 "against " + what.against.name);
-    svg += fmt::format("<rect x='{}' y='{}' width='{:.1f}' height='20' rx='2' fill='{}'/>\n", bars_left,
-                       middle - 10, x_of(speed.median) - bars_left,
-                       speed.median >= 1 ? ahead_colour : behind_colour);
-    svg += stroke(x_of(speed.least), middle + 13, x_of(speed.most), middle + 13, 1);
-    svg += label(bars_left + bars_width + 58, middle + 5, "text-anchor='end' font-weight='bold'",
-                 fmt::format("{:.2f}×", speed.median));
-    svg += label(
-        bars_left + bars_width + 72, middle + 5, "font-size='13'",
-        fmt::format("{} against {}", quantity(*each.ours, what.unit), quantity(*each.theirs, what.unit)));
+    svg += bar(each, across, middle);
     middle += bar_pitch;
   }
-  return svg + stroke(x_of(1), bars_top - 4, x_of(1), bottom + 4, 1) + "</svg>\n";
+  auto const parity = across.x_of(1);
+  return svg + stroke(parity, bars_top - 4, parity, bottom + 4, 1) + "</svg>\n";
 }
 
 }  // namespace bench

@@ -49,8 +49,10 @@ double send_columns(load const &work, column_by means) {
   return locally(work, body, {.umr = means == column_by::umr});
 }
 
+enum class buffer_by { pool, registration };
+
 // Each message is written into its buffer first, as a program's would be.
-double send_fresh_buffers(load const &work, bool is_pooled) {
+double send_fresh_buffers(load const &work, buffer_by means) {
   return locally(work, [&](qp &near, qp &far) -> task<double> {
     verbena::buffer_pool pool(near.pd_ptr());
     std::vector<std::byte> heap(work.size);
@@ -60,7 +62,7 @@ double send_fresh_buffers(load const &work, bool is_pooled) {
       return near.send(buffer);
     };
     auto const send_one = [&]() -> task<void> {
-      if (is_pooled) {
+      if (means == buffer_by::pool) {
         auto const buffer = co_await pool.take(work.size);
         co_await fill_and_send(buffer);
       } else {
@@ -95,8 +97,8 @@ double local_columns(load const &work) { return send_columns(work, column_by::la
 double local_columns_by_umr(load const &work) { return send_columns(work, column_by::umr); }
 double local_packed_columns(load const &work) { return send_columns(work, column_by::packing); }
 
-double local_pooled_sends(load const &work) { return send_fresh_buffers(work, true); }
-double local_registered_sends(load const &work) { return send_fresh_buffers(work, false); }
+double local_pooled_sends(load const &work) { return send_fresh_buffers(work, buffer_by::pool); }
+double local_registered_sends(load const &work) { return send_fresh_buffers(work, buffer_by::registration); }
 
 double local_window_grants(load const &work) { return lend_and_revoke(work, verbena::grant::kind::window); }
 double local_registered_grants(load const &work) {

@@ -40,16 +40,17 @@ double for_each_connection(load const &work, double (*gauge)()) {
   return figure;
 }
 
-// The time for each region that `make(domain, index)` gives, while all of them are kept.
+// The time for each region that `make(domain, index)` gives, while all of them are kept. The first is left
+// out.
 template <class Make>
 double for_each_region(load const &work, Make make) {
   pin_to(work.on[0]);
   auto const domain = std::make_shared<verbena::pd>(std::make_shared<verbena::device>());
   std::vector<decltype(make(*domain, 0))> regions;
   regions.reserve(work.count + 1);
-  regions.push_back(make(*domain, work.count));
+  regions.push_back(make(*domain, 0));
   auto const before = nanoseconds_now();
-  for (std::size_t index = 0; index < work.count; ++index) regions.push_back(make(*domain, index));
+  for (std::size_t index = 1; index <= work.count; ++index) regions.push_back(make(*domain, index));
   return (nanoseconds_now() - before) / static_cast<double>(work.count);
 }
 

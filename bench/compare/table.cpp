@@ -7,23 +7,31 @@ namespace {
 
 constexpr char const *columns = "{:<17}{:<36}{:>11}  {:<18}{:>11}  {:<22} {}\n";
 
+bool has_rival(row const &what) { return !what.against.name.empty(); }
+
 std::string score_text(outcome const &found) {
-  if (found.of->against.name.empty() || !found.score) return "";
+  if (!has_rival(*found.of) || !found.score) return "";
   auto const [median, least, most] = *found.score;
   if (!found.of->is_timed()) return fmt::format("{:+.4g}", median);
   return fmt::format("{:.2f}x ({:.2f} to {:.2f})", median, least, most);
 }
 
+// It bounds a ratio, an excess over the rival, or the figure itself.
+std::string goal_text(row const &what) {
+  auto const [bound, is_upper] = *what.goal;
+  auto const *const relation = is_upper ? "<=" : ">=";
+  if (what.is_timed()) return fmt::format("{} {}x", relation, bound);
+  return fmt::format("{} {}{}", relation, has_rival(what) ? "+" : "", bound);
+}
+
+bool meets(target goal, double score) { return goal.is_upper ? score <= goal.bound : score >= goal.bound; }
+
 std::string verdict_text(outcome const &found) {
   auto const &what = *found.of;
   if (!what.goal) return "";
-  auto const [bound, is_upper] = *what.goal;
-  auto const goal = fmt::format(
-      "{} {}{}{}", is_upper ? "<=" : ">=", !what.is_timed() && !what.against.name.empty() ? "+" : "", bound,
-      what.is_timed() ? "x" : "");
-  if (!found.score) return fmt::format("{:<10}not measured", goal);
-  bool const met = is_upper ? found.score->median <= bound : found.score->median >= bound;
-  return fmt::format("{:<10}{}", goal, met ? "met" : "MISSED");
+  auto const *verdict = "not measured";
+  if (found.score) verdict = meets(*what.goal, found.score->median) ? "met" : "MISSED";
+  return fmt::format("{:<10}{}", goal_text(what), verdict);
 }
 
 }  // namespace
@@ -49,8 +57,7 @@ std::string table_line(outcome const &found) {
     return value ? quantity(*value, what.unit) : "no program";
   };
   return fmt::format(columns, what.name, what.title, cell(found.ours), what.against.name,
-                     what.against.name.empty() ? "" : cell(found.theirs), score_text(found),
-                     verdict_text(found));
+                     has_rival(what) ? cell(found.theirs) : "", score_text(found), verdict_text(found));
 }
 
 }  // namespace bench
