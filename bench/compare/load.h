@@ -39,13 +39,13 @@ inline bool is_patterned(std::span<std::byte const> bytes) {
 // Hands out a run's operations, and times those after a warm-up of a tenth.
 class meter {
  public:
-  explicit meter(load const &work) : timed_(work.count), left_(total()), reads_clock_(work.reads_clock) {}
+  explicit meter(load const &work)
+      : timed_(work.count), left_(static_cast<std::ptrdiff_t>(timed_ / 10)), reads_clock_(work.reads_clock) {}
 
   bool next() {
-    if (left_ == timed_) start_ = std::chrono::steady_clock::now();
-    if (left_ == 0) return false;
+    if (--left_ < 0 && !start()) [[unlikely]]
+      return false;
     if (reads_clock_) read_clock();
-    --left_;
     return true;
   }
   std::size_t total() const { return timed_ + timed_ / 10; }
@@ -55,6 +55,14 @@ class meter {
   }
 
  private:
+  // Tells whether that was the warm-up.
+  bool start() {
+    if (start_ != std::chrono::steady_clock::time_point()) return false;
+    start_ = std::chrono::steady_clock::now();
+    left_ = static_cast<std::ptrdiff_t>(timed_) - 1;
+    return true;
+  }
+
   static void read_clock() {
 #if defined(__x86_64__)
     asm volatile("rdtsc" : : : "rax", "rdx");
@@ -64,7 +72,7 @@ class meter {
   }
 
   std::size_t timed_;
-  std::size_t left_;
+  std::ptrdiff_t left_;  // of the warm-up, and then of the rest
   bool reads_clock_;
   std::chrono::steady_clock::time_point start_;
 };

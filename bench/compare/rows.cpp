@@ -8,6 +8,9 @@ namespace bench {
 namespace {
 
 constexpr std::size_t mebibyte = 1 << 20;
+// Long enough to drown the spinning of a run's set-up. A multiple of 64 even when its warm-up is added, so
+// that every chain is whole.
+constexpr load counted_run{.count = 128'000};
 
 // The same workload, with a change to its load.
 workload changed(workload run, void (*change)(load &)) {
@@ -38,11 +41,10 @@ workload counting(event counted, std::vector<std::string> const &names, side whi
 
 row cost(std::string name, std::string title, event counted, std::vector<std::string> const &names,
          double bound) {
-  // A multiple of 64 even when its warm-up is added, so that every chain is whole.
   return {std::move(name),
           std::move(title),
           unit::count,
-          {.count = 12'800},
+          counted_run,
           counting(counted, names, side::verbena),
           {"verbs by hand", counting(counted, names, side::rival)},
           at_most(bound),
@@ -111,7 +113,7 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       cost("cost-write-64", "instructions, write, 64 in flight", event::instruction, {"local-write-64"}, 120),
       cost("cost-locks", "locked instructions, all four", event::locked_instruction, local, none),
       cost("cost-syscalls", "system calls, all four", event::system_call, local, none),
-      {"cost-allocations", "allocations, all four", unit::count, {.count = 12'800},
+      {"cost-allocations", "allocations, all four", unit::count, counted_run,
        counting(event::allocation, local, side::verbena), {}, at_most(none)},
       {"posts", "post calls for 16 writes, 64 tasks", unit::count, {8, 64, 64'000},
        post_calls, {}, at_most(1)},

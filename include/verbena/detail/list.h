@@ -86,10 +86,12 @@ class list {
 
   void clear() { head_.next_link = head_.previous_link = &head_; }
 
+  // In this order g++ cannot pack two of the pointers into a vector register, which costs more.
   void append(link &first, link &last) {
-    first.previous_link = head_.previous_link;
+    auto *const before = head_.previous_link;
     last.next_link = &head_;
-    head_.previous_link->next_link = &first;
+    before->next_link = &first;
+    first.previous_link = before;
     head_.previous_link = &last;
   }
 
