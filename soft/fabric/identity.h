@@ -21,7 +21,9 @@ class identity {
   [[gnu::always_inline]] bool lock(shared::lock_word &word) const {
     shared::node_id free = 0;
     // Acquire pairs with the release in unlock().
-    return !word.compare_exchange_strong(free, id_, std::memory_order_acquire) && wait_for(word);
+    if (word.compare_exchange_strong(free, id_, std::memory_order_acquire)) [[likely]]
+      return false;
+    return wait_for(word);
   }
   static void unlock(shared::lock_word &word) { word.store(0, std::memory_order_release); }
 

@@ -74,7 +74,9 @@ static_assert(sizeof(shared::completion::message) <= longest_short_copy);
 
 // From 1 byte up. A call would cost more than these do.
 [[gnu::always_inline]] inline void copy_short(std::byte *to, std::byte const *from, std::size_t size) {
-  if (size >= 8) return size <= 16 ? copy_ends<8>(to, from, size) : copy_ends<16>(to, from, size);
+  if (size >= 8 && size <= 16) [[likely]]
+    return copy_ends<8>(to, from, size);
+  if (size > 16) return copy_ends<16>(to, from, size);
   if (size >= 4) return copy_ends<4>(to, from, size);
   return size >= 2 ? copy_ends<2>(to, from, size) : copy_ends<1>(to, from, size);
 }

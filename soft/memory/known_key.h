@@ -1,5 +1,6 @@
 #pragma once
 
+#include "os/likely.h"
 #include "shared/layout.h"
 
 namespace soft {
@@ -14,19 +15,21 @@ class known_key {
 
   [[gnu::always_inline]] bool allows(ibv_sge const &range, std::uint32_t needs) const {
     std::uint64_t end = 0;
-    return range.lkey == value_ && row_edition_->load() == edition_ && (lacks_ & needs) == 0 &&
-           !__builtin_add_overflow(range.addr - start_, range.length, &end) && end <= length_;
+    return SOFT_LIKELY(range.lkey == value_ && row_edition_->load() == edition_ && (lacks_ & needs) == 0 &&
+                       !__builtin_add_overflow(range.addr - start_, range.length, &end) && end <= length_);
   }
 
-  // Calls `look_up`, which should have it learn the key, before it refuses.
+  // If it `Learns`, calls `look_up`, which should have it learn the key, before it refuses.
+  template <bool Learns = true>
   [[gnu::always_inline]] bool admits(ibv_sge const &range, std::uint32_t needs, auto look_up) const {
     if (allows(range, needs)) [[likely]]
       return true;
+    if (!Learns) return false;
     look_up();
     return allows(range, needs);
   }
 
-  std::byte *at(std::uint64_t address) const { return bytes_ + (address - start_); }
+  std::byte *at(std::uint64_t address) const { return reinterpret_cast<std::byte *>(address + shift_); }
 
   // Looks a key up, and has `locate` find its first byte. Afterwards it may still allow nothing.
   [[gnu::always_inline]] void learn(shared::segment const &host, std::uint32_t domain, std::uint32_t value,
@@ -40,8 +43,9 @@ class known_key {
     value_ = value;
     start_ = row.start;
     length_ = row.length;
-    bytes_ = locate(row);
-    lacks_ = ~(row.access | (bytes_ != nullptr ? mapped : 0) | (row.file != 0 ? in_a_file : 0));
+    auto const *const bytes = locate(row);
+    shift_ = reinterpret_cast<std::uintptr_t>(bytes) - start_;
+    lacks_ = ~(row.access | (bytes != nullptr ? mapped : 0) | (row.file != 0 ? in_a_file : 0));
   }
 
   // Two ways to locate.
@@ -59,7 +63,7 @@ class known_key {
   std::uint32_t lacks_ = 0;
   std::uint64_t start_ = 0;
   std::uint64_t length_ = 0;
-  std::byte *bytes_ = nullptr;
+  std::uintptr_t shift_ = 0;  // from a request's address to ours
 };
 
 }  // namespace soft

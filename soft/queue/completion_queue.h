@@ -4,6 +4,7 @@
 #include <span>
 
 #include "device/hostility.h"
+#include "os/likely.h"
 #include "queue/completion_channel.h"
 #include "queue/completion_writer.h"
 #include "queue/conversation.h"
@@ -96,8 +97,9 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   // Counts the peers' entries by looking at the one that would fill the CQ, not at their cache line.
   [[gnu::always_inline]] bool has_room(std::uint32_t sends) const {
     auto const left = static_cast<std::uint32_t>(cqe) - sends;
-    return left != 0 && !is_published(receives_head_.load(std::memory_order_relaxed) + left - 1) &&
-           !ring_.overrun.load(std::memory_order_relaxed);
+    return SOFT_LIKELY(left != 0 &&
+                       !is_published(receives_head_.load(std::memory_order_relaxed) + left - 1) &&
+                       !ring_.overrun.load(std::memory_order_relaxed));
   }
 
   [[gnu::always_inline]] bool push(send_completion const &entry) {

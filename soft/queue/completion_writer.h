@@ -3,6 +3,7 @@
 #include "fabric/identity.h"
 #include "fabric/peer.h"
 #include "os/clock.h"
+#include "os/likely.h"
 #include "os/prefetch.h"
 #include "queue/take_receive.h"
 
@@ -51,7 +52,7 @@ class completion_writer {
   [[gnu::always_inline]] void add(bool solicited, auto fill, auto settle) {
     lock();
     auto const tail = ring_.tail;
-    if (tail - ring_.known_head >= ring_.capacity && !has_room(ring_)) [[unlikely]] {
+    if (!SOFT_LIKELY(tail - ring_.known_head < ring_.capacity || has_room(ring_))) {
       needs_attention_ = true;
       return settle();
     }
@@ -99,7 +100,7 @@ class completion_writer {
     }
     // Sequentially consistent: either we see the owner's arming, or its next poll sees our entries.
     ring_.lock = 0;
-    if (ring_.armed.load() != shared::arming::none && added_) [[unlikely]]
+    if (!SOFT_LIKELY(ring_.armed.load() == shared::arming::none) && added_)
       needs_attention_ |= !wake(host_, ring_, solicited_);
     added_ = solicited_ = false;
   }

@@ -3,6 +3,9 @@
 // The short way for the commonest requests: one entry, one packet, ordinary keys, memory that we can map.
 // It makes every check that a visit does, and can only succeed. Whatever it doubts it leaves untouched, for
 // a visit to run or refuse.
+//
+// A request that is `Lone`, in no chain, has its own copy of this code, without the loop and the calls that
+// learn keys. That copy leaves its doubts to the other.
 namespace soft {
 namespace {
 
@@ -32,19 +35,20 @@ std::uint32_t rkey_of(ibv_send_wr const &request) {
 }
 
 // Whether we may touch a range of the target's, and have it mapped. The seat must name the key that it knows.
+template <bool Lone>
 [[gnu::always_inline]] inline bool reaches(express_route const &route, known_key &key, ibv_sge const &range,
                                            std::uint32_t right) {
-  return key.admits(range, right | known_key::mapped, [&] { route.learn_to_reach(key, range.lkey); });
+  return key.admits<!Lone>(range, right | known_key::mapped, [&] { route.learn_to_reach(key, range.lkey); });
 }
 
-template <ibv_wr_opcode Opcode>
+template <ibv_wr_opcode Opcode, bool Lone>
 [[gnu::always_inline]] inline bool run_one_sided(express_route &route, ibv_send_wr const &request,
                                                  std::byte *local, std::uint32_t length) {
   auto const address = request.wr.rdma.remote_addr;
   auto &key = route.remote_key;
   // Atomics on memory that others cannot map take a lock, even when it is our own.
   constexpr auto needs = right_for(Opcode) | (is_atomic(Opcode) ? known_key::in_a_file : 0);
-  if (!reaches(route, key, {address, length, rkey_of<Opcode>(request)}, needs)) [[unlikely]]
+  if (!reaches<Lone>(route, key, {address, length, rkey_of<Opcode>(request)}, needs)) [[unlikely]]
     return false;
   auto *const remote = key.at(address);
   if constexpr (is_atomic(Opcode)) {
@@ -67,21 +71,22 @@ template <ibv_wr_opcode Opcode>
 }
 
 // A message that its completion will carry is only checked. A longer one is moved.
-template <bool Carried>
+template <bool Carried, bool Lone>
 [[gnu::always_inline]] inline bool place_message(express_route &route, ibv_sge const &room,
                                                  std::byte const *local, std::uint32_t length) {
   if (room.length < length) [[unlikely]]
     return false;
   ibv_sge const range{room.addr, length, room.lkey};
   auto &key = route.receive_key;
-  if (Carried) return key.admits(range, IBV_ACCESS_LOCAL_WRITE, [&] { route.learn_receive_key(range.lkey); });
+  if (Carried)
+    return key.admits<!Lone>(range, IBV_ACCESS_LOCAL_WRITE, [&] { route.learn_receive_key(range.lkey); });
   route.announce(range.lkey);
-  if (!reaches(route, key, range, IBV_ACCESS_LOCAL_WRITE)) return false;
+  if (!reaches<Lone>(route, key, range, IBV_ACCESS_LOCAL_WRITE)) return false;
   copy_in_order(key.at(range.addr), local, length);
   return true;
 }
 
-template <ibv_wr_opcode Opcode, bool Carried>
+template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
 [[gnu::always_inline]] inline bool run_two_sided(express_route &route, connection const &link,
                                                  completion_writer &writer, ibv_send_wr const &request,
                                                  std::byte *local, std::uint32_t length) {
@@ -101,14 +106,14 @@ template <ibv_wr_opcode Opcode, bool Carried>
   };
   route.posts_ahead = slot.is_ahead;
   if (route.posts_ahead) prefetch_slots(1);
-  if (request.next != nullptr) {
+  if (!Lone && request.next != nullptr) {
     prefetch_slots(chain_lead);
     writer.prefetch_ahead(chain_lead);
   }
   // Other initiators may need the CQ while we copy.
   if (!Carried && length > visit::long_copy) writer.finish();
-  if (is_message(Opcode) ? !place_message<Carried>(route, slot.only, local, length)
-                         : !run_one_sided<Opcode>(route, request, local, length)) [[unlikely]] {
+  if (is_message(Opcode) ? !place_message<Carried, Lone>(route, slot.only, local, length)
+                         : !run_one_sided<Opcode, Lone>(route, request, local, length)) [[unlikely]] {
     return false;
   }
   constexpr bool has_immediate = Opcode != IBV_WR_SEND;
@@ -137,7 +142,7 @@ void send_queue::learn_local_key(std::uint32_t key) {
 }
 
 // Finds a request's own bytes, if it has one entry, of one packet, that it may use.
-template <ibv_wr_opcode Opcode, bool Carried>
+template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
 [[gnu::always_inline]] inline bool send_queue::find_local(ibv_send_wr const &request, std::byte *&bytes,
                                                           std::uint32_t &length) {
   if (request.num_sge != 1) [[unlikely]]
@@ -149,13 +154,13 @@ template <ibv_wr_opcode Opcode, bool Carried>
   if (is_message(Opcode) && (length <= longest_carried) != Carried) [[unlikely]]
     return false;
   constexpr bool fills = opcodes[Opcode].fills_local_memory;
-  if (!fills && (request.send_flags & IBV_SEND_INLINE) != 0) {
+  if (!fills && SOFT_LIKELY((request.send_flags & IBV_SEND_INLINE) != 0)) {
     bytes = reinterpret_cast<std::byte *>(entry.addr);
     return length <= sizes_.max_inline_data;
   }
   ibv_sge const range{entry.addr, length, entry.lkey};
-  if (!local_key_.admits(range, fills ? IBV_ACCESS_LOCAL_WRITE : 0, [&] { learn_local_key(range.lkey); }))
-      [[unlikely]] {
+  if (!local_key_.admits<!Lone>(range, fills ? IBV_ACCESS_LOCAL_WRITE : 0,
+                                [&] { learn_local_key(range.lkey); })) [[unlikely]] {
     return false;
   }
   bytes = local_key_.at(range.addr);
@@ -163,22 +168,23 @@ template <ibv_wr_opcode Opcode, bool Carried>
 }
 
 // Runs the requests of one kind at the head of a chain, as far as it can, and gives the rest.
-template <ibv_wr_opcode Opcode, bool Carried, class Run>
+template <ibv_wr_opcode Opcode, bool Carried, bool Lone, class Run>
 [[gnu::always_inline]] inline ibv_send_wr *send_queue::run_express(ibv_send_wr *request, Run run) {
   auto const full = retired_ + sizes_.max_send_wr;
   auto posted = posted_;
   while (posted != full) [[likely]] {
     std::byte *local = nullptr;
     std::uint32_t length = 0;
-    if (!find_local<Opcode, Carried>(*request, local, length) || !run(*request, local, length)) [[unlikely]]
+    if (!find_local<Opcode, Carried, Lone>(*request, local, length) || !run(*request, local, length))
+        [[unlikely]]
       break;
     ++posted;
-    if (((request->send_flags | always_set_flags_) & IBV_SEND_SIGNALED) != 0 &&
+    if (__builtin_expect(((request->send_flags | always_set_flags_) & IBV_SEND_SIGNALED) != 0, Lone) &&
         !completions_.add_success({request->wr_id, &owner_, posted, length, IBV_WC_SUCCESS,
                                    opcodes[Opcode].completes_as})) [[unlikely]] {
       owner_.call_service();
     }
-    request = request->next;
+    request = Lone ? nullptr : request->next;
     if (request == nullptr || request->opcode != Opcode) break;
   }
   link.next_psn += posted - std::exchange(posted_, posted);
@@ -186,20 +192,22 @@ template <ibv_wr_opcode Opcode, bool Carried, class Run>
   return request;
 }
 
-template <ibv_wr_opcode Opcode, bool Carried>
+template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
 [[gnu::always_inline]] inline ibv_send_wr *send_queue::run_express(ibv_send_wr *request) {
   auto &route = express_;
   if constexpr (takes_receive(Opcode)) {
-    if (route.receives == nullptr) return request;
+    if (route.receives == nullptr) [[unlikely]]
+      return request;
     completion_writer writer(node_.identity, *route.host, *route.segment, *route.completions);
     if (Carried) {
       writer.lock();
       writer.prefetch_ahead(0);
     }
-    request = run_express<Opcode, Carried>(request, [&](ibv_send_wr const &each, std::byte *local,
-                                                        std::uint32_t length) __attribute__((always_inline)) {
-      return run_two_sided<Opcode, Carried>(route, link, writer, each, local, length);
-    });
+    request = run_express<Opcode, Carried, Lone>(
+        request,
+        [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length) __attribute__((always_inline)) {
+          return run_two_sided<Opcode, Carried, Lone>(route, link, writer, each, local, length);
+        });
     if (auto const *const next = writer.next_entry()) {
       auto const &receives = *route.receives;
       auto const *const slot = &route.slots[receives.taken.load(std::memory_order_relaxed) & receives.mask];
@@ -213,33 +221,49 @@ template <ibv_wr_opcode Opcode, bool Carried>
       link.call_owner();
     return request;
   } else {
-    return run_express<Opcode, false>(request, [&](ibv_send_wr const &each, std::byte *local,
-                                                   std::uint32_t length) __attribute__((always_inline)) {
-      return run_one_sided<Opcode>(route, each, local, length);
-    });
+    return run_express<Opcode, false, Lone>(
+        request, [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length) __attribute__((
+                     always_inline)) { return run_one_sided<Opcode, Lone>(route, each, local, length); });
   }
 }
 
-template <ibv_wr_opcode Opcode, bool Carried>
-[[gnu::noinline]] int send_queue::post_express_as(ibv_send_wr *request, ibv_send_wr **bad) {
-  completions_.guard.lock();
+// The same, once it has taken our seat and found the target as it was.
+template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
+[[gnu::always_inline]] inline ibv_send_wr *send_queue::sit_and_run(ibv_send_wr *request) {
   auto const &route = express_;
   auto const digest = is_message(Opcode) ? 0 : shared::visitor::digest(rkey_of<Opcode>(*request));
   std::uint64_t free = 0;
-  if (route.is_open() && state_.state.load() == IBV_QPS_RTS &&
-      route.seat->word.compare_exchange_strong(free, route.word | digest)) [[likely]] {
-    auto const &target = *route.target;
-    if (target.accepts_requests() && target.regular.load(std::memory_order_relaxed) == link.own_number &&
-        route.segment->is_reachable() &&
-        (is_message(Opcode) || (target.access.load(std::memory_order_relaxed) & right_for(Opcode)) != 0))
-        [[likely]] {
-      request = run_express<Opcode, Carried>(request);
-    }
-    // Pairs with the loads in identity::wait_while_seated().
-    route.seat->word.store(0, std::memory_order_release);
+  if (!SOFT_LIKELY(route.is_open() && state_.state.load() == IBV_QPS_RTS &&
+                   route.seat->word.compare_exchange_strong(free, route.word | digest)))
+    return request;
+  auto const &target = *route.target;
+  if (SOFT_LIKELY(
+          target.accepts_requests() && target.regular.load(std::memory_order_relaxed) == link.own_number &&
+          route.segment->is_reachable() &&
+          (is_message(Opcode) || (target.access.load(std::memory_order_relaxed) & right_for(Opcode)) != 0))) {
+    request = run_express<Opcode, Carried, Lone>(request);
   }
-  if (request != nullptr) [[unlikely]]
-    return post_locked(request, bad);
+  // Pairs with the loads in identity::wait_while_seated().
+  route.seat->word.store(0, std::memory_order_release);
+  return request;
+}
+
+template <ibv_wr_opcode Opcode, bool Carried>
+[[gnu::noinline]] int send_queue::post_express_chain(ibv_send_wr *request, ibv_send_wr **bad,
+                                                     bool is_locked) {
+  if (!is_locked) completions_.guard.lock();
+  if (auto *const rest = sit_and_run<Opcode, Carried, false>(request); rest != nullptr) [[unlikely]]
+    return post_locked(rest, bad);
+  completions_.guard.unlock();
+  return 0;
+}
+
+template <ibv_wr_opcode Opcode, bool Carried>
+[[gnu::always_inline]] inline int send_queue::post_express_as(ibv_send_wr *request, ibv_send_wr **bad) {
+  if (!SOFT_LIKELY(request->next == nullptr && completions_.guard.try_lock()))
+    return post_express_chain<Opcode, Carried>(request, bad, false);
+  if (sit_and_run<Opcode, Carried, true>(request) != nullptr) [[unlikely]]
+    return post_express_chain<Opcode, Carried>(request, bad, true);
   completions_.guard.unlock();
   return 0;
 }
@@ -247,7 +271,7 @@ template <ibv_wr_opcode Opcode, bool Carried>
 template <ibv_wr_opcode Opcode>
 int send_queue::post_express(send_queue &self, ibv_send_wr *request, ibv_send_wr **bad) {
   if constexpr (is_message(Opcode)) {
-    if (request->num_sge == 1 && request->sg_list->length <= longest_carried) [[likely]]
+    if (SOFT_LIKELY(request->num_sge == 1 && request->sg_list->length <= longest_carried))
       return self.post_express_as<Opcode, true>(request, bad);
   }
   return self.post_express_as<Opcode, false>(request, bad);

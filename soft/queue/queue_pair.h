@@ -99,7 +99,8 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
 [[gnu::always_inline]] inline bool queue_pair::unload_simply(shared::completion const &entry,
                                                              receive_queue::record const &kept) {
   auto const length = entry.about.length;
-  if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) return false;
+  if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) [[unlikely]]
+    return false;
   auto const learn = [&]() __attribute__((always_inline)) {
     receive_key_.learn(node().segment, receives_.ring().domain, kept.only.lkey, known_key::in_our_process);
   };

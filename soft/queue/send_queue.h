@@ -68,10 +68,14 @@ class send_queue {
   template <ibv_wr_opcode Opcode, bool Carried>
   int post_express_as(ibv_send_wr *request, ibv_send_wr **bad);
   template <ibv_wr_opcode Opcode, bool Carried>
+  int post_express_chain(ibv_send_wr *request, ibv_send_wr **bad, bool is_locked);
+  template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
+  ibv_send_wr *sit_and_run(ibv_send_wr *request);
+  template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
   ibv_send_wr *run_express(ibv_send_wr *request);
-  template <ibv_wr_opcode Opcode, bool Carried, class Run>
+  template <ibv_wr_opcode Opcode, bool Carried, bool Lone, class Run>
   ibv_send_wr *run_express(ibv_send_wr *request, Run run);
-  template <ibv_wr_opcode Opcode, bool Carried>
+  template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
   bool find_local(ibv_send_wr const &request, std::byte *&bytes, std::uint32_t &length);
   [[gnu::noinline]] void learn_local_key(std::uint32_t key);
 

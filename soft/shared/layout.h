@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <span>
 
+#include "os/likely.h"
+
 // All that one process shows its peers: one sparse memfd, the segment, which they map whole.
 //
 //   segment
@@ -282,7 +284,7 @@ struct segment {
     return (__atomic_load_n(&heartbeat.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK) != 0;
   }
   [[gnu::always_inline]] bool is_reachable() const {
-    return is_alive() && !link_down.load(std::memory_order_relaxed);
+    return SOFT_LIKELY(is_alive() && !link_down.load(std::memory_order_relaxed));
   }
 
   // The key, if it lets a QP of `domain` use that range with those rights. The first key is never taken,
