@@ -131,6 +131,7 @@ class [[nodiscard]] channel::sending final : public detail::awaiter<sending>, de
  private:
   friend channel;
   sending(detail::channel_core &on, local_slice const &range, memory kind) : channel_wait(on, range, kind) {}
+  bool start(std::coroutine_handle<> caller, detail::fiber *chain);
 
   std::optional<task<void>> large_;
 };

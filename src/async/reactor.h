@@ -80,7 +80,7 @@ class reactor {
   // With one source and no other job, a job that is about to suspend may poll that source itself, and go on
   // if its own news comes first. That counts towards the chores, so they and the mail are not starved.
   bool has_nothing_else() const {
-    return running_.empty() && ready_.empty() && until_chores_ > kept_for_turns_;
+    return VERBENA_DETAIL_LIKELY(running_.empty() && ready_.empty() && until_chores_ > kept_for_turns_);
   }
   // The mutex orders the jobs; this only says when to take it.
   bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }

@@ -12,10 +12,6 @@ template <class... Values>
   throw failure(errc::peer_violation, format, values...);
 }
 
-bool has_header(ibv_wc const &completion) {
-  return completion.opcode == IBV_WC_RECV && (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
-}
-
 std::span<std::uint8_t const> body_of(pooled const &buffer, std::size_t size) {
   return buffer.slice().as<std::uint8_t>().first(size);
 }
@@ -50,7 +46,7 @@ void channel_core::letter::end(ibv_wc const &completion) {
 [[gnu::always_inline]] inline void channel_core::accept(letter &filled, ibv_wc const &completion) {
   if (!is_greeted_) [[unlikely]]
     return accept_hello(filled, completion);
-  if (!has_header(completion) || has_peer_ended_) [[unlikely]]
+  if (!wire::has_header(completion) || has_peer_ended_) [[unlikely]]
     accuse("the peer sent {}",
            has_peer_ended_ ? "a frame after its end" : "something that is no frame of a channel's");
   auto const header = wire::header::parse(completion.imm_data);
@@ -70,7 +66,7 @@ void channel_core::letter::end(ibv_wc const &completion) {
   }
   credits_.note_arrival();
   credits_.regain(header.credits, false);
-  if (unread_.empty() && filled.is_here && !receivers_.empty() && can_hold(receivers_.front(), filled))
+  if (unread_.empty() && filled.is_here && !receivers_.empty() && filled.size <= room_in(receivers_.front()))
       [[likely]] {
     hand_over(filled, receivers_.front());
     wake(receivers_.front());
@@ -81,12 +77,13 @@ void channel_core::letter::end(ibv_wc const &completion) {
 
 void channel_core::accept_hello(letter &filled, ibv_wc const &completion) {
   bool const is_hello =
-      has_header(completion) && completion.imm_data == wire::header{wire::kind::hello}.encode();
+      wire::has_header(completion) && completion.imm_data == wire::header{wire::kind::hello}.encode();
   auto const theirs = wire::parse_hello(body_of(filled.buffer, is_hello ? filled.size : 0));
   limits_.longest = std::min(limits_.longest, theirs.longest);
   limits_.small = std::min(limits_.small, theirs.small);
   limits_.window = std::min(limits_.window, theirs.window);
   copy_limit_ = std::min(limits_.small, limits_.longest);
+  inline_limit_ = std::min<std::size_t>(copy_limit_, pair_->sends.inline_size);
   credits_.open(limits_.window);
   is_greeted_ = true;
   spent_.push_back(filled);

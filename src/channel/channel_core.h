@@ -7,6 +7,7 @@
 
 #include "channel/ledger.h"
 #include "channel/wire.h"
+#include "memory/buffer_store.h"
 #include "queue/queue_pair.h"
 
 namespace verbena::detail {
@@ -47,9 +48,11 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   bool is_small(channel_wait const &send) const {
     return send.bytes.length() <= copy_limit_ && (send.bytes.is_host_memory() || send.bytes.length() == 0);
   }
+  // Tells whether it has sent the message.
+  inline bool send_inline(local_slice const &bytes, fiber const *chain);
   bool start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
   task<void> start_large(channel_wait const &send, fiber const *chain);
-  bool start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
+  inline bool start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
 
  private:
   using stage = channel_wait::stage;
@@ -143,6 +146,8 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   void check_send(std::size_t length, fiber const *chain);
   static task<void> lend_and_offer(std::shared_ptr<channel_core> self, local_slice bytes,
                                    channel_wait::memory whose);
+  // The next frame: with its body where it is, or copied.
+  envelope &address(wire::kind what, local_slice const &body);
   envelope &seal(wire::kind what, std::span<std::byte const> body);
   void post_now(wire::kind what, std::span<std::byte const> body);
   void serve_senders();
@@ -152,13 +157,15 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   void accept(letter &filled, ibv_wc const &completion);
   void accept_hello(letter &filled, ibv_wc const &completion);
   void accept_control(letter &filled, wire::header header);
-  void poll_in_place();
+  letter *expected_in_place();
+  bool take_in_place(channel_wait &receive);
+  bool join_receivers(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
   void serve_receivers();
   bool serve(channel_wait &receive);
-  // Whether the message, which is here, can be handed over.
-  static bool can_hold(channel_wait const &receive, letter const &oldest) {
-    return receive.whose == channel_wait::memory::library ||
-           (oldest.size <= receive.bytes.length() && (oldest.size == 0 || receive.bytes.is_host_memory()));
+  // The longest message that is here and can be handed over.
+  static std::size_t room_in(channel_wait const &receive) {
+    if (receive.whose == channel_wait::memory::library) return SIZE_MAX;
+    return receive.bytes.is_host_memory() ? receive.bytes.length() : 0;
   }
   void hand_over(letter &oldest, channel_wait &receive) {
     if (receive.whose == channel_wait::memory::library) {
@@ -186,6 +193,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   completion_queue &cq_;
   channel_options limits_;
   std::size_t copy_limit_ = 0;
+  std::size_t inline_limit_ = 0;
   ledger credits_;
 
   list<envelope> spare_;
@@ -208,6 +216,8 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   bool is_retired_ = false;
   std::optional<error> failure_;
 
+  // In few regions: a device is quicker with a key that it has just used.
+  buffer_store::owner letter_buffers_;
   std::optional<fetch> fetch_;
   std::deque<letter> letters_;
   std::deque<envelope> envelopes_;

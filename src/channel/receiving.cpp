@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <typeinfo>
 
 #include "async/errors.h"
 #include "channel/channel_core.h"
@@ -6,11 +7,61 @@
 
 namespace verbena::detail {
 
+// The receive that the next message will fill, if nothing but that message is left to wait for.
+[[gnu::always_inline]] inline channel_core::letter *channel_core::expected_in_place() {
+  auto const &loop = *cq_.owner();
+  if (!loop.has_nothing_else() || !receivers_.empty() || !unread_.empty()) return nullptr;
+  // The loop would be idle, so posting receives now delays nobody.
+  restock();
+  auto *const next = pair_->receives.oldest_posted();
+  bool const is_quiet = loop.has_nothing_else() && !cq_.has_unposted() && !has_peer_ended_ && !failure_ &&
+                        !is_closing_ && offered_.empty() && senders_.empty() && credits_.peer_can_spend();
+  return is_quiet && next != nullptr && typeid(*next) == typeid(letter) ? static_cast<letter *>(next)
+                                                                        : nullptr;
+}
+
+// Polls without leaving the caller, and tells whether that gave it a small message. All that can be known is
+// worked out beforehand. Whatever else comes, or is in doubt, is left to accept().
+[[gnu::always_inline]] inline bool channel_core::take_in_place(channel_wait &receive) {
+  auto *const next = expected_in_place();
+  if (next == nullptr) return false;
+  auto const longest = std::min(copy_limit_, room_in(receive));
+  auto const spent = credits_.spent();
+  __builtin_prefetch(next->buffer.slice().addr());
+  next->is_offer = false;
+  cq_.owner()->take_turn_in_place();
+
+  ibv_wc completion;
+  int const count = cq_.spin_for_one(completion);
+  if (count != 1 || &named_by(completion) != next || completion.status != IBV_WC_SUCCESS ||
+      !wire::has_header(completion) || completion.byte_len > longest ||
+      wire::header::credits_of_message(completion.imm_data) > spent) [[unlikely]] {
+    cq_.hand_on(count, completion);
+    return false;
+  }
+  pair_->receives.retire_receive(*next);
+  next->holds_room = true;
+  next->size = completion.byte_len;
+  credits_.note_arrival();
+  credits_.regain(wire::header::credits_of_message(completion.imm_data), false);
+  hand_over(*next, receive);
+  if (credits_.must_restock()) [[unlikely]]
+    run_soon();
+  return true;
+}
+
+inline bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller,
+                                          fiber *chain) {
+  if (pair_->receives.is_home_of(chain) && take_in_place(receive)) return false;
+  return join_receivers(receive, caller, chain);
+}
+
 bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain) {
   return core->start_receiving(*this, caller, chain);
 }
 
-bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain) {
+[[gnu::noinline]] bool channel_core::join_receivers(channel_wait &receive, std::coroutine_handle<> caller,
+                                                    fiber *chain) {
   if (!is_at_home(chain)) [[unlikely]]
     admit("a recv on a channel", chain);
   if (!unread_.empty() || has_peer_ended_ || failure_) {
@@ -22,28 +73,9 @@ bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<
     run_soon();
     if (receivers_.empty() && serve(receive)) return false;
   }
-  enqueue(receive, receivers_, stage::receiving);
-  if (cq_.owner()->has_nothing_else()) poll_in_place();
-  if (receive.now == stage::ended) return false;
   receive.wait_in(caller, chain);
+  enqueue(receive, receivers_, stage::receiving);
   return true;
-}
-
-// The loop would be idle, so posting receives now delays nobody, and there is no reason to leave the caller.
-[[gnu::always_inline]] inline void channel_core::poll_in_place() {
-  restock();
-  auto &loop = *cq_.owner();
-  if (!loop.has_nothing_else() || cq_.has_unposted() || cq_.is_broken()) return;
-  loop.take_turn_in_place();
-  ibv_wc completion;
-  int const count = cq_.spin_for_one(completion);
-  if (count != 1 || completion.status != IBV_WC_SUCCESS) [[unlikely]]
-    return cq_.hand_on(count, completion);
-  auto &named = named_by(completion);
-  if (named.queue != &pair_->receives || named.is_at_home || pair_->receives.is_diverted) [[unlikely]]
-    return cq_.hand_on(count, completion);
-  pair_->receives.retire_receive(named, completion);
-  named.end(completion);
 }
 
 void channel_core::serve_receivers() {
@@ -76,7 +108,7 @@ bool channel_core::serve(channel_wait &receive) {
     if (!pair_->has_failed()) start_fetch(oldest, receive);
     return false;
   }
-  if (!can_hold(receive, oldest)) {
+  if (oldest.size > room_in(receive)) {
     throw failure(
         errno_code(EINVAL),
         "the next message has been copied to this host, and a device's memory cannot take it: use recv()");
@@ -126,7 +158,7 @@ void channel_core::restock() {
   if (spent_.empty() || failure_ || has_peer_ended_) return;
   try {
     for (auto &each : spent_) {
-      if (!each.buffer) each.buffer = borrow(pair_->domain(), limits_.small);
+      if (!each.buffer) each.buffer = letter_buffers_->take(limits_.small);
     }
   } catch (error const &shortage) {
     return fail(shortage);

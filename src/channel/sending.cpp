@@ -6,6 +6,7 @@
 
 #include "async/errors.h"
 #include "channel/channel_core.h"
+#include "queue/posting.h"
 
 namespace verbena::detail {
 
@@ -38,17 +39,33 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
   std::uint64_t number = 0;
 };
 
-[[gnu::always_inline]] inline channel_core::envelope &channel_core::seal(wire::kind what,
-                                                                         std::span<std::byte const> body) {
+[[gnu::always_inline]] inline channel_core::envelope &channel_core::address(wire::kind what,
+                                                                            local_slice const &body) {
   auto &next = spare_.pop_front();
-  auto const &room = next.buffer.slice();
-  std::ranges::copy(body, room.bytes().begin());
-  next.aim_at({room.addr(), body.size(), room.lkey()});
+  next.aim_at(body);
   next.holds = what;
   // Solicited, for a peer whose CQ wakes for nothing else.
   next.request.send_flags = IBV_SEND_INLINE | IBV_SEND_SOLICITED;
   next.request.imm_data = wire::header{what, credits_.repay()}.encode();
   return next;
+}
+
+channel_core::envelope &channel_core::seal(wire::kind what, std::span<std::byte const> body) {
+  auto const &room = spare_.front().buffer.slice();
+  std::ranges::copy(body, room.bytes().begin());
+  return address(what, {room.addr(), body.size(), room.lkey()});
+}
+
+// The device copies such a message while it is posted, so we need not.
+[[gnu::always_inline]] inline bool channel_core::send_inline(local_slice const &bytes, fiber const *chain) {
+  auto &sends = pair_->sends;
+  if (bytes.length() > inline_limit_ || !bytes.is_host_memory() || !sends.is_home_of(chain) ||
+      !takes_sends_ || !senders_.empty() || !credits_.can_spend() || spare_.empty() || !sends.can_post_now())
+      [[unlikely]]
+    return false;
+  credits_.spend();
+  sends.post_now(address(wire::kind::message, bytes));
+  return true;
 }
 
 bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
@@ -57,7 +74,7 @@ bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> calle
   if (senders_.empty() && credits_.can_spend() && can_post()) [[likely]] {
     credits_.spend();
     // The caller goes on, and may be long in letting the loop turn.
-    pair_->sends.post_now(seal(wire::kind::message, send.bytes.bytes()));
+    post_now(wire::kind::message, send.bytes.bytes());
     return false;
   }
   send.wait_in(caller, chain);
@@ -123,8 +140,14 @@ void channel_core::refuse_senders() {
 }
 
 void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
-  pair_->sends.line_up(seal(what, body));
-  pair_->sends.flush();
+  auto &sends = pair_->sends;
+  auto &frame = seal(what, body);
+  if (what == wire::kind::message && sends.can_post_now()) {
+    if (body.size() > sends.inline_size) frame.forbid_inline();
+    return sends.post_now(frame);
+  }
+  sends.line_up(frame);
+  sends.flush();
 }
 
 void channel_core::return_credit() {
@@ -153,7 +176,11 @@ void channel_core::envelope::end(ibv_wc const &completion) {
 }  // namespace verbena::detail
 
 bool verbena::channel::sending::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-  if (core->is_small(*this)) [[likely]]
-    return core->start_small(*this, caller, chain);
+  return !core->send_inline(bytes, chain) && start(caller, chain);
+}
+
+[[gnu::noinline]] bool verbena::channel::sending::start(std::coroutine_handle<> caller,
+                                                        detail::fiber *chain) {
+  if (core->is_small(*this)) return core->start_small(*this, caller, chain);
   return large_.emplace(core->start_large(*this, chain)).suspend(caller, chain);
 }

@@ -28,6 +28,11 @@ struct header {
     return htobe32(std::uint32_t{static_cast<std::uint8_t>(what)} << 24 | credits);
   }
 
+  // The credits in the header of a message. For any other header, more than a window.
+  static std::uint32_t credits_of_message(std::uint32_t immediate) {
+    return be32toh(immediate ^ header{kind::message}.encode());
+  }
+
   // Throws errc::peer_violation.
   static header parse(std::uint32_t immediate) {
     auto const word = be32toh(immediate);
@@ -37,6 +42,11 @@ struct header {
     return parsed;
   }
 };
+
+inline bool has_header(ibv_wc const &completion) {
+  return VERBENA_DETAIL_LIKELY(completion.opcode == IBV_WC_RECV &&
+                               (completion.wc_flags & IBV_WC_WITH_IMM) != 0);
+}
 
 bool is_in_range(channel_options const &options);
 

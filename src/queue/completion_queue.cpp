@@ -129,7 +129,9 @@ job *completion_queue::spin(unsigned polls) {
   }
   if (count == 1 && completion.status == IBV_WC_SUCCESS) [[likely]] {
     if (auto &named = named_by(completion); named.is_at_home && named.what == verb::receive) {
-      static_cast<work_queue &>(*named.queue).retire_receive(named, completion);
+      static_cast<work_queue &>(*named.queue).retire_receive(named);
+      room.give_back(side::receives, 1);
+      note_reception(named, completion);
       return &named;
     }
   }

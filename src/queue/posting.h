@@ -107,6 +107,25 @@ template <side Which>
   return false;
 }
 
+inline bool send_queue::can_post_now() const { return is_clear<side::sends>() && !cq_.is_broken(); }
+
+// A device that completes a request inside its post then has nothing more to say about it.
+template <class Request>
+[[gnu::always_inline]] inline void send_queue::post_now(Request &request) {
+  if (int const number = post_single<side::sends>(request); number != 0) [[unlikely]] {
+    wait_refused(request, number);
+    return;
+  }
+  ibv_wc completion;
+  int const count = cq_.poll_one(completion);
+  if (count == 1 && &named_by(completion) == &request && completion.status == IBV_WC_SUCCESS &&
+      posted_.empty()) {
+    request.now = operation::stage::ended;
+    return request.end(completion);
+  }
+  wait_after(request, count, completion);
+}
+
 // A custom request is a chain of its own.
 template <side Which>
 [[gnu::always_inline]] inline work_queue::refusal work_queue::post_chain(std::uint32_t most) {

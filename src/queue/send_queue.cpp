@@ -45,27 +45,6 @@ bool send_queue::start(operation &started, std::coroutine_handle<> caller, fiber
   return true;
 }
 
-// A device that completes a request inside its post then has nothing more to say about it.
-void send_queue::post_now(own_request &request) {
-  if (!is_clear<side::sends>() || cq_.is_broken()) [[unlikely]] {
-    line_up(request);
-    return flush();
-  }
-  limit_inline(request);
-  if (int const number = post_single<side::sends>(request); number != 0) [[unlikely]] {
-    wait_refused(request, number);
-    return;
-  }
-  ibv_wc completion;
-  int const count = cq_.poll_one(completion);
-  if (count == 1 && &named_by(completion) == &request && completion.status == IBV_WC_SUCCESS &&
-      posted_.empty()) {
-    request.now = operation::stage::ended;
-    return request.end(completion);
-  }
-  wait_after(request, count, completion);
-}
-
 void send_queue::check_length(operation const &checked) const {
   if (!is_send(checked.what) || checked.length <= longest) return;
   throw failure(errc::too_long, "{} is too long: this port's messages hold at most {}", describe(checked),

@@ -20,8 +20,11 @@ class send_queue final : public work_queue {
     limit_inline(request);
     wait_in_line(request);
   }
-  // The same without waiting for the end of the turn. It may poll, and so end any operation of the CQ.
-  void post_now(own_request &request);
+  // The same without waiting for the end of the turn, if it can. That polls, and so may end any operation of
+  // the CQ. These two are in posting.h.
+  inline bool can_post_now() const;
+  template <class Request>
+  void post_now(Request &request);
 
   void post_raw(ibv_send_wr const *next, ibv_send_wr *&bad);
 

@@ -17,6 +17,7 @@ class work_queue : public operation_queue, public link {
   side which() const { return side_; }
   completion_queue &completions() const { return cq_; }
   bool is_idle() const { return posted_.empty() && waiting.empty(); }
+  operation *oldest_posted() const { return posted_.empty() ? nullptr : &posted_.front(); }
 
   void cancel(operation &cancelled, std::errc reason) final;
   void reclaim(operation &dropped) final;
@@ -25,12 +26,11 @@ class work_queue : public operation_queue, public link {
   // Gets an operation in line, from whatever thread.
   void submit(operation &started);
 
-  // Takes a receive that has succeeded out of the queue, and tells nobody.
-  void retire_receive(operation &filled, ibv_wc const &completion) {
+  // Takes a receive that has succeeded out of the queue, and tells nobody. It still has its room in the CQ.
+  [[gnu::always_inline]] void retire_receive(operation &filled) {
     filled.leave_list();
     filled.now = operation::stage::ended;
-    note_reception(filled, completion);
-    free_up(1, side::receives);
+    free_slots(1);
   }
 
   // Posts what is waiting, as far as there is room.
@@ -113,10 +113,13 @@ class work_queue : public operation_queue, public link {
     }
   }
 
-  void free_up(std::uint32_t count, side which) {
+  [[gnu::always_inline]] void free_slots(std::uint32_t count) {
     free_slots_ += count;
+    if (!VERBENA_DETAIL_LIKELY(waiting.empty() && !failing_)) cq_.mark_dirty(*this);
+  }
+  [[gnu::always_inline]] void free_up(std::uint32_t count, side which) {
     cq_.room.give_back(which, count);
-    if (!waiting.empty() || failing_) cq_.mark_dirty(*this);
+    free_slots(count);
   }
 
   void complete_badly(operation &named, ibv_wc const &completion);

@@ -37,9 +37,11 @@ class operation_queue {
 
   // Whether the caller is a task of the loop that owns the CQ, on that loop's thread, and not cancelled.
   VERBENA_DETAIL_INLINE bool is_home_of(fiber const *chain) const {
-    if (chain == nullptr || chain->is_cancelled()) return false;
+    if (chain == nullptr || chain->is_cancelled()) [[unlikely]]
+      return false;
     auto const *const home = chain->home;
-    return home == current_reactor() && home == sound_owner.load(std::memory_order_relaxed);
+    return VERBENA_DETAIL_LIKELY(home == current_reactor() &&
+                                 home == sound_owner.load(std::memory_order_relaxed));
   }
 
   // On the caller's thread. start() throws for a request that cannot be posted, and tells whether the
@@ -246,8 +248,7 @@ class operation : public waiter {
   // For the most derived destructor: another thread may call end() until this returns, and a base's
   // destructor has changed the virtual table by the time it runs.
   void abandon() noexcept {
-    if (is_waiting() || has_extras_) [[unlikely]]
-      tear_down();
+    if (!VERBENA_DETAIL_LIKELY(!is_waiting() && !has_extras_)) tear_down();
   }
 
   // These throw its failure.
@@ -303,7 +304,7 @@ class operation : public waiter {
   // Tells whether one request can carry it.
   VERBENA_DETAIL_INLINE bool fit_to(operation_queue const &on) {
     if (what < verb::read) {
-      if (length <= on.inline_size && is_host_memory(bytes().data())) return true;
+      if (VERBENA_DETAIL_LIKELY(length <= on.inline_size && is_host_memory(bytes().data()))) return true;
       forbid_inline();
     }
     return length <= on.longest;

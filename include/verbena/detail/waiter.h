@@ -15,6 +15,9 @@
 #define VERBENA_DETAIL_INLINE
 #endif
 
+// Unlike [[likely]], this reaches each part of a condition, so that the short paths run straight.
+#define VERBENA_DETAIL_LIKELY(condition) (__builtin_expect((condition), true) != 0)
+
 namespace verbena::detail {
 
 class reactor;
