@@ -108,8 +108,8 @@ class waiter : public job {
 
   // The same, for a fiber that is known not to be cancelled.
   void wait_in(std::coroutine_handle<> caller, detail::fiber *chain) {
-    if (chain != nullptr) chain->waiting = this;
     caller_ = caller;
+    if (chain != nullptr) chain->waiting = this;
     fiber_ = chain;
   }
 
