@@ -2,7 +2,6 @@ find_package(GTest REQUIRED)
 # Some suites use rdma-core alone, and find it as any program would.
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET librdmacm)
-pkg_check_modules(MLX5 QUIET libmlx5)
 
 add_library(verbena_test_main OBJECT support/forks_under_tsan.cpp support/main.cpp)
 target_include_directories(verbena_test_main PUBLIC . "${PROJECT_SOURCE_DIR}/soft/include")

@@ -227,7 +227,7 @@ template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
   }
 }
 
-// The same, once it has taken our seat and found the target as it was.
+// Takes our seat, runs what it can if the target is as it was, and gives the rest.
 template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
 [[gnu::always_inline]] inline ibv_send_wr *send_queue::sit_and_run(ibv_send_wr *request) {
   auto const &route = express_;

@@ -14,7 +14,7 @@ verbena_test(checked_connect ${checked} $<TARGET_FILE:connect_tests> --gtest_fil
 verbena_test(checked_rdmapp ${checked} $<TARGET_FILE:rdmapp_tests>)
 # The layer allocates, which these tests would count against the library.
 verbena_test(checked_channel ${checked} $<TARGET_FILE:channel_tests> --gtest_filter=-SoftCost.*)
-if(VERBENA_MLX5 AND MLX5_FOUND)
+if(VERBENA_MLX5)
   verbena_test(checked_layout ${checked} $<TARGET_FILE:layout_tests> --gtest_filter=-SoftPlain*)
 endif()
 verbena_test(checked_threads ${checked} $<TARGET_FILE:soft_tests> --gtest_filter=*many_threads.*)

@@ -4,7 +4,7 @@ find_package(rapidcheck REQUIRED)
 verbena_suite(layout FOLDERS . LIBRARIES verbena::verbena rapidcheck)
 
 set(umr_filter "")
-if(NOT (VERBENA_MLX5 AND MLX5_FOUND))
+if(NOT VERBENA_MLX5)
   set(umr_filter :SoftUmr*)
 endif()
 set(with_umr $<TARGET_FILE:layout_tests> --gtest_filter=-SoftPlain*${umr_filter})
