@@ -124,6 +124,7 @@ void operation::admit(fiber const *chain) {
     throw explain_cancellation(*this, chain->reason, error::effect::none);
   if (memory == form::refused) throw error(*extras_.failure);
   if (is_one_sided(what)) check_range();
+  drop_empty_entry();
 }
 
 void operation::end(ibv_wc const & /*completion*/) { queue->resume(*this); }

@@ -8,7 +8,11 @@ namespace verbena::detail {
 // A request that the library makes, and nobody awaits.
 class own_request : public operation {
  public:
-  using operation::operation;
+  template <class... Rest>
+  own_request(operation_queue &on, verb kind, Rest &&...rest)
+      : operation(on, kind, std::forward<Rest>(rest)...) {
+    drop_empty_entry();
+  }
   virtual ~own_request() { abandon(); }
 };
 

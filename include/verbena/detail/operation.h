@@ -202,12 +202,13 @@ class operation : public waiter {
   std::span<local_slice const> list() const {
     return {reinterpret_cast<local_slice const *>(entry.addr), entry.length};
   }
-  // An empty buffer gets no entry: mlx5 would take one for 2 GiB.
   void aim_at(local_slice const &buffer) {
-    length = buffer.length();
-    entry = {reinterpret_cast<std::uintptr_t>(buffer.addr()), static_cast<std::uint32_t>(length),
-             buffer.lkey()};
-    request.num_sge = length != 0 ? 1 : 0;
+    use(buffer);
+    drop_empty_entry();
+  }
+  // mlx5 would take an entry of no bytes for 2 GiB. admit() does this, so an empty request is not plain.
+  void drop_empty_entry() {
+    if (length == 0) request.num_sge = 0;
   }
   // Whether the CPU could copy its bytes.
   bool is_in_host_memory() const {
@@ -284,7 +285,12 @@ class operation : public waiter {
     if (what == verb::send_with_imm || what == verb::write_with_imm) request.imm_data = imm;
   }
 
-  void use(local_slice const &buffer) { aim_at(buffer); }
+  void use(local_slice const &buffer) {
+    length = buffer.length();
+    entry = {reinterpret_cast<std::uintptr_t>(buffer.addr()), static_cast<std::uint32_t>(length),
+             buffer.lkey()};
+    request.num_sge = 1;
+  }
   void use(unregistered buffer) {
     memory = form::unregistered;
     aim_at({const_cast<void *>(buffer.data), buffer.length, 0});
@@ -301,13 +307,13 @@ class operation : public waiter {
       return false;
     return !is_atomic(what) || (length == atomic_size && request.wr.atomic.remote_addr % atomic_size == 0);
   }
-  // Tells whether one request can carry it.
+  // Tells whether it has bytes, and one request can carry them.
   VERBENA_DETAIL_INLINE bool fit_to(operation_queue const &on) {
     if (what < verb::read) {
-      if (VERBENA_DETAIL_LIKELY(length <= on.inline_size && is_host_memory(bytes().data()))) return true;
+      if (VERBENA_DETAIL_LIKELY(length - 1 < on.inline_size && is_host_memory(bytes().data()))) return true;
       forbid_inline();
     }
-    return length <= on.longest;
+    return length - 1 < on.longest;
   }
   void check_range();
   bool lists_host_memory() const;

@@ -108,6 +108,7 @@ class waiter : public job {
 
   // The same, for a fiber that is known not to be cancelled.
   void wait_in(std::coroutine_handle<> caller, detail::fiber *chain) {
+    // In this order g++ cannot pack the two members into a vector register, which costs more.
     caller_ = caller;
     if (chain != nullptr) chain->waiting = this;
     fiber_ = chain;
