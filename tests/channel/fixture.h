@@ -39,6 +39,12 @@ inline task<support::ends> connected(verbena::qp_options options = {}) {
 // With no retries, a single RNR would fail any test that uses these.
 inline constexpr verbena::qp_options never_retrying{.rnr_retries = 0};
 
+// A loop with one CQ polls it in place.
+inline task<support::ends> connected_on(std::shared_ptr<verbena::cq> shared) {
+  verbena::connection_options const both{.cq = shared, .qp = never_retrying};
+  co_return co_await support::connected(both, both);
+}
+
 struct pair {
   channel near;
   channel far;

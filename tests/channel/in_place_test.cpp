@@ -32,8 +32,7 @@ TEST(InPlace, EndsOnLoopsOfTheirOwnLoseNothingAndMeetNoRnr) {
 
 task<pair> opened_on_one_cq(channel_options options) {
   auto const shared = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
-  verbena::connection_options const both{.cq = shared, .qp = never_retrying};
-  auto const ends = co_await support::connected(both, both);
+  auto const ends = co_await connected_on(shared);
   co_return co_await opened_on(ends, options, options);
 }
 
@@ -48,6 +47,19 @@ TASK_TEST(SoftInPlace, ACallMayComeAcrossAnotherChannelsCompletion) {
       EXPECT_EQ(co_await next_text(first), number % 2 == 0 ? "back" : "there");
       EXPECT_EQ(co_await next_text(second), number % 2 == 0 ? "there" : "back");
     }
+  }
+}
+
+TASK_TEST(SoftInPlace, AMessageThatDoesNotFitStays) {
+  auto ends = co_await opened_on_one_cq({});
+  std::array<std::byte, 4> room{};
+  for (unsigned number = 0; number < rounds; ++number) {
+    co_await ends.near.send("four");
+    EXPECT_EQ(co_await ends.far.recv(room), 4U);
+    EXPECT_EQ(room.back(), std::byte{'r'});
+    co_await ends.near.send("five!");
+    EXPECT_EQ(co_await code_of(ends.far.recv(room)), errc::too_long);
+    EXPECT_EQ(co_await next_text(ends.far), "five!");
   }
 }
 

@@ -57,8 +57,9 @@ struct mixed_pair {
   std::shared_ptr<verbena::qp> bare;
 };
 
-task<mixed_pair> greeted(channel_options options = as_in_that_hello) {
-  auto const ends = co_await connected();
+task<mixed_pair> greeted(channel_options options = as_in_that_hello,
+                         task<support::ends> connecting = connected()) {
+  auto const ends = co_await std::move(connecting);
   auto [honest, heard, said] =
       co_await when_all(channel::open(ends.near, options), get(*ends.far), put(*ends.far, honest_hello));
   co_return mixed_pair{std::move(honest), ends.far};
@@ -160,24 +161,25 @@ TASK_TEST(ALiar, InItsHelloIsRefused) {
   }
 }
 
+std::vector<lie> const lies_in_frames{
+    {"00000000", "no known kind"},
+    {"06000000", "no known kind"},
+    {"02010000", "no known kind"},
+    {std::string(honest_hello), "second hello"},
+    {"02000000" + std::string(2 * 65, '0'), "65 bytes in one frame"},
+    {"02000001", "returned 1 credits"},
+    {"0400ffff", "returned 65535 credits"},
+    {"04000000", "returns none"},
+    {"05000000 00", "has no body"},
+    {"03000000 0000", "offer has 2 bytes"},
+    {"03000000 0000000000001000 00000000000186a1 00000001", "100001 bytes"},
+    {"03000000 0000000000001000 0000000000000000 00000001", "0 bytes"},
+    {"03000000 ffffffffffffffff 0000000000000100 00000001", "no range"},
+};
+
 TASK_TEST(ALiar, FailsItsOwnChannelAndNoOther) {
-  std::vector<lie> const lies{
-      {"00000000", "no known kind"},
-      {"06000000", "no known kind"},
-      {"02010000", "no known kind"},
-      {std::string(honest_hello), "second hello"},
-      {"02000000" + std::string(2 * 65, '0'), "65 bytes in one frame"},
-      {"02000001", "returned 1 credits"},
-      {"0400ffff", "returned 65535 credits"},
-      {"04000000", "returns none"},
-      {"05000000 00", "has no body"},
-      {"03000000 0000", "offer has 2 bytes"},
-      {"03000000 0000000000001000 00000000000186a1 00000001", "100001 bytes"},
-      {"03000000 0000000000001000 0000000000000000 00000001", "0 bytes"},
-      {"03000000 ffffffffffffffff 0000000000000100 00000001", "no range"},
-  };
   auto bystanders = co_await opened();
-  for (auto const &each : lies) {
+  for (auto const &each : lies_in_frames) {
     auto [honest, bare] = co_await greeted({.small = 4096, .window = 1});
     // Its first receives are longer than what was settled, so the device lets a long frame through.
     auto const [why, said] = co_await when_all(failure_of(honest.recv()), put(*bare, each.frame));
@@ -186,6 +188,29 @@ TASK_TEST(ALiar, FailsItsOwnChannelAndNoOther) {
     co_await bare->closed();
   }
   co_await carry(bystanders.near, bystanders.far, large);
+}
+
+// Behind the library's back and unsignalled, so that the next poll finds nothing but its arrival.
+void slip(verbena::qp &bare, std::string_view frame) {
+  auto const bytes = from_hex(frame);
+  ibv_sge body{reinterpret_cast<std::uintptr_t>(bytes.data() + 4),
+               static_cast<std::uint32_t>(bytes.size() - 4)};
+  ibv_send_wr request{
+      .sg_list = &body, .num_sge = 1, .opcode = IBV_WR_SEND_WITH_IMM, .send_flags = IBV_SEND_INLINE};
+  std::memcpy(&request.imm_data, bytes.data(), sizeof request.imm_data);
+  ibv_send_wr *bad = nullptr;
+  EXPECT_EQ(ibv_post_send(bare.native_handle(), &request, &bad), 0);
+}
+
+TASK_TEST(SoftLiar, IsCaughtByARecvThatPollsInPlace) {
+  auto const shared = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
+  for (auto const &each : lies_in_frames) {
+    auto [honest, bare] = co_await greeted({.small = 4096, .window = 1}, connected_on(shared));
+    co_await take_turns(100);
+    slip(*bare, each.frame);
+    EXPECT_THAT(co_await failure_of(honest.recv()), fails_with(errc::peer_violation, each.complaint));
+    co_await bare->closed();
+  }
 }
 
 TASK_TEST(ALiar, WithoutCreditFailsAfterItsHonestMessages) {
