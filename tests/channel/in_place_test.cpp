@@ -50,19 +50,6 @@ TASK_TEST(SoftInPlace, ACallMayComeAcrossAnotherChannelsCompletion) {
   }
 }
 
-TASK_TEST(SoftInPlace, AMessageThatDoesNotFitStays) {
-  auto ends = co_await opened_on_one_cq({});
-  std::array<std::byte, 4> room{};
-  for (unsigned number = 0; number < rounds; ++number) {
-    co_await ends.near.send("four");
-    EXPECT_EQ(co_await ends.far.recv(room), 4U);
-    EXPECT_EQ(room.back(), std::byte{'r'});
-    co_await ends.near.send("five!");
-    EXPECT_EQ(co_await code_of(ends.far.recv(room)), errc::too_long);
-    EXPECT_EQ(co_await next_text(ends.far), "five!");
-  }
-}
-
 task<void> carry_for_ever(pair &ends) {
   while (true) {
     co_await ends.near.send("x");

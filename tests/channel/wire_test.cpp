@@ -213,6 +213,20 @@ TASK_TEST(SoftLiar, IsCaughtByARecvThatPollsInPlace) {
   }
 }
 
+TASK_TEST(SoftWire, AMessageThatDoesNotFitStaysThoughARecvPollsInPlace) {
+  auto const shared = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
+  auto [honest, bare] = co_await greeted(as_in_that_hello, connected_on(shared));
+  std::array<std::byte, 2> room{};
+  co_await take_turns(100);
+  slip(*bare, "02000000 6869");
+  EXPECT_EQ(co_await honest.recv(room), 2U);
+  EXPECT_EQ(hex_of(room), "6869");
+  EXPECT_EQ(co_await get(*bare), "04000001");
+  slip(*bare, "02000000 796f75");
+  EXPECT_EQ(co_await code_of(honest.recv(room)), errc::too_long);
+  EXPECT_EQ(co_await next_text(honest), "you");
+}
+
 TASK_TEST(ALiar, WithoutCreditFailsAfterItsHonestMessages) {
   auto [honest, bare] = co_await greeted();
   co_await put(*bare, "02000000 31");
