@@ -203,12 +203,12 @@ template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
       writer.lock();
       writer.prefetch_ahead(0);
     }
-    request = run_express<Opcode, Carried, Lone>(
+    auto *const rest = run_express<Opcode, Carried, Lone>(
         request,
         [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length) __attribute__((always_inline)) {
           return run_two_sided<Opcode, Carried, Lone>(route, link, writer, each, local, length);
         });
-    if (auto const *const next = writer.next_entry()) {
+    if (auto const *const next = writer.next_entry(); next != nullptr && rest != request) {
       auto const &receives = *route.receives;
       auto const *const slot = &route.slots[receives.taken.load(std::memory_order_relaxed) & receives.mask];
       // A hint that has been followed means that this answers a message. A peer that posts its receive only
@@ -219,7 +219,7 @@ template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
     writer.finish();
     if (writer.needs_attention()) [[unlikely]]
       link.call_owner();
-    return request;
+    return rest;
   } else {
     return run_express<Opcode, false, Lone>(
         request, [&](ibv_send_wr const &each, std::byte *local, std::uint32_t length) __attribute__((
@@ -248,10 +248,9 @@ template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
   return request;
 }
 
+// For a chain, or a lone request whose key is not known. Takes over the lock from its caller.
 template <ibv_wr_opcode Opcode, bool Carried>
-[[gnu::noinline]] int send_queue::post_express_chain(ibv_send_wr *request, ibv_send_wr **bad,
-                                                     bool is_locked) {
-  if (!is_locked) completions_.guard.lock();
+[[gnu::noinline]] int send_queue::post_express_locked(ibv_send_wr *request, ibv_send_wr **bad) {
   if (auto *const rest = sit_and_run<Opcode, Carried, false>(request); rest != nullptr) [[unlikely]]
     return post_locked(rest, bad);
   completions_.guard.unlock();
@@ -260,10 +259,9 @@ template <ibv_wr_opcode Opcode, bool Carried>
 
 template <ibv_wr_opcode Opcode, bool Carried>
 [[gnu::always_inline]] inline int send_queue::post_express_as(ibv_send_wr *request, ibv_send_wr **bad) {
-  if (!SOFT_LIKELY(request->next == nullptr && completions_.guard.try_lock()))
-    return post_express_chain<Opcode, Carried>(request, bad, false);
-  if (sit_and_run<Opcode, Carried, true>(request) != nullptr) [[unlikely]]
-    return post_express_chain<Opcode, Carried>(request, bad, true);
+  completions_.guard.lock();
+  if (!SOFT_LIKELY(request->next == nullptr && (sit_and_run<Opcode, Carried, true>(request) == nullptr)))
+    return post_express_locked<Opcode, Carried>(request, bad);
   completions_.guard.unlock();
   return 0;
 }

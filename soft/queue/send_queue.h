@@ -68,7 +68,7 @@ class send_queue {
   template <ibv_wr_opcode Opcode, bool Carried>
   int post_express_as(ibv_send_wr *request, ibv_send_wr **bad);
   template <ibv_wr_opcode Opcode, bool Carried>
-  int post_express_chain(ibv_send_wr *request, ibv_send_wr **bad, bool is_locked);
+  int post_express_locked(ibv_send_wr *request, ibv_send_wr **bad);
   template <ibv_wr_opcode Opcode, bool Carried, bool Lone>
   ibv_send_wr *sit_and_run(ibv_send_wr *request);
   template <ibv_wr_opcode Opcode, bool Carried, bool Lone>

@@ -12,7 +12,10 @@ buffer_pool::buffer_pool(std::shared_ptr<pd> const &domain, pool_options const &
 
 buffer_pool::~buffer_pool() { store_->close(); }
 
-pooled_buffer buffer_pool::try_take(std::size_t size) { return {store_->take(size), size}; }
+pooled_buffer buffer_pool::try_take(std::size_t size) {
+  auto *const at_hand = store_->take_quickly(size);
+  return {detail::pooled(at_hand != nullptr ? at_hand : store_->try_take(size)), size};
+}
 
 std::size_t buffer_pool::registered_bytes() const { return store_->registered_bytes(); }
 

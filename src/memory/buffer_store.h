@@ -18,10 +18,6 @@ class buffer_store {
   static buffer_store *open(std::shared_ptr<native_domain const> domain, pool_options const &options,
                             std::size_t largest_kept = SIZE_MAX);
   void close() noexcept;
-  struct closer {
-    void operator()(buffer_store *closed) const { closed->close(); }
-  };
-  using owner = std::unique_ptr<buffer_store, closer>;
 
   // Null unless the caller is the owner and a buffer is at hand.
   loan *take_quickly(std::size_t size) {
@@ -32,11 +28,6 @@ class buffer_store {
   }
   // Null if it would have to wait.
   loan *try_take(std::size_t size);
-  // One and then the other.
-  pooled take(std::size_t size) {
-    auto *const at_hand = take_quickly(size);
-    return pooled(at_hand != nullptr ? at_hand : try_take(size));
-  }
   // Tells whether the caller must suspend.
   bool take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain);
   // Tells whether it was still queued.
