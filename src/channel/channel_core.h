@@ -7,7 +7,6 @@
 
 #include "channel/ledger.h"
 #include "channel/wire.h"
-#include "memory/buffer_store.h"
 #include "queue/queue_pair.h"
 
 namespace verbena::detail {
@@ -216,8 +215,6 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   bool is_retired_ = false;
   std::optional<error> failure_;
 
-  // In few regions: a device is quicker with a key that it has just used.
-  buffer_store::owner letter_buffers_;
   std::optional<fetch> fetch_;
   std::deque<letter> letters_;
   std::deque<envelope> envelopes_;

@@ -1,8 +1,6 @@
 #include <verbena/callback.h>
 #include <verbena/sleep.h>
 
-#include <bit>
-
 #include "async/errors.h"
 #include "channel/channel_core.h"
 #include "memory/domain.h"
@@ -63,9 +61,8 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
   if (pair_->receives.is_buffered() || (!pair_->has_failed() && !pair_->receives.is_idle()))
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
-  auto const reserve = std::size_t{2} * limits_.window * std::bit_ceil(limits_.small);
-  letter_buffers_.reset(
-      buffer_store::open(inside::of(*pair_->domain()).shared, {.cap = SIZE_MAX, .reserve = reserve}));
+  // A device is quicker with a key that it has just used.
+  inside::of(*pair_->domain()).pool.grow_at_once_for(3 * limits_.window + 1, limits_.small);
   for (auto count = 2 * limits_.window; count != 0; --count) spent_.push_back(letters_.emplace_back(*this));
   for (auto count = limits_.window + 1; count != 0; --count) {
     auto &added = envelopes_.emplace_back(*this);

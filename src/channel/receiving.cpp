@@ -29,6 +29,7 @@ namespace verbena::detail {
   auto const spent = credits_.spent();
   __builtin_prefetch(next->buffer.slice().addr());
   next->is_offer = false;
+  next->is_here = true;
   cq_.owner()->take_turn_in_place();
 
   ibv_wc completion;
@@ -158,7 +159,7 @@ void channel_core::restock() {
   if (spent_.empty() || failure_ || has_peer_ended_) return;
   try {
     for (auto &each : spent_) {
-      if (!each.buffer) each.buffer = letter_buffers_->take(limits_.small);
+      if (!each.buffer) each.buffer = borrow(pair_->domain(), limits_.small);
     }
   } catch (error const &shortage) {
     return fail(shortage);

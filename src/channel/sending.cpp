@@ -64,7 +64,7 @@ channel_core::envelope &channel_core::seal(wire::kind what, std::span<std::byte 
       [[unlikely]]
     return false;
   credits_.spend();
-  sends.post_now(address(wire::kind::message, bytes));
+  sends.post_and_poll(address(wire::kind::message, bytes));
   return true;
 }
 
@@ -142,9 +142,10 @@ void channel_core::refuse_senders() {
 void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
   auto &sends = pair_->sends;
   auto &frame = seal(what, body);
+  // Other frames are sent in the middle of work that a completion would disturb.
   if (what == wire::kind::message && sends.can_post_now()) {
-    if (body.size() > sends.inline_size) frame.forbid_inline();
-    return sends.post_now(frame);
+    sends.limit_inline(frame);
+    return sends.post_and_poll(frame);
   }
   sends.line_up(frame);
   sends.flush();

@@ -8,6 +8,12 @@ staging_pool::~staging_pool() {
   }
 }
 
+// The block goes straight back, to be split.
+void staging_pool::grow_at_once_for(std::size_t count, std::size_t size) {
+  take(std::min<std::size_t>(
+      {count * std::bit_ceil(size), largest_kept, std::bit_floor(domain_->port.limits.max_mr_size)}));
+}
+
 loan *staging_pool::take_slowly(std::size_t size) {
   auto &own = stores_[thread_seat::claim()];
   if (own == nullptr) {

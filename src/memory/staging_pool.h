@@ -22,6 +22,9 @@ class staging_pool {
     return pooled(at_hand != nullptr ? at_hand : take_slowly(size));
   }
 
+  // For a caller that is about to take that many buffers, so that they lie in few regions.
+  void grow_at_once_for(std::size_t count, std::size_t size);
+
  private:
   static constexpr std::size_t largest_kept = std::size_t{4} << 20;
 

@@ -111,7 +111,7 @@ inline bool send_queue::can_post_now() const { return is_clear<side::sends>() &&
 
 // A device that completes a request inside its post then has nothing more to say about it.
 template <class Request>
-[[gnu::always_inline]] inline void send_queue::post_now(Request &request) {
+[[gnu::always_inline]] inline void send_queue::post_and_poll(Request &request) {
   if (int const number = post_single<side::sends>(request); number != 0) [[unlikely]] {
     wait_refused(request, number);
     return;

@@ -15,16 +15,20 @@ class send_queue final : public work_queue {
   std::size_t complete(std::span<ibv_wc const> completions, completion_queue &from) override;
   void flush() override;
 
+  void limit_inline(operation &started) const {
+    if (started.length > inline_size || !started.is_in_host_memory()) started.forbid_inline();
+  }
+
   // For a plain slice of the library's own, from a caller that has the right.
   void line_up(own_request &request) {
     limit_inline(request);
     wait_in_line(request);
   }
-  // The same without waiting for the end of the turn, if it can. That polls, and so may end any operation of
-  // the CQ. These two are in posting.h.
+  // If it `can_post_now`, this posts or refuses a request that fits its flags, and never queues it. It also
+  // polls, and so may end any operation of the CQ. These two are in posting.h.
   inline bool can_post_now() const;
   template <class Request>
-  void post_now(Request &request);
+  void post_and_poll(Request &request);
 
   void post_raw(ibv_send_wr const *next, ibv_send_wr *&bad);
 
@@ -40,9 +44,6 @@ class send_queue final : public work_queue {
 
  private:
   void prepare(operation &started);
-  void limit_inline(operation &started) const {
-    if (started.length > inline_size || !started.is_in_host_memory()) started.forbid_inline();
-  }
   void post_line();
   void retire_up_to(operation &named, ibv_wc const &completion);
   void enqueue(operation &started) override;

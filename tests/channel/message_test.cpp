@@ -1,3 +1,5 @@
+#include <set>
+
 #include "fixture.h"
 #include "hostile/allocations.h"
 
@@ -26,6 +28,19 @@ TASK_TEST(Messages, MoveBetweenRegisteredBuffersAndTouchNothingBeyond) {
     EXPECT_TRUE(support::holds(sink->bytes().first(size), 2)) << size;
     EXPECT_TRUE(support::is_zero(sink->bytes().subspan(size))) << size;
   }
+}
+
+TASK_TEST(SoftMessages, LandUnderFewKeysEvenIfSomeAreKept) {
+  auto ends = co_await opened();
+  std::set<std::uint32_t> keys;
+  std::optional<channel::message> kept;
+  for (unsigned count = 0; count < 100; ++count) {
+    co_await ends.near.send("x");
+    kept = co_await ends.far.recv();
+    keys.insert(kept.value().slice().lkey());
+  }
+  // Both ends take from one pool.
+  EXPECT_LE(keys.size(), 2U);
 }
 
 TASK_TEST(Messages, LandInUnregisteredMemory) {

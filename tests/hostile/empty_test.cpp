@@ -53,6 +53,9 @@ HOSTILE_TEST(AnEmptyBuffer, OnAChannelIsPostedWithNoEntry) {
   co_await near.send("");
   EXPECT_EQ((co_await far.recv()).value().length(), 0U);
   EXPECT_EQ(empty_posts::without_entries, 1);
+  // The mark of the end is one of the library's own requests.
+  co_await near.close();
+  EXPECT_GE(empty_posts::without_entries, 2);
 }
 
 }  // namespace

@@ -206,7 +206,7 @@ class operation : public waiter {
     use(buffer);
     drop_empty_entry();
   }
-  // mlx5 would take an entry of no bytes for 2 GiB. admit() does this, so an empty request is not plain.
+  // mlx5 would take an entry of no bytes for 2 GiB. fit_to() leaves an empty request to admit(), for this.
   void drop_empty_entry() {
     if (length == 0) request.num_sge = 0;
   }
@@ -282,7 +282,7 @@ class operation : public waiter {
     if (what == verb::receive) return;
     request.opcode = static_cast<ibv_wr_opcode>(what);
     request.send_flags = what < verb::read ? unsigned{IBV_SEND_INLINE} : 0U;
-    if (what == verb::send_with_imm || what == verb::write_with_imm) request.imm_data = imm;
+    request.imm_data = what == verb::send_with_imm || what == verb::write_with_imm ? imm : 0;
   }
 
   void use(local_slice const &buffer) {
@@ -301,7 +301,7 @@ class operation : public waiter {
     aim_at({});
   }
 
-  // Whether it is a slice that admit() would pass as it is.
+  // Whether it is a slice in which admit() would find no mistake.
   VERBENA_DETAIL_INLINE bool is_plain() const {
     if (memory != form::slice || now != stage::idle || (is_one_sided(what) && length > remote_length))
       return false;
