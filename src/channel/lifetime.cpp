@@ -61,10 +61,12 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
   if (pair_->receives.is_buffered() || (!pair_->has_failed() && !pair_->receives.is_idle()))
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
+  // No more than the QP can post, so that a send which has ended is not still waiting for a slot.
+  auto const envelopes = std::min(limits_.window + 1, pair_->capacities().max_send_wr);
   // A device is quicker with a key that it has just used.
-  inside::of(*pair_->domain()).pool.grow_at_once_for(3 * limits_.window + 1, limits_.small);
+  inside::of(*pair_->domain()).pool.grow_at_once_for(2 * limits_.window + envelopes, limits_.small);
   for (auto count = 2 * limits_.window; count != 0; --count) spent_.push_back(letters_.emplace_back(*this));
-  for (auto count = limits_.window + 1; count != 0; --count) {
+  for (auto count = envelopes; count != 0; --count) {
     auto &added = envelopes_.emplace_back(*this);
     added.buffer = borrow(pair_->domain(), limits_.small);
     spare_.push_back(added);

@@ -67,11 +67,19 @@ TASK_TEST(Credits, ReachEndsThatAreBothInASend) {
   co_await when_all(send_then_recv(ends.near, 300), send_then_recv(ends.far, 300));
 }
 
+TEST(SendsThatHaveEnded, ArriveWithoutTheirLoopThroughAShallowQueue) {
+  constexpr channel_options wide{.window = 8};
+  constexpr verbena::qp_options shallow{.send_depth = 1};
+  auto ends = verbena::run(opened_on(verbena::run(connected(shallow)), wide, wide));
+  verbena::run(with_timeout(support::deadline, fill_window(ends.near)));
+  verbena::run(with_timeout(support::deadline, empty_window(ends.far)));
+}
+
 TEST(Credits, ThatArriveBetweenTwoLoopsAreNotLost) {
   auto ends = verbena::run(opened({.window = 1}));
   auto const &near = *ends.near.qp_ptr();
   verbena::run(fill_window(ends.near));
-  verbena::run(empty_window(ends.far));
+  verbena::run(with_timeout(support::deadline, empty_window(ends.far)));
   for (auto const end = verbena::clock::now() + a_moment; verbena::clock::now() < end;) {
     ibv_wc none;
     EXPECT_FALSE(near.send_cq_ptr()->poll(none));
