@@ -86,9 +86,9 @@ TEST(Events, ASleepWithoutArmingAgainIsReported) {
     struct sigaction const interrupt{{[](int) {}}};
     sigaction(SIGALRM, &interrupt, nullptr);
     // A thread would not do: with a second one, the sleep might be right.
-    support::child const rescuer([](support::line &) {
+    support::child const rescuer([sleeper = getpid()](support::line &) {
       error_is_counted();
-      while (kill(getppid(), SIGALRM) == 0) std::this_thread::sleep_for(moment);
+      while (kill(sleeper, SIGALRM) == 0) std::this_thread::sleep_for(moment);
     });
     EXPECT_EQ(one.sleep(), nullptr);
     must_say("fd {} has 2 CQ(s), none armed", one.channel->fd);
