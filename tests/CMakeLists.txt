@@ -44,7 +44,7 @@ verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)
 verbena_test(verbs COMMAND $<TARGET_FILE:verbs_tests>)
 
 # The library. These need no setting of the soft device, so they also run on the kernel's.
-verbena_suite(library FOLDERS asio async memory queue LIBRARIES verbena::verbena)
+verbena_suite(library FOLDERS asio loop memory queue LIBRARIES verbena::verbena)
 verbena_unite_by_folder(library_tests)
 # Asio uses fences, which ThreadSanitizer does not model. Its tests have one thread.
 target_compile_options(library_tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)

@@ -1,7 +1,7 @@
 // What a frame from the peer means, and whether the peer may send it.
 #include <algorithm>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "channel/channel_core.h"
 
 namespace verbena::detail {

@@ -1,7 +1,7 @@
 #include <verbena/callback.h>
 #include <verbena/sleep.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "channel/channel_core.h"
 #include "memory/domain.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "channel/channel_core.h"
 #include "queue/posting.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "async/errors.h"
-#include "memory/big_endian.h"
+#include "base/big_endian.h"
+#include "base/errors.h"
 
 namespace verbena::detail::wire {
 namespace {

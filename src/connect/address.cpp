@@ -10,7 +10,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

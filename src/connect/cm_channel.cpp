@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include "async/errors.h"
-#include "async/reactor.h"
+#include "base/errors.h"
 #include "connect/cm_id.h"
+#include "loop/reactor.h"
 
 namespace verbena::detail {
 

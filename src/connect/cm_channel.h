@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "async/process.h"
+#include "base/process.h"
 
 namespace verbena::detail {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <verbena/scope.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "connect/cm_route.h"
 
 namespace verbena::detail {

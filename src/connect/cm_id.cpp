@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <limits>
 
-#include "async/errors.h"
-#include "device/gid.h"
+#include "base/errors.h"
+#include "verbs/gid.h"
 
 namespace verbena::detail {
 namespace {

@@ -2,7 +2,7 @@
 #include <verbena/cancellation.h>
 #include <verbena/result.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "connect/cm_connection.h"
 #include "connect/tcp_connection.h"
 

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "async/errors.h"
-#include "device/mtu.h"
+#include "base/errors.h"
+#include "verbs/mtu.h"
 
 namespace verbena::detail::handshake {
 namespace {

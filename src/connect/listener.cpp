@@ -2,8 +2,8 @@
 #include <verbena/cancellation.h>
 #include <verbena/sleep.h>
 
-#include "async/errors.h"
-#include "async/inside.h"
+#include "base/errors.h"
+#include "base/inside.h"
 #include "connect/cm_connection.h"
 #include "connect/open_listener.h"
 #include "connect/tcp_connection.h"

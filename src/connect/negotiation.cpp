@@ -2,7 +2,7 @@
 
 #include <verbena/sleep.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "connect/entrance.h"
 
 namespace verbena::detail {

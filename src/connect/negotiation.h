@@ -1,6 +1,6 @@
 #pragma once
 
-#include "async/inside.h"
+#include "base/inside.h"
 #include "connect/setup.h"
 #include "connect/tether.h"
 

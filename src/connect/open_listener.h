@@ -8,8 +8,8 @@
 #include <list>
 #include <stop_token>
 
-#include "async/reactor.h"
 #include "connect/entrance.h"
+#include "loop/reactor.h"
 
 namespace verbena::detail {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "async/errors.h"
-#include "device/mtu.h"
+#include "base/errors.h"
+#include "verbs/mtu.h"
 
 namespace verbena::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -3,11 +3,11 @@
 #include <map>
 #include <mutex>
 
-#include "async/errors.h"
-#include "async/inside.h"
+#include "base/errors.h"
+#include "base/inside.h"
 #include "connect/private_data.h"
-#include "device/gid.h"
 #include "queue/completion_queue.h"
+#include "verbs/gid.h"
 
 namespace verbena::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "connect/handshake.h"
 #include "connect/negotiation.h"
 #include "connect/tcp_socket.h"

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <verbena/sleep.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "async/file_descriptor.h"
+#include "base/file_descriptor.h"
 #include "connect/address.h"
 
 namespace verbena::detail {

@@ -8,8 +8,8 @@
 #include <set>
 #include <vector>
 
-#include "async/errors.h"
-#include "async/process.h"
+#include "base/errors.h"
+#include "base/process.h"
 #include "memory/mapped_file.h"
 
 namespace verbena::detail {

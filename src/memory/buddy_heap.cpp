@@ -1,6 +1,6 @@
 #include "memory/buddy_heap.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include <verbena/buffer_pool.h>
 
-#include "async/errors.h"
-#include "async/reactor.h"
+#include "base/errors.h"
+#include "loop/reactor.h"
 #include "memory/domain.h"
 
 namespace verbena {

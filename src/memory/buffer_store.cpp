@@ -1,7 +1,7 @@
 #include "memory/buffer_store.h"
 
-#include "async/errors.h"
-#include "async/reactor.h"
+#include "base/errors.h"
+#include "loop/reactor.h"
 
 namespace verbena::detail {
 namespace {

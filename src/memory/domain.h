@@ -2,7 +2,7 @@
 
 #include <verbena/pd.h>
 
-#include "async/inside.h"
+#include "base/inside.h"
 #include "memory/staging_pool.h"
 
 namespace verbena::detail {

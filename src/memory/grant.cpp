@@ -1,6 +1,6 @@
 #include <verbena/grant.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/native_domain.h"
 
 namespace verbena {

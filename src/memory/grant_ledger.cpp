@@ -1,6 +1,6 @@
 #include "memory/grant_ledger.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/registration.h"
 
 namespace verbena::detail {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "async/process.h"
+#include "base/process.h"
 #include "memory/mlx5.h"
 #include "memory/window_store.h"
 

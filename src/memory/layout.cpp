@@ -1,4 +1,4 @@
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/layout_body.h"
 
 namespace verbena {

@@ -1,7 +1,7 @@
 #include <verbena/local_mr.h>
 #include <verbena/pd.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/domain.h"
 #include "memory/registration.h"
 

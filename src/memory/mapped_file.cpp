@@ -9,7 +9,7 @@
 
 #include <fstream>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "async/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace verbena::detail {
 

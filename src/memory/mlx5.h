@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "device/native.h"
 #include "memory/pattern.h"
+#include "verbs/native.h"
 
 struct mlx5dv_mkey;
 

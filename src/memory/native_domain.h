@@ -1,8 +1,8 @@
 #pragma once
 
-#include "device/open_port.h"
 #include "memory/grant_ledger.h"
 #include "memory/indirect_key_store.h"
+#include "verbs/open_port.h"
 
 namespace verbena::detail {
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/domain.h"
 
 namespace verbena {

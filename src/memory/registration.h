@@ -4,7 +4,7 @@
 #include <verbena/huge_pages.h>
 #include <verbena/local_slice.h>
 
-#include "async/process.h"
+#include "base/process.h"
 #include "memory/arena.h"
 #include "memory/mapped_file.h"
 #include "memory/native_domain.h"

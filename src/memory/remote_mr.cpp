@@ -1,7 +1,7 @@
 #include <verbena/remote_mr.h>
 
-#include "async/errors.h"
-#include "memory/big_endian.h"
+#include "base/big_endian.h"
+#include "base/errors.h"
 
 namespace verbena {
 

@@ -1,6 +1,6 @@
 #include "memory/window_store.h"
 
-#include "device/native.h"
+#include "verbs/native.h"
 
 namespace verbena::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include "async/errors.h"
-#include "async/inside.h"
+#include "base/errors.h"
+#include "base/inside.h"
 #include "queue/work_queue.h"
 
 namespace verbena::detail {

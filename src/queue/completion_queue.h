@@ -6,10 +6,10 @@
 #include <future>
 #include <unordered_map>
 
-#include "async/reactor.h"
-#include "device/open_port.h"
+#include "loop/reactor.h"
 #include "queue/completion_room.h"
 #include "queue/operation_queue.h"
+#include "verbs/open_port.h"
 
 namespace verbena::detail {
 

@@ -1,8 +1,8 @@
 #include <verbena/cq.h>
 #include <verbena/cq_poller.h>
 
-#include "async/errors.h"
-#include "async/inside.h"
+#include "base/errors.h"
+#include "base/inside.h"
 #include "queue/completion_queue.h"
 
 namespace verbena {

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <map>
 
-#include "async/errors.h"
-#include "async/inside.h"
-#include "device/gid.h"
+#include "base/errors.h"
+#include "base/inside.h"
 #include "queue/queue_pair.h"
+#include "verbs/gid.h"
 
 namespace verbena {
 namespace {

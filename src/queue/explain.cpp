@@ -2,7 +2,7 @@
 
 #include <verbena/completion_status.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena {
 namespace detail {

@@ -1,6 +1,6 @@
 #include <verbena/detail/layout_operation.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/domain.h"
 #include "queue/explain.h"
 #include "queue/key_configuration.h"

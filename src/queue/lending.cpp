@@ -1,4 +1,4 @@
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/domain.h"
 #include "queue/key_configuration.h"
 #include "queue/queue_pair.h"

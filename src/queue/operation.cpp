@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "async/errors.h"
-#include "async/reactor.h"
+#include "base/errors.h"
+#include "loop/reactor.h"
 #include "queue/explain.h"
 #include "queue/operation_queue.h"
 

@@ -1,6 +1,6 @@
 #include <verbena/qp.h>
 
-#include "async/inside.h"
+#include "base/inside.h"
 #include "queue/queue_pair.h"
 #include "queue/shared_queue.h"
 

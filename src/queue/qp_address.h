@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "memory/big_endian.h"
+#include "base/big_endian.h"
 
 namespace verbena::detail {
 

@@ -2,9 +2,9 @@
 
 #include <verbena/cancellation.h>
 
-#include "async/errors.h"
-#include "device/gid.h"
+#include "base/errors.h"
 #include "memory/domain.h"
+#include "verbs/gid.h"
 
 namespace verbena::detail {
 namespace {

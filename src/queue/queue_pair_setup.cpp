@@ -1,13 +1,13 @@
 #include <random>
 
-#include "async/errors.h"
-#include "async/inside.h"
-#include "device/gid.h"
+#include "base/errors.h"
+#include "base/inside.h"
 #include "memory/domain.h"
 #include "queue/keep_alive.h"
 #include "queue/queue_pair.h"
 #include "queue/shared_queue.h"
 #include "queue/sizes.h"
+#include "verbs/gid.h"
 
 namespace verbena::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include "queue/receive_queue.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "queue/posting.h"
 #include "queue/shared_queue.h"
 #include "queue/staging.h"

@@ -1,6 +1,6 @@
 #include "queue/send_queue.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "queue/posting.h"
 #include "queue/staging.h"
 

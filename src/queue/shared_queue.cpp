@@ -1,6 +1,6 @@
 #include "queue/shared_queue.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/domain.h"
 #include "queue/explain.h"
 #include "queue/queue_pair.h"

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "device/native.h"
 #include "queue/mailbox.h"
+#include "verbs/native.h"
 
 namespace verbena::detail {
 

@@ -1,6 +1,6 @@
 #include "queue/sizes.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "queue/completion_queue.h"
 
 namespace verbena::detail {

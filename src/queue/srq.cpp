@@ -1,6 +1,6 @@
 #include <verbena/srq.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "queue/shared_queue.h"
 #include "queue/sizes.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "memory/domain.h"
 #include "queue/explain.h"
 #include "queue/operation_queue.h"

@@ -1,6 +1,6 @@
 #include "queue/work_queue.h"
 
-#include "async/errors.h"
+#include "base/errors.h"
 #include "queue/explain.h"
 #include "queue/queue_pair.h"
 

@@ -4,7 +4,7 @@ if(NOT VERBENA_FUZZ)
 endif()
 
 # The parsers are compiled again, since they need the fuzzer's instrumentation.
-set(parsers async/errors.cpp channel/wire.cpp connect/address.cpp connect/handshake.cpp connect/private_data.cpp
+set(parsers base/errors.cpp channel/wire.cpp connect/address.cpp connect/handshake.cpp connect/private_data.cpp
   memory/remote_mr.cpp)
 list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/src/")
 add_executable(fuzz_parsers parsers.cpp ${parsers})

@@ -1,7 +1,7 @@
 #include <verbena/loop_thread.h>
 
-#include "async/inside.h"
-#include "async/reactor.h"
+#include "base/inside.h"
+#include "loop/reactor.h"
 
 namespace verbena {
 

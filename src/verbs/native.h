@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "async/process.h"
+#include "base/process.h"
 
 namespace verbena::detail {
 

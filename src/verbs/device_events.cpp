@@ -5,9 +5,9 @@
 
 #include <deque>
 
-#include "async/errors.h"
-#include "async/inside.h"
-#include "device/open_port.h"
+#include "base/errors.h"
+#include "base/inside.h"
+#include "verbs/open_port.h"
 
 namespace verbena {
 

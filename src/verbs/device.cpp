@@ -3,9 +3,9 @@
 #include <unistd.h>
 #include <verbena/device.h>
 
-#include "async/errors.h"
-#include "device/gid.h"
-#include "device/open_port.h"
+#include "base/errors.h"
+#include "verbs/gid.h"
+#include "verbs/open_port.h"
 
 namespace verbena {
 namespace {

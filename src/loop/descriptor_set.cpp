@@ -1,4 +1,4 @@
-#include "async/descriptor_set.h"
+#include "loop/descriptor_set.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -7,7 +7,7 @@
 #include <array>
 #include <span>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

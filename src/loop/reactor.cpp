@@ -1,9 +1,9 @@
-#include "async/reactor.h"
+#include "loop/reactor.h"
 
 #include <algorithm>
 #include <climits>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

@@ -9,9 +9,9 @@
 #include <thread>
 #include <vector>
 
-#include "async/descriptor_set.h"
-#include "async/spin_budget.h"
-#include "async/timer_heap.h"
+#include "loop/descriptor_set.h"
+#include "loop/spin_budget.h"
+#include "loop/timer_heap.h"
 
 namespace verbena::detail {
 

@@ -1,8 +1,14 @@
 #include <verbena/cancellation.h>
 
-#include "async/reactor.h"
+#include "base/errors.h"
+#include "loop/reactor.h"
 
 namespace verbena::detail {
+
+void throw_if_cancelled(std::errc reason, char const *what) {
+  if (reason != std::errc())
+    throw failure(std::make_error_code(reason), "{} {}", what, cancellation_verb(reason));
+}
 
 bool stop_relay::connect() {
   loop_ = &reactor::required();

@@ -4,9 +4,9 @@
 
 #include <string>
 
-#include "device/event_hub.h"
-#include "device/mtu.h"
-#include "device/native.h"
+#include "verbs/event_hub.h"
+#include "verbs/mtu.h"
+#include "verbs/native.h"
 
 namespace verbena::detail {
 

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "async/file_descriptor.h"
-#include "async/process.h"
+#include "base/file_descriptor.h"
+#include "base/process.h"
 
 namespace verbena::detail {
 

@@ -1,6 +1,6 @@
 #include <verbena/event.h>
 
-#include "async/reactor.h"
+#include "loop/reactor.h"
 
 namespace verbena {
 

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena {
 namespace {

@@ -1,4 +1,4 @@
-#include "device/gid.h"
+#include "verbs/gid.h"
 
 #include <arpa/inet.h>
 
@@ -8,7 +8,7 @@
 #include <tuple>
 #include <utility>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

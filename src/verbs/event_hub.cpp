@@ -1,8 +1,8 @@
-#include "device/event_hub.h"
+#include "verbs/event_hub.h"
 
 #include <fcntl.h>
 
-#include "async/errors.h"
+#include "base/errors.h"
 
 namespace verbena::detail {
 namespace {

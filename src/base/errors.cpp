@@ -1,6 +1,4 @@
-#include "async/errors.h"
-
-#include <verbena/detail/waiter.h>
+#include "base/errors.h"
 
 namespace verbena {
 namespace {
@@ -34,11 +32,6 @@ class library_category final : public std::error_category {
 std::error_code make_error_code(errc value) noexcept {
   static library_category const category;
   return {static_cast<int>(value), category};
-}
-
-void detail::throw_if_cancelled(std::errc reason, char const *what) {
-  if (reason != std::errc())
-    throw failure(std::make_error_code(reason), "{} {}", what, cancellation_verb(reason));
 }
 
 }  // namespace verbena

@@ -1,7 +1,7 @@
 #include <verbena/error.h>
 #include <verbena/scope.h>
 
-#include "async/reactor.h"
+#include "loop/reactor.h"
 
 namespace verbena {
 namespace {
