@@ -84,7 +84,9 @@ class child : public line {
   // Waits for the body to end, and tells whether it passed.
   [[nodiscard]] bool passed() {
     int status = 0;
-    return waitpid(std::exchange(pid_, 0), &status, 0) > 0 && status == 0;
+    auto const ended = waitpid(living(), &status, 0);
+    pid_ = 0;
+    return ended > 0 && status == 0;
   }
 
   void kill() {
@@ -94,12 +96,18 @@ class child : public line {
   }
 
   void stop() const {
-    ::kill(pid_, SIGSTOP);
+    ::kill(living(), SIGSTOP);
     waitpid(pid_, nullptr, WUNTRACED);
   }
-  void resume() const { ::kill(pid_, SIGCONT); }
+  void resume() const { ::kill(living(), SIGCONT); }
 
  private:
+  // To kill() and waitpid(), an id of 0 means the whole process group.
+  pid_t living() const {
+    if (pid_ == 0) throw std::logic_error("the child is gone");
+    return pid_;
+  }
+
   pid_t pid_ = 0;
 };
 
