@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <memory>
 #include <utility>
@@ -9,14 +7,19 @@
 // What a fork must not share.
 namespace verbena::detail {
 
+// How many forks lie between this process and the first that asked. Reading it is no system call.
+unsigned fork_depth() noexcept;
+
 // Tells a forked child's copy of an object from the original. The copy shares the parent's queues, sockets
 // and arenas, so its destructor must leave them alone.
 class process_mark {
  public:
-  bool is_inherited() const { return creator_ != getpid(); }
+  bool is_inherited() const { return depth_ != fork_depth(); }
+  // Throws EPERM in such a child. `what` is the object, as in "a QP".
+  void refuse_if_inherited(char const *what) const;
 
  private:
-  pid_t creator_ = getpid();
+  unsigned depth_ = fork_depth();
 };
 
 // This process's one T. A forked child gets a new one, since the parent's may even be locked.

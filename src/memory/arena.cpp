@@ -1,6 +1,7 @@
 #include "memory/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
