@@ -39,7 +39,9 @@ verbena::task<void> client(std::shared_ptr<verbena::qp> qp, verbena::remote_mr m
 }
 
 verbena::task<shared> everyone() {
-  auto listener = co_await verbena::listen("127.0.0.1:0");
+  // One key serves every client only if their connections share a domain.
+  auto const domain = verbena::domain_for("127.0.0.1:0");
+  auto listener = co_await verbena::listen("127.0.0.1:0", {.pd = domain});
   std::vector<std::shared_ptr<verbena::qp>> connected;
   std::vector<std::shared_ptr<verbena::qp>> accepted;
   while (connected.size() < clients) {
@@ -47,7 +49,7 @@ verbena::task<shared> everyone() {
     accepted.push_back(co_await listener.accept());
   }
   // A real server would send each client `memory->serialize()`.
-  auto const memory = accepted.front()->pd_ptr()->allocate(sizeof(shared), verbena::access::all);
+  auto const memory = domain->allocate(sizeof(shared), verbena::access::all);
   verbena::scope tasks;
   for (std::uint64_t number = 1; auto const &qp : connected)
     tasks.spawn(client(qp, memory->remote(), number++));

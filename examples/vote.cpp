@@ -27,7 +27,7 @@ verbena::task<void> log_failure(verbena::task<void> work) {
 }
 
 verbena::task<void> server(std::string address) {
-  auto const pd = std::make_shared<verbena::pd>(std::make_shared<verbena::device>());
+  auto const pd = verbena::domain_for(address);
   auto const tally = pd->allocate(choices.size() * sizeof(std::uint64_t), verbena::access::remote_read);
   auto listener = co_await verbena::listen(address, {.pd = pd});
   std::cout << "listening on " << listener.address() << '\n' << std::flush;

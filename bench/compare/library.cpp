@@ -185,7 +185,8 @@ double local_writes(load const &work) { return move_locally<true>(work); }
 
 double local_sends(load const &work) {
   return locally(work, [&](qp &near, qp &far) -> task<double> {
-    auto const memory = near.pd_ptr()->allocate(2 * work.size);
+    auto const memory = near.pd_ptr()->allocate(work.size);
+    auto const sink = far.pd_ptr()->allocate(work.size);
     meter messages(work);
     auto const take = [&](local_slice buffer) -> task<void> {
       for (std::uint64_t expected = 0, total = messages.total(); expected < total; ++expected) {
@@ -196,7 +197,7 @@ double local_sends(load const &work) {
     auto const give = [&](local_slice buffer) -> task<void> {
       for (; messages.next(); ++number_in(buffer)) co_await near.send(buffer);
     };
-    co_await verbena::when_all(take(memory->slice(0, work.size)), give(memory->slice(work.size)));
+    co_await verbena::when_all(take(sink->slice()), give(memory->slice()));
     co_return messages.mean();
   });
 }

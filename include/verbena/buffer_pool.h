@@ -18,7 +18,7 @@ class buffer_store;
 struct pool_options {
   /// The most bytes that it has registered at once. A multiple of `huge_page_size` if those are required.
   std::size_t cap = std::size_t{64} << 20;
-  /// How many of them it registers at the start.
+  /// How many of them it registers at the start, and keeps even when locked memory runs short.
   std::size_t reserve = 0;
   /// What peers may do through `pooled_buffer::remote()`. Buffers are always locally writable.
   access rights = access::none;
@@ -28,7 +28,8 @@ struct pool_options {
 /// Registered buffers in size classes: the powers of two from 64 bytes. Once it has grown to its load,
 /// taking and returning one is neither a system call nor an allocation.
 ///
-/// Safe to use from any thread. The first thread to take from it needs no lock, until another takes too.
+/// Safe to use from any thread. The first thread to take from it needs no lock, until another takes too. A
+/// forked child gets `EPERM` from its parent's pool.
 class buffer_pool {
  public:
   class taking;

@@ -53,8 +53,9 @@ struct connection_options {
   /// By default any.
   std::uint16_t device_port = 0;
 
-  /// By default one for each device, shared by the whole process, so **a key given to one peer works for
-  /// every other**. A `pd`, `cq` or `srq` chooses the device, and overrides `device` and `device_port`.
+  /// By default each connection has its own, so a key given to one peer works for no other. Connections share
+  /// this one, or else the `srq`'s. A `pd`, `cq` or `srq` chooses the device, and overrides `device` and
+  /// `device_port`.
   borrowed<verbena::pd> pd;
   /// By default one for each device and loop.
   borrowed<verbena::cq> cq;
@@ -64,7 +65,8 @@ struct connection_options {
 
   /// For one connection, from start to finish.
   std::chrono::milliseconds timeout = std::chrono::seconds(10);
-  /// A listener keeps this many handshakes, dropping the oldest, and as many connections that await `accept`.
+  /// A listener keeps this many handshakes, and as many connections that await `accept`. A client that it
+  /// turns away for either limit is told so.
   std::size_t backlog = 1024;
 };
 
@@ -95,13 +97,13 @@ class listener {
   ~listener();
 
   /// The next connection, ready for use. A client's bad handshake never comes out of here, but a failure of
-  /// this end does, and the listener goes on. Cancelling it loses no connection. On any loop but the
-  /// listener's it gives `EINVAL`.
+  /// this end does, and the listener goes on unless that is `errc::device_failed`. Cancelling it loses no
+  /// connection. On any loop but the listener's it gives `EINVAL`.
   task<std::shared_ptr<qp>> accept();
 
   /// Shows each request before it is answered. The callback runs on the listener's loop, and must not destroy
   /// the listener. Receives that it posts or spawns are in place before the client can send. If it throws,
-  /// the client is turned away and `accept` fails.
+  /// the client is turned away, and `accept` fails with the exception's text, which the client is not told.
   void on_request(std::function<void(connection_request &)> callback);
 
   /// Tells why each client was turned away. It is called on the listener's loop, as a job of its own.
@@ -118,8 +120,14 @@ class listener {
   std::unique_ptr<detail::open_listener> inside_;
 };
 
+/// A new domain, on the device that would listen on `address` or connect to it. Connections that are given it
+/// as `connection_options::pd` share its regions and their keys. It needs no loop, and blocks while a name is
+/// looked up. Its usual errors are `errc::bad_address` and `errc::no_device`.
+std::shared_ptr<pd> domain_for(std::string_view address);
+
 /// `address` is `host:port`, `[v6]:port`, or `:port` for every address of this host. Port 0 picks a free one.
-/// Its usual errors are `errc::bad_address`, `errc::no_device` and `EADDRINUSE`.
+/// A loopback address serves only this host. Its usual errors are `errc::bad_address`, `errc::no_device` and
+/// `EADDRINUSE`.
 task<listener> listen(std::string_view address, connection_options const &options = {});
 
 /// `address` is `host:port`, `[v6]:port`, or `:port` for this host. Each address of a name is tried in turn.

@@ -70,7 +70,7 @@ class cm_applicant final : public applicant {
     check_origin();
     check_port(id, options);
     auto ours = on_our_account(
-        [&] { return negotiation(options, options.domain_on(id.device_name(), id.port_num())); });
+        [&] { return negotiation(options, options.device_on(id.device_name(), id.port_num())); });
     agree(ours, adopt_route(ours, id));
     private_data reply;
     reply.bytes = co_await ours.show_request(address, std::move(asked_.data.bytes));
@@ -154,7 +154,7 @@ class cm_entrance final : public entrance {
 task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &options) {
   auto const peer = without_loopback(address, options);
   auto id = co_await find_route(peer, options);
-  negotiation ours(options, options.domain_on(id->device_name(), id->port_num()));
+  negotiation ours(options, options.device_on(id->device_name(), id->port_num()));
   bool const lowers_mtu = ours.way.mtu < path_mtu(*id);
   auto answer = co_await send_request(*id, ours, options, lowers_mtu);
   if (answer.type == RDMA_CM_EVENT_REJECTED && answer.data.mtu && !lowers_mtu) {

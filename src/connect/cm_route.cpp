@@ -19,10 +19,9 @@ bool is_roce(device const &port) { return port.port_attributes().link_layer == I
 
 // The address of the chosen port that is most like `wanted`. An InfiniBand port's GIDs tell of none.
 std::optional<socket_address> own_address(socket_address const &wanted, setup const &options) {
-  auto const domain = options.domain_for(wanted);
-  auto const &port = *domain->device_ptr();
-  if (!is_roce(port)) return std::nullopt;
-  return socket_address(gid_at(port, options.gid_index_for(port, wanted)), wanted.port());
+  auto const port = options.device_for(wanted);
+  if (!is_roce(*port)) return std::nullopt;
+  return socket_address(gid_at(*port, options.gid_index_for(*port, wanted)), wanted.port());
 }
 
 int patience_ms(setup const &options) {

@@ -26,7 +26,7 @@ task<std::shared_ptr<qp>> try_each_address(std::string const &address, detail::s
     throw failure(errc::bad_address, "cannot connect to {:?}: port 0 is only for listening", address);
   auto const candidates = co_await detail::resolve(where, detail::purpose::connecting);
   // Having no device is the likelier mistake, and the one to hear of first.
-  auto const kept_open = options.domain_for({});
+  auto const kept_open = options.device_for({});
 
   auto const connect_to = options.via == via::tcp ? detail::connect_over_tcp : detail::connect_over_cm;
   std::string reasons;

@@ -11,7 +11,8 @@
 namespace verbena {
 namespace detail {
 
-open_listener::open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<pd> kept_open)
+open_listener::open_listener(std::unique_ptr<entrance> opened, setup options,
+                             std::shared_ptr<device> kept_open)
     : entrance_(std::move(opened)), options_(std::move(options)), kept_open_(std::move(kept_open)) {
   tasks_.spawn(admit_clients());
 }
@@ -122,7 +123,7 @@ task<listener> listen_with(std::string address, setup options) {
   auto const where = host_and_port::parse(address);
   auto const candidates = co_await resolve(where, purpose::listening);
   for (auto const &candidate : candidates) {
-    auto domain = options.domain_for(candidate);
+    auto kept_open = options.device_for(candidate);
     std::unique_ptr<entrance> opened;
     try {
       opened = options.via == via::tcp ? listen_over_tcp(candidate) : listen_over_cm(candidate, options);
@@ -132,7 +133,7 @@ task<listener> listen_with(std::string address, setup options) {
       continue;
     }
     co_return inside::wrap<listener>(
-        std::make_unique<open_listener>(std::move(opened), std::move(options), std::move(domain)));
+        std::make_unique<open_listener>(std::move(opened), std::move(options), std::move(kept_open)));
   }
   throw failure(errc::bad_address, "{:?} has no address", address);
 }

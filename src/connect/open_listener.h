@@ -25,7 +25,7 @@ class open_listener {
     reactor const *home = reactor::current();
   };
 
-  open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<pd> kept_open);
+  open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<device> kept_open);
   ~open_listener();
 
   socket_address address() const { return entrance_->address(); }
@@ -47,7 +47,7 @@ class open_listener {
 
   std::unique_ptr<entrance> entrance_;
   setup options_;
-  std::shared_ptr<pd> kept_open_;
+  std::shared_ptr<device> kept_open_;
   std::list<std::stop_source> handshakes_;  // the oldest first
   process_mark mark_;
   scope tasks_;

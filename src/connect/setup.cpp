@@ -12,35 +12,21 @@
 namespace verbena::detail {
 namespace {
 
-// Connections share a domain, so that one region serves them all. It lives while any of them does.
-struct default_domains {
+// Connections share an opened device, so that they can share a CQ. It lives while any of them does.
+struct default_devices {
   std::mutex mutex;
-  std::map<std::pair<std::string, std::uint16_t>, std::weak_ptr<pd>> by_port;
-  std::map<device const *, std::weak_ptr<pd>> by_device;
+  std::map<std::pair<std::string, std::uint16_t>, std::weak_ptr<device>> by_port;
 };
 
-std::shared_ptr<pd> default_domain(std::string const &name, std::uint16_t port) {
-  auto &known = per_process<default_domains>();
+std::shared_ptr<device> default_device(std::string const &name, std::uint16_t port) {
+  auto &known = per_process<default_devices>();
   std::scoped_lock const lock(known.mutex);
   auto &slot = known.by_port[{name, port}];
   auto found = slot.lock();
   // A device that was removed may have come back under the same name.
   ibv_port_attr ignored{};
-  if (!found ||
-      ibv_query_port(found->device_ptr()->native_handle(), static_cast<std::uint8_t>(port), &ignored) != 0) {
-    slot = found = std::make_shared<pd>(std::make_shared<device>(name, port));
-  }
-  return found;
-}
-
-// For a device that the user opened.
-std::shared_ptr<pd> default_domain(std::shared_ptr<device> const &opened) {
-  auto &known = per_process<default_domains>();
-  std::scoped_lock const lock(known.mutex);
-  std::erase_if(known.by_device, [](auto const &entry) { return entry.second.expired(); });
-  auto &slot = known.by_device[opened.get()];
-  auto found = slot.lock();
-  if (!found) slot = found = std::make_shared<pd>(opened);
+  if (!found || ibv_query_port(found->native_handle(), static_cast<std::uint8_t>(port), &ignored) != 0)
+    slot = found = std::make_shared<device>(name, port);
   return found;
 }
 
@@ -79,7 +65,9 @@ setup::setup(connection_options const &options)
       shared(options.srq.share()),
       queues(options.qp),
       timeout(options.timeout),
-      backlog(options.backlog) {}
+      backlog(options.backlog) {
+  if (!domain && shared) domain = shared->pd_ptr();
+}
 
 void setup::check(purpose use) const {
   check_user_data(user_data, use);
@@ -97,34 +85,31 @@ void setup::check_user_data(std::vector<std::uint8_t> const &given, purpose use)
   }
 }
 
-std::shared_ptr<pd> setup::given_domain() const {
-  if (domain) return domain;
-  if (shared) return shared->pd_ptr();
-  return completions ? default_domain(completions->device_ptr()) : nullptr;
+std::shared_ptr<device> setup::given_device() const {
+  if (domain) return domain->device_ptr();
+  return completions ? completions->device_ptr() : nullptr;
 }
 
 bool setup::allows(std::string const &name, std::uint16_t port) const {
-  if (auto const given = given_domain())
-    return given->device_ptr()->name() == name && given->device_ptr()->port_num() == port;
+  if (auto const given = given_device()) return given->name() == name && given->port_num() == port;
   return (device_name.empty() || device_name == name) && (device_port == 0 || device_port == port);
 }
 
-std::shared_ptr<pd> setup::domain_on(std::string const &name, std::uint16_t port) const {
-  auto given = given_domain();
-  return given ? given : default_domain(name, port);
+std::shared_ptr<device> setup::device_on(std::string const &name, std::uint16_t port) const {
+  auto given = given_device();
+  return given ? given : default_device(name, port);
 }
 
-std::shared_ptr<pd> setup::domain_for(socket_address const &local) const {
-  if (auto given = given_domain()) return given;
+std::shared_ptr<device> setup::device_for(socket_address const &local) const {
+  if (auto given = given_device()) return given;
 
-  std::shared_ptr<pd> first_active;
+  std::shared_ptr<device> first_active;
   for (auto const &name : device_names(device_name)) {
     for (std::uint16_t port = std::max<std::uint16_t>(device_port, 1), last = port; port <= last; ++port) {
-      auto candidate = default_domain(name, port);
-      auto const &opened = *candidate->device_ptr();
-      if (device_port == 0) last = opened.attributes().phys_port_cnt;
-      if (opened.port_attributes().state != IBV_PORT_ACTIVE) continue;
-      if (matching_gid(opened.gids(), local.as_gid())) return candidate;
+      auto candidate = default_device(name, port);
+      if (device_port == 0) last = candidate->attributes().phys_port_cnt;
+      if (candidate->port_attributes().state != IBV_PORT_ACTIVE) continue;
+      if (matching_gid(candidate->gids(), local.as_gid())) return candidate;
       if (!first_active) first_active = std::move(candidate);
     }
   }
@@ -140,10 +125,10 @@ int setup::gid_index_for(device const &port, socket_address const &local) const 
   return choose_gid_index(port, local.as_gid());
 }
 
-std::shared_ptr<qp> setup::make_qp(std::shared_ptr<pd> const &in) const {
-  auto const both = completions ? completions : default_cq(in->device_ptr());
+std::shared_ptr<qp> setup::make_qp(std::shared_ptr<device> const &on) const {
+  auto const both = completions ? completions : default_cq(on);
   both->attach();
-  return std::make_shared<qp>(in, both, shared, queues);
+  return std::make_shared<qp>(domain ? domain : std::make_shared<pd>(on), both, shared, queues);
 }
 
 }  // namespace verbena::detail

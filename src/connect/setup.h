@@ -15,16 +15,16 @@ struct setup {
   // Throws errc::too_long for more than that end can give.
   void check_user_data(std::vector<std::uint8_t> const &given, purpose use) const;
 
-  // The domain for a connection that has this address at our end.
-  std::shared_ptr<pd> domain_for(socket_address const &local) const;
+  // The device for a connection that has this address at our end.
+  std::shared_ptr<device> device_for(socket_address const &local) const;
   // Whether the options let a connection use that port.
   bool allows(std::string const &name, std::uint16_t port) const;
-  // The domain for a connection that RDMA CM has put on that port.
-  std::shared_ptr<pd> domain_on(std::string const &name, std::uint16_t port) const;
+  // The device for a connection that RDMA CM has put on that port.
+  std::shared_ptr<device> device_on(std::string const &name, std::uint16_t port) const;
   // The GID for a connection that has this address at our end.
   int gid_index_for(device const &port, socket_address const &local) const;
-  // In INIT, and driven by the current loop unless its CQ has a driver.
-  std::shared_ptr<qp> make_qp(std::shared_ptr<pd> const &in) const;
+  // In INIT, in its own domain unless one was given, and driven by this loop unless its CQ has a driver.
+  std::shared_ptr<qp> make_qp(std::shared_ptr<device> const &on) const;
 
   verbena::via via;
   std::vector<std::uint8_t> user_data;
@@ -41,7 +41,7 @@ struct setup {
 
  private:
   // The one that the user's pd, srq or cq implies, or null.
-  std::shared_ptr<pd> given_domain() const;
+  std::shared_ptr<device> given_device() const;
 };
 
 }  // namespace verbena::detail

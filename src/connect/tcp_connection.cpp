@@ -109,7 +109,7 @@ class tcp_applicant final : public applicant {
   task<std::shared_ptr<qp>> admit(setup const &options) override {
     auto theirs = co_await read_offer(socket_, handshake::kind::request);
     auto ours =
-        on_our_account([&] { return negotiation(options, options.domain_for(socket_.local_address())); });
+        on_our_account([&] { return negotiation(options, options.device_for(socket_.local_address())); });
     auto own = on_our_account([&] { return make_offer(ours, socket_, options); });
     agree(ours, own, theirs);
     own.user_data = co_await ours.show_request(address, std::move(theirs.user_data));
@@ -151,7 +151,7 @@ class tcp_entrance final : public entrance {
 
 task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &options) {
   auto socket = co_await tcp_socket::connect_to(address);
-  negotiation ours(options, options.domain_for(socket.local_address()));
+  negotiation ours(options, options.device_for(socket.local_address()));
   auto own = make_offer(ours, socket, options);
   own.user_data = options.user_data;
   co_await socket.write(handshake::encode(handshake::kind::request, own));

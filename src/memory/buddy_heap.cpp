@@ -5,7 +5,9 @@
 namespace verbena::detail {
 namespace {
 
-constexpr std::size_t first_chunk = std::size_t{64} << 10;
+// Each connection has a pool, and most need little of it.
+constexpr std::size_t first_chunk = std::size_t{4} << 10;
+constexpr std::size_t doubles_until = std::size_t{64} << 10;
 constexpr std::size_t largest_growth = std::size_t{64} << 20;
 constexpr std::size_t largest_class = std::size_t{1} << 62;
 
@@ -72,7 +74,8 @@ block *buddy_heap::take(std::size_t size) {
   auto const least = least_chunk_for(size);
   if (least > room()) return nullptr;
   // Growing by a quarter keeps both the registrations and the unused bytes few.
-  auto const first = options_.pages == huge_pages::none ? first_chunk : huge_page_size;
+  auto const first = options_.pages == huge_pages::none ? std::clamp(registered_, first_chunk, doubles_until)
+                                                        : huge_page_size;
   auto const step = std::min({std::clamp(registered_ / 4, first, largest_growth), room(), ceiling_});
   push(grow(std::max(least, std::bit_floor(step))));
   return carve(size);

@@ -22,6 +22,21 @@ bool can_bind(access region_rights, access lent_rights, std::size_t length) {
 
 }  // namespace
 
+ibv_pd const *domain_of_key(key_kind kind, std::uint32_t key, std::uint64_t address, std::size_t length,
+                            access rights) {
+  ibv_pd const *found = nullptr;
+  enrolment<grant_ledger>::for_each([&](grant_ledger &ledger) {
+    std::scoped_lock const lock(ledger.mutex_);
+    for (auto const &[lkey, each] : ledger.regions_) {
+      if ((kind == key_kind::local ? lkey : each.native->rkey) != key || !allows(each.rights, rights))
+        continue;
+      auto const offset = address - reinterpret_cast<std::uintptr_t>(each.native->addr);
+      if (offset <= each.native->length && length <= each.native->length - offset) found = each.native->pd;
+    }
+  });
+  return found;
+}
+
 grant_ledger::~grant_ledger() {
   if (!mark_.is_inherited()) windows_.deallocate_all();
 }
@@ -58,11 +73,15 @@ grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access 
   auto const find_region = [&]() -> region & {
     auto const found = regions_.find(range.lkey());
     if (found != regions_.end()) return found->second;
-    throw failure(
-        errno_code(EINVAL),
-        "cannot lend {} bytes at {}: their key {:#x} names no region of this QP's pd; was the region "
-        "destroyed? Lend other memory by pointer and length",
-        range.length(), range.addr(), range.lkey());
+    lock.unlock();
+    bool const is_foreign =
+        domain_of_key(key_kind::local, range.lkey(), reinterpret_cast<std::uintptr_t>(range.addr()), 0,
+                      access::none) != nullptr;
+    throw failure(errno_code(EINVAL), "cannot lend {} bytes at {}: their key {:#x} {}", range.length(),
+                  range.addr(), range.lkey(),
+                  is_foreign ? of_another_domain
+                             : "names no region of this QP's pd; was the region destroyed? Lend other memory "
+                               "by pointer and length");
   };
   if (range.lkey() != 0) {
     auto &beneath = find_region();

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "base/process.h"
+#include "memory/enrolment.h"
 #include "memory/mlx5.h"
 #include "memory/window_store.h"
 
@@ -33,6 +34,19 @@ struct lent_key : on_region, through_qp {
   std::vector<std::uint32_t> regions;    // beneath that, by local key
   access rights{};                       // of that
 };
+
+enum class key_kind : std::uint8_t { local, remote };
+
+// The domain, among this process's, in which that key opens that range with those rights, or null. If there
+// is one and a device has refused the request, then the key was used through a QP of another domain.
+ibv_pd const *domain_of_key(key_kind kind, std::uint32_t key, std::uint64_t address, std::size_t length,
+                            access rights);
+
+// The words for that, after "the key".
+inline constexpr char const *of_another_domain =
+    "belongs to another protection domain. Each connection has its own: take memory from its pd_ptr(), or "
+    "give "
+    "connections one pd from verbena::domain_for";
 
 // A domain's regions, and the keys that are lent out on them. A slice names its region only by key, and a
 // region or a QP must take its grants with it when it ends. Safe from any thread.
@@ -66,6 +80,8 @@ class grant_ledger {
   }
 
  private:
+  friend ibv_pd const *domain_of_key(key_kind, std::uint32_t, std::uint64_t, std::size_t, access);
+
   struct region {
     ibv_mr *native = nullptr;
     access rights{};
@@ -81,6 +97,7 @@ class grant_ledger {
   list<on_region> indirect_grants_;
   window_store windows_;
   process_mark mark_;
+  enrolment<grant_ledger> enrolment_{*this};
 };
 
 }  // namespace verbena::detail

@@ -16,7 +16,8 @@ std::size_t hash_of_key(std::uint32_t key) { return key * 0x9e3779b1U >> (32 - k
 std::optional<std::uint32_t> window_store::rested_key_after(std::uint32_t key) const {
   for (int tries = 0; tries < 8; ++tries) {
     key = ibv_inc_rkey(key);
-    if (revoked_at_.empty() || revocations_ - revoked_at_[hash_of_key(key)] >= quarantine) return key;
+    auto const died = revoked_at_.empty() ? 0 : revoked_at_[hash_of_key(key)];
+    if (died == 0 || static_cast<std::uint16_t>(revocations_ - died) > quarantine) return key;
   }
   return std::nullopt;
 }
@@ -47,7 +48,8 @@ bool window_store::keep(ibv_mw *window) {
 
 void window_store::note_revoked(std::uint32_t key) {
   revoked_at_.resize(std::size_t{1} << key_hash_bits);
-  revoked_at_[hash_of_key(key)] = ++revocations_;
+  if (++revocations_ == 0) ++revocations_;
+  revoked_at_[hash_of_key(key)] = revocations_;
 }
 
 void window_store::deallocate_all() {

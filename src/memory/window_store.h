@@ -34,9 +34,10 @@ class window_store {
   std::optional<std::uint32_t> rested_key_after(std::uint32_t key) const;
 
   std::vector<ibv_mw *> idle_;
-  // By a hash of the key, when it last died. A collision only makes us pass over a key.
-  std::vector<std::uint64_t> revoked_at_;
-  std::uint64_t revocations_ = quarantine;
+  // By a hash of the key, when it last died, or 0. A collision, or a count that has wrapped, only makes us
+  // pass over a key.
+  std::vector<std::uint16_t> revoked_at_;
+  std::uint16_t revocations_ = 0;
 };
 
 }  // namespace verbena::detail

@@ -3,6 +3,7 @@
 #include <verbena/completion_status.h>
 
 #include "base/errors.h"
+#include "memory/grant_ledger.h"
 
 namespace verbena {
 namespace detail {
@@ -36,6 +37,21 @@ char const *right_for(verb what) {
   return what == verb::write || what == verb::write_with_imm ? "remote_write" : "remote_atomic";
 }
 
+// Whether the key that the device refused is sound in a domain of this process.
+bool is_of_another_domain(operation const &failed, ibv_wc_status status) {
+  auto const what = failed.what;
+  if (status == IBV_WC_LOC_PROT_ERR && failed.memory != form::list) {
+    return domain_of_key(key_kind::local, failed.entry.lkey, failed.entry.addr, failed.entry.length,
+                         what < verb::read ? access::none : access::local_write) != nullptr;
+  }
+  if (status != IBV_WC_REM_ACCESS_ERR || is_send(what)) return false;
+  auto const right = what < verb::read ? access::remote_write
+                     : is_atomic(what) ? access::remote_atomic
+                                       : access::remote_read;
+  return domain_of_key(key_kind::remote, failed.rkey(), failed.request.wr.rdma.remote_addr, failed.length,
+                       right) != nullptr;
+}
+
 // Soft-RoCE reports a short receive as a QP or remote operation error, so those name that cause too.
 std::string likely_cause(operation const &failed, ibv_wc_status status) {
   auto const what = failed.what;
@@ -44,6 +60,9 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
     return "The grant that it returns was revoked or returned before, or the peer's receive buffer is too "
            "short";
   }
+  if (is_of_another_domain(failed, status))
+    return fmt::format("The {} key {}", status == IBV_WC_LOC_PROT_ERR ? "local" : "remote",
+                       of_another_domain);
   switch (status) {
     case IBV_WC_MW_BIND_ERR: return "Its region was destroyed, or its grant revoked, while it was posted";
     case IBV_WC_LOC_LEN_ERR:
@@ -57,7 +76,8 @@ std::string likely_cause(operation const &failed, ibv_wc_status status) {
              "or lacks local_write";
     case IBV_WC_REM_ACCESS_ERR:
       return fmt::format(
-          "The remote key is wrong or stale (its region was deregistered, or its grant revoked), the range "
+          "The remote key is wrong or stale (its region was deregistered, or its grant revoked), it is of "
+          "another protection domain than the peer's QP, the range "
           "is out of that region's bounds, or the region does not grant {}",
           right_for(what));
     case IBV_WC_REM_INV_REQ_ERR:

@@ -95,11 +95,58 @@ WAY_TEST(Connection, TakesUserDataUpToItsLimitAndNoMore) {
   EXPECT_THAT(co_await failure_of(way.listen({.user_data = reply})), fails_with(errc::too_long, "limit"));
 }
 
-WAY_TEST(Connection, SharesOneDomainAndOneCq) {
+WAY_TEST(Connection, HasItsOwnDomainAndSharesTheDeviceAndCq) {
   auto const first = co_await way.connected();
   auto const second = co_await way.connected();
-  EXPECT_EQ(first.near->pd_ptr(), second.far->pd_ptr());
+  EXPECT_NE(first.far->pd_ptr(), second.far->pd_ptr());
+  EXPECT_NE(first.near->pd_ptr(), second.near->pd_ptr());
+  EXPECT_EQ(first.near->pd_ptr()->device_ptr(), second.far->pd_ptr()->device_ptr());
   EXPECT_EQ(first.near->send_cq_ptr(), second.far->recv_cq_ptr());
+}
+
+WAY_TEST(Connection, RefusesAnotherConnectionsKeyAndSaysSo) {
+  support::expected_mistake const wrong_domain("wrong-domain");
+  auto const completions = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
+  for (auto const &options : {connection_options(), connection_options{.cq = completions}}) {
+    auto server = co_await way.listen(options);
+    auto const owner = co_await way.join(server);
+    auto const stranger = co_await way.join(server);
+    auto const secret = owner.target(16);
+    support::fill(secret->bytes(), 1);
+    auto const copy = stranger.buffer(16);
+    EXPECT_THAT(co_await failure_of(stranger.far->lend(secret->slice(), verbena::access::remote_read)),
+                fails_with(std::errc::invalid_argument, "belongs to another protection domain"));
+    EXPECT_THAT(co_await failure_of(stranger.near->read(secret->remote(), copy)),
+                fails_with(verbena::completion_code(IBV_WC_REM_ACCESS_ERR), "remote key belongs to another"));
+    EXPECT_TRUE(support::is_zero(copy->bytes()));
+    EXPECT_TRUE(co_await works(owner));
+  }
+}
+
+WAY_TEST(Connection, BlamesNoDomainForAMissingRight) {
+  support::expected_mistake const wrong_access("wrong-access");
+  auto const ends = co_await way.connected();
+  auto const closed = ends.target(16, verbena::access::remote_write);
+  auto const why = co_await failure_of(ends.near->read(closed->remote(), ends.buffer(16)));
+  EXPECT_THAT(why, fails_with(verbena::completion_code(IBV_WC_REM_ACCESS_ERR), "does not grant remote_read"));
+}
+
+TEST_P(Connection, SharesADomainThatWasMadeBeforeAnyLoop) {
+  auto const &how = GetParam();
+  auto const domain = verbena::domain_for(how.at(0));
+  EXPECT_NE(domain, verbena::domain_for(how.at(0)));
+  auto const table = domain->allocate(16, verbena::access::remote_read);
+  support::fill(table->bytes(), 1);
+  verbena::loop here;
+  auto server = here.run(how.listen({.pd = domain}));
+  for (int client = 0; client < 2; ++client) {
+    auto const ends = here.run(how.join(server));
+    auto const copy = ends.buffer(16);
+    here.run(ends.near->read(table->remote(), copy));
+    EXPECT_TRUE(support::holds(copy->bytes(), 1));
+    EXPECT_EQ(ends.near->send_cq_ptr(), ends.far->send_cq_ptr());
+  }
+  EXPECT_THAT([] { verbena::domain_for("no port"); }, support::refuses_with(errc::bad_address, "host:port"));
 }
 
 WAY_TEST(Connection, UsesTheProgramsOwnDomainCqAndSrq) {

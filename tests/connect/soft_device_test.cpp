@@ -97,6 +97,15 @@ TEST_P(SoftPort, ThatTakesNothingInlineStillConnects) {
   for (auto const &path : paths_between(GetParam(), plain, plain)) EXPECT_NE(path.peer_qp_num, 0);
 }
 
+// Soft-RoCE reports a wrong local key only as a flush.
+WAY_TEST(SoftPort, ExplainsALocalKeyOfAnotherConnection) {
+  support::expected_mistake const wrong_domain("wrong-domain");
+  auto const ends = co_await way.connected();
+  auto const theirs = ends.target(4096);
+  EXPECT_THAT(co_await failure_of(ends.near->write(theirs->remote(), theirs)),
+              fails_with(verbena::completion_code(IBV_WC_LOC_PROT_ERR), "local key belongs to another"));
+}
+
 WAY_SUITE(SoftFault, cm_ipv4, tcp_ipv4);
 
 TEST_P(SoftFault, InAnyVerbGivesAnErrorAndLeaksNoDescriptor) {

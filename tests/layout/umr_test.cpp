@@ -10,7 +10,7 @@ TASK_TEST(SoftUmr, WorksOnConnectionsOfBothKinds) {
     connection_options const options{.via = means, .qp = with_umr};
     auto const both = co_await connected(options, options);
     column const source(both, 1);
-    column const sink(both, 2);
+    column const sink(both.reversed(), 2);
     co_await when_all(both.far->recv(sink.cells), both.near->send(source.cells));
     EXPECT_EQ(sink.packed(), source.packed());
     EXPECT_EQ(source.cells.way_taken(), way::umr);

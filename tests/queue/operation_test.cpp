@@ -52,7 +52,7 @@ task<void> sends_arrive() {
   for (auto size : boundary_sizes) {
     size = std::min(size, longest_message(ends));
     Form source(ends, size);
-    Form sink(ends, size + 3);
+    Form sink(ends.reversed(), size + 3);
     fill(source.bytes(), 1);
     auto receive = sink.pass([&](auto... buffer) { return ends.far->recv(buffer...); });
     auto send = source.pass([&](auto... buffer) { return ends.near->send(buffer...); });
@@ -88,7 +88,7 @@ task<void> immediates_travel_unchanged() {
   auto const ends = co_await connected();
   auto const target = ends.target(300);
   Form source(ends, 300);
-  Form sink(ends, 300);
+  Form sink(ends.reversed(), 300);
   fill(source.bytes(), 3);
   auto const receive = [&] { return sink.pass([&](auto... buffer) { return ends.far->recv(buffer...); }); };
 
@@ -159,7 +159,7 @@ TASK_TEST(Lists, AreGatheredAndScatteredByASend) {
   auto const ends = co_await connected();
   auto const entries = ends.near->capacities().max_send_sge;
   auto const source = ends.buffer(entries * 200);
-  auto const sink = ends.buffer(entries * 200);
+  auto const sink = ends.reversed().buffer(entries * 200);
   fill(source->bytes(), 4);
   auto const from = with_gaps(*source, entries);
   auto const into = with_gaps(*sink, entries);

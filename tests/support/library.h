@@ -39,6 +39,7 @@ struct ends {
     return far->pd_ptr()->allocate(size, rights);
   }
   std::shared_ptr<verbena::local_mr> buffer(std::size_t size) const { return near->pd_ptr()->allocate(size); }
+  ends reversed() const { return {far, near}; }
 };
 
 // Both on the current loop, through listen and connect.
