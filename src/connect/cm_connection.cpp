@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "connect/cm_route.h"
+#include "verbs/gid.h"
 
 namespace verbena::detail {
 namespace {
@@ -62,13 +63,16 @@ task<cm_event> send_request(cm_id &id, negotiation const &ours, setup const &opt
 
 class cm_applicant final : public applicant {
  public:
-  cm_applicant(cm_event asked, bool must_be_local)
-      : applicant(asked.request->peer_address()), asked_(std::move(asked)), must_be_local_(must_be_local) {}
+  cm_applicant(cm_event asked, bool serves_only_this_host)
+      : applicant(asked.request->peer_address()),
+        asked_(std::move(asked)),
+        serves_only_this_host_(serves_only_this_host) {}
 
   task<std::shared_ptr<qp>> admit(setup const &options) override {
     auto &id = *asked_.request;
-    check_origin();
     check_port(id, options);
+    if (serves_only_this_host_)
+      check_origin(*on_our_account([&] { return options.device_on(id.device_name(), id.port_num()); }));
     auto ours = on_our_account(
         [&] { return negotiation(options, options.device_on(id.device_name(), id.port_num())); });
     agree(ours, adopt_route(ours, id));
@@ -94,11 +98,11 @@ class cm_applicant final : public applicant {
   }
 
  private:
-  // RDMA CM takes a loopback address for a wildcard.
-  void check_origin() const {
-    if (must_be_local_ && !address.is_loopback() &&
+  // RDMA CM takes a loopback address for a wildcard, and on RoCE we bind the device's own in its place.
+  void check_origin(device const &port) const {
+    if (!address.is_loopback() && !matching_gid(port.gids(), address.as_gid()) &&
         !std::ranges::equal(address.as_gid().raw, asked_.request->local_address().as_gid().raw))
-      throw failure(errc::rejected, "the listener serves only its own host");
+      throw failure(errc::rejected, "the listener is on a loopback address, and serves only its own host");
   }
 
   void agree(negotiation &ours, std::uint32_t of_path) {
@@ -113,13 +117,14 @@ class cm_applicant final : public applicant {
   }
 
   cm_event asked_;
-  bool must_be_local_;
+  bool serves_only_this_host_;
   std::optional<std::uint32_t> needed_mtu_;
 };
 
 class cm_entrance final : public entrance {
  public:
-  explicit cm_entrance(socket_address local) {
+  cm_entrance(socket_address local, bool serves_only_this_host)
+      : serves_only_this_host_(serves_only_this_host) {
     int only_ipv6 = 0;
     if (local.family() == AF_INET6)
       rdma_set_option(id_.handle(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_ipv6, sizeof only_ipv6);
@@ -132,7 +137,7 @@ class cm_entrance final : public entrance {
   task<std::unique_ptr<applicant>> next() override {
     auto arrived = co_await id_.next();
     if (!arrived.request) throw arrived.as_failure(address());
-    co_return std::make_unique<cm_applicant>(std::move(arrived), address().is_loopback());
+    co_return std::make_unique<cm_applicant>(std::move(arrived), serves_only_this_host_);
   }
 
  private:
@@ -147,6 +152,7 @@ class cm_entrance final : public entrance {
   }
 
   cm_id id_;
+  bool serves_only_this_host_;
 };
 
 }  // namespace
@@ -178,7 +184,8 @@ task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &o
 }
 
 std::unique_ptr<entrance> listen_over_cm(socket_address const &address, setup const &options) {
-  return std::make_unique<cm_entrance>(address.is_wildcard() ? address : without_loopback(address, options));
+  return std::make_unique<cm_entrance>(address.is_wildcard() ? address : without_loopback(address, options),
+                                       address.is_loopback());
 }
 
 }  // namespace verbena::detail

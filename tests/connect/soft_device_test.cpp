@@ -97,6 +97,38 @@ TEST_P(SoftPort, ThatTakesNothingInlineStillConnects) {
   for (auto const &path : paths_between(GetParam(), plain, plain)) EXPECT_NE(path.peer_qp_num, 0);
 }
 
+// Whether a client whose address is 192.0.2.8 gets in. It is another host's unless the server's port has it.
+static bool admits_a_client(char const *listening_on, arranged_end const &far) {
+  support::child server([&](support::line &test) {
+    far.arrange();
+    verbena::run([&]() -> task<void> {
+      auto listener = co_await verbena::listen(listening_on);
+      test.put(listener.port());
+      co_await verbena::readable(test.fd());
+    }());
+  });
+  auto const address = "192.0.2.7:" + std::to_string(server.get<std::uint16_t>());
+  support::child client([&](support::line &test) {
+    with_gids({"6=192.0.2.8"}).arrange();
+    auto const made = verbena::run(verbena::as_result(verbena::connect(address, {.qp = {.gid_index = 6}})));
+    if (!made) {
+      EXPECT_THAT(made.error(), fails_with(errc::rejected, "serves only its own host"));
+    }
+    test.put(static_cast<bool>(made));
+  });
+  auto const admitted = client.get<bool>();
+  EXPECT_TRUE(client.passed());
+  server.signal();
+  EXPECT_TRUE(server.passed());
+  return admitted;
+}
+
+TEST(SoftRoce, AListenerOnLoopbackServesOnlyItsOwnHost) {
+  EXPECT_FALSE(admits_a_client("127.0.0.1:0", with_gids()));
+  EXPECT_TRUE(admits_a_client("127.0.0.1:0", with_gids({"6=192.0.2.8"})));
+  EXPECT_TRUE(admits_a_client("192.0.2.7:0", with_gids()));
+}
+
 // Soft-RoCE reports a wrong local key only as a flush.
 WAY_TEST(SoftPort, ExplainsALocalKeyOfAnotherConnection) {
   support::expected_mistake const wrong_domain("wrong-domain");

@@ -18,6 +18,11 @@ void insist(bool holds, std::string const &claim) {
 
 // Tells each client the MTU that it settled on, and lends it a table.
 task<void> serve(via way, int clients) {
+  // These come first, so that a visitor who has been served knows that they listen.
+  auto const hidden_ipv4 = co_await verbena::listen("127.0.0.1:7472", {.via = way});
+  auto const hidden_ipv6 = co_await verbena::listen("[::1]:7473", {.via = way});
+  for (auto const *address : {"127.0.0.1:7472", "[::1]:7473"})
+    co_await verbena::connect(address, {.via = way});
   auto listener = co_await verbena::listen(":7471", {.via = way});
   for (int served = 0; served < clients; ++served) {
     auto const peer = co_await listener.accept();
@@ -33,21 +38,34 @@ task<void> serve(via way, int clients) {
   }
 }
 
-task<void> visit(via way, std::string address) {
-  auto made = co_await verbena::as_result(verbena::connect(address, {.via = way}));
+task<void> knock_at_loopback_listener(via way, std::string host) {
+  auto const address = host + (host.starts_with('[') ? ":7473" : ":7472");
+  auto const made = co_await verbena::as_result(verbena::connect(address, {.via = way}));
+  insist(!made, "a listener on a loopback address turns another host away");
+  std::string const why = made.error().what();
+  insist(why.find(way == via::tcp ? "nobody listens" : "serves only its own host") != std::string::npos,
+         "this gives the reason: " + why);
+  std::cout << why << '\n';
+}
+
+task<void> visit(via way, std::string host) {
+  auto const address = host + ":7471";
+  auto const domain = verbena::domain_for(address);
+  auto made = co_await verbena::as_result(verbena::connect(address, {.via = way, .pd = domain}));
   // The server starts at about the same time.
   for (int tries = 0; !made && made.error().code() == std::errc::connection_refused && tries < 100; ++tries) {
     co_await verbena::sleep_for(200ms);
-    made = co_await verbena::as_result(verbena::connect(address, {.via = way}));
+    made = co_await verbena::as_result(verbena::connect(address, {.via = way, .pd = domain}));
   }
   auto const peer = *made;
+  co_await knock_at_loopback_listener(way, host);
   std::uint32_t mtu = 0;
   std::array<std::uint8_t, verbena::remote_mr::serialized_size> handle{};
   co_await peer->recv(&mtu, sizeof mtu);
   co_await peer->recv(handle.data(), handle.size());
   insist(mtu == peer->peer_path().mtu, "both ends have one MTU");
   auto const table = verbena::remote_mr::deserialize(handle);
-  auto const copy = peer->pd_ptr()->allocate(table_size);
+  auto const copy = domain->allocate(table_size);
   co_await peer->read(table, copy);
   insist(std::ranges::count(copy->bytes(), std::byte{1}) == table_size, "the table was read");
   std::ranges::fill(copy->bytes(), std::byte{2});
@@ -97,7 +115,7 @@ task<void> play(std::vector<std::string> words) {
   if (words.size() < 2 || words[0] != "visit")
     throw std::invalid_argument("usage: connect_scenarios serve HOSTS | visit HOST... | removal | no-device");
   for (auto const &host : std::span(words).subspan(1)) {
-    for (auto const way : {via::rdma_cm, via::tcp}) co_await visit(way, host + ":7471");
+    for (auto const way : {via::rdma_cm, via::tcp}) co_await visit(way, host);
   }
 }
 
