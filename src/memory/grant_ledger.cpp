@@ -90,8 +90,10 @@ grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access 
                        reinterpret_cast<std::uintptr_t>(beneath.native->addr),
                    range.length(), beneath.native->length);
     }
-    bool const may_bind =
-        domain.port.capabilities.type_2_windows && can_bind(beneath.rights, rights, range.length());
+    bool const opens_no_more =
+        domain.port.holds_windows_to_their_range() || range.length() == beneath.native->length;
+    bool const may_bind = domain.port.capabilities.type_2_windows && opens_no_more &&
+                          can_bind(beneath.rights, rights, range.length());
     if (auto const offered = may_bind ? windows_.take(domain.handle.get()) : std::nullopt) {
       lent.window = offered->window;
       lent.key = offered->key;

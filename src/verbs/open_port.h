@@ -19,10 +19,12 @@ class open_port {
 
   ibv_port_attr query_port() const;
 
+  bool is_soft_roce() const { return limits.vendor_id == 0xffffff; }
+  // Soft-RoCE checks a request against the bounds of the region beneath (check_rkey in Linux's rxe_resp.c).
+  bool holds_windows_to_their_range() const { return !is_soft_roce(); }
   // Soft-RoCE passes on the kernel's flag for an invalidation, whose bit means a checksum on other devices.
   std::uint8_t invalidation_flags() const {
-    constexpr std::uint32_t soft_roce = 0xffffff;
-    return IBV_WC_WITH_INV | (limits.vendor_id == soft_roce ? IBV_WC_IP_CSUM_OK : 0);
+    return IBV_WC_WITH_INV | (is_soft_roce() ? IBV_WC_IP_CSUM_OK : 0);
   }
 
   ibv_context *const context;

@@ -10,6 +10,11 @@ using verbena::access;
 
 constexpr std::size_t size = 256;
 
+// What a slice gets that is only part of its region. Soft-RoCE would open all of that through a window.
+grant::kind kind_for_a_part(by_hand const &both) {
+  return both.opened->name().starts_with("rxe") ? grant::kind::registration : grant::kind::window;
+}
+
 // The far end lends. A slice of `allocate` gets a window, and the same bytes by pointer a registration.
 struct lending : by_hand {
   explicit lending(grant::kind wanted, std::size_t length = size, access rights = access::all)
@@ -20,7 +25,8 @@ struct lending : by_hand {
     auto asked =
         kind == grant::kind::window ? far->lend(range, rights) : far->lend(range.addr(), size, rights);
     auto lent = co_await std::move(asked);
-    EXPECT_EQ(lent.made_of(), kind);
+    EXPECT_EQ(lent.made_of(),
+              kind == grant::kind::window && memory->length() != size ? kind_for_a_part(*this) : kind);
     co_return lent;
   }
 
@@ -47,7 +53,7 @@ GRANT_TEST(LetsThePeerReadAndWriteItsRange) {
   auto const range = both.memory->slice(size, size);
   auto const lent = co_await both.lend(access::remote_read | access::remote_write, size);
   auto const borrowed = remote_grant::deserialize(lent.remote().serialize());
-  EXPECT_EQ(borrowed.is_window(), kind == grant::kind::window);
+  EXPECT_EQ(borrowed.is_window(), lent.made_of() == grant::kind::window);
   auto const buffer = both.buffer(size);
   fill(buffer->bytes(), 1);
   co_await both.near->write(borrowed, buffer);
@@ -59,14 +65,14 @@ GRANT_TEST(LetsThePeerReadAndWriteItsRange) {
 
 GRANT_TEST(OpensNothingBeyondItsRange) {
   support::expected_mistake const wrong_range("wrong-range");
-  lending const both(kind, 2 * size);
-  auto const &memory = both.memory;
-  auto const lent = co_await both.lend(access::remote_write);
-  remote_mr const wider(memory->addr(), size + 1, lent.remote().rkey());
-  // Soft-RoCE holds a window only to its region's bounds.
-  bool const is_lax = kind == grant::kind::window && both.opened->name().starts_with("rxe");
-  co_await expect_dead(both, is_lax ? remote_mr(memory->addr(), 2 * size + 1, wider.rkey()) : wider,
-                       memory->bytes());
+  // The byte before the range, one too many, and the byte after it.
+  for (auto const &[offset, length] :
+       std::array<std::pair<std::size_t, std::size_t>, 3>{{{size - 1, 1}, {size, size + 1}, {2 * size, 1}}}) {
+    lending const both(kind, 3 * size);
+    auto const lent = co_await both.lend(access::remote_write, size);
+    remote_mr const beyond(both.memory->slice(offset).addr(), length, lent.remote().rkey());
+    co_await expect_dead(both, beyond, both.memory->bytes());
+  }
 }
 
 GRANT_TEST(GivesOnlyTheStatedRights) {
@@ -169,13 +175,13 @@ TASK_TEST(Grant, OutlivesABorrowedViewOfItsRegion) {
   EXPECT_EQ(next.made_of(), grant::kind::window);
 }
 
-TASK_TEST(Grant, OfAPooledBufferIsAWindow) {
+TASK_TEST(Grant, OfAPooledBufferIsAWindowWhereThatHoldsItsRange) {
   by_hand const both;
   buffer_pool pool(both.domain);
   auto const buffer = co_await pool.take(size);
   fill(buffer.bytes(), 1);
   auto const lent = co_await both.far->lend(buffer, access::remote_read);
-  EXPECT_EQ(lent.made_of(), grant::kind::window);
+  EXPECT_EQ(lent.made_of(), kind_for_a_part(both));
   auto const copy = both.buffer(size);
   co_await both.near->read(lent.remote(), copy);
   EXPECT_TRUE(holds(copy->bytes(), 1));
