@@ -80,6 +80,7 @@ class cm_applicant final : public applicant {
     reply.bytes = co_await ours.show_request(address, std::move(asked_.data.bytes));
     if (asked_.data.mtu) reply.mtu = ours.way.mtu;
     auto const encoded = reply.encode(private_data::message::reply);
+    commit();
     ours.go_live();
     auto terms = terms_of(ours, encoded);
     checked(rdma_accept(id.handle(), &terms), "send RDMA CM's reply (the client may have left)");
@@ -91,10 +92,7 @@ class cm_applicant final : public applicant {
   }
 
   void refuse(std::string_view reason) override {
-    if (!asked_.request) return;
-    auto const encoded =
-        private_data::from_text(reason, needed_mtu_).encode(private_data::message::rejection);
-    rdma_reject(asked_.request->handle(), encoded.data(), static_cast<std::uint8_t>(encoded.size()));
+    if (asked_.request) asked_.request->reject(reason, needed_mtu_);
   }
 
  private:

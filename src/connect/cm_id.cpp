@@ -59,9 +59,15 @@ cm_id::~cm_id() {
   rdma_destroy_id(handle_);
 }
 
+void cm_id::reject(std::string_view reason, std::optional<std::uint32_t> needed_mtu) const {
+  auto const encoded = private_data::from_text(reason, needed_mtu).encode(private_data::message::rejection);
+  rdma_reject(handle_, encoded.data(), static_cast<std::uint8_t>(encoded.size()));
+}
+
 void cm_id::offer(cm_event &arrived) {
   if (arrived.type == RDMA_CM_EVENT_ADDR_CHANGE || arrived.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) return;
-  if (arrived.request && unread_.size() >= most_unread_requests) return;
+  if (arrived.request && unread_.size() >= most_unread_requests)
+    return arrived.request->reject("the listener's backlog is full: too many requests wait to be read");
   unread_.push_back(std::move(arrived));
   news_.set();
 }

@@ -50,6 +50,9 @@ class cm_id {
   // Throws for any other.
   task<void> expect(rdma_cm_event_type wanted, socket_address peer);
 
+  // For a request that has not been accepted.
+  void reject(std::string_view reason, std::optional<std::uint32_t> needed_mtu = {}) const;
+
   // Takes the event, unless it is of no use or too many wait. Under the channel's mutex.
   void offer(cm_event &arrived);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stop_token>
+
 #include "connect/setup.h"
 
 // What a listener needs of a way of connecting.
@@ -29,7 +31,23 @@ class applicant {
   // In place of admit(), or after it has failed.
   virtual void refuse(std::string_view reason) = 0;
 
+  // Stops admit() to make room, unless the client has been answered: it could no longer be told why, and may
+  // already count on the connection.
+  bool evict() { return !is_answered_ && eviction_.request_stop(); }
+  std::stop_token evicted() const { return eviction_.get_token(); }
+
   socket_address const address;
+
+ protected:
+  // Comes right before the reply is sent.
+  void commit() {
+    if (eviction_.stop_requested()) throw error(errc::rejected, "the handshake was evicted");
+    is_answered_ = true;
+  }
+
+ private:
+  std::stop_source eviction_;
+  bool is_answered_ = false;
 };
 
 // A bound address.

@@ -38,27 +38,35 @@ task<void> open_listener::admit_clients() {
       co_await sleep_for(std::chrono::milliseconds(10));
       continue;
     }
-    if (handshakes_.size() >= options_.backlog) evict_oldest();
-    auto const place = handshakes_.emplace(handshakes_.end());
-    tasks_.spawn(shake_hands(std::move(*client), place, place->get_token()));
+    if (arrived->queue.size() >= options_.backlog) {
+      turn_away(**client,
+                failure(errc::rejected,
+                        "the listener's backlog is full: it has {} connections that it has yet to accept",
+                        arrived->queue.size()));
+    } else if (handshakes_.size() >= options_.backlog && !evict_oldest()) {
+      turn_away(**client,
+                failure(errc::rejected, "the listener's backlog is full: {} handshakes are under way",
+                        handshakes_.size()));
+    } else {
+      auto const place = handshakes_.insert(handshakes_.end(), client->get());
+      tasks_.spawn(shake_hands(std::move(*client), place));
+    }
     co_await yield();
   }
 }
 
-void open_listener::evict_oldest() {
-  if (handshakes_.empty()) return;
-  handshakes_.front().request_stop();
-  handshakes_.pop_front();
+bool open_listener::evict_oldest() {
+  auto const evicted = std::ranges::find_if(handshakes_, &applicant::evict);
+  if (evicted == handshakes_.end()) return false;
+  handshakes_.erase(evicted);
+  return true;
 }
 
 task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
-                                      std::list<std::stop_source>::iterator place, std::stop_token evicted) {
+                                      std::list<applicant *>::iterator place) {
+  auto const evicted = client->evicted();
   std::optional<error> refusal;
   try {
-    if (arrived->queue.size() >= options_.backlog) {
-      throw failure(errc::rejected, "the listener has {} connections that it has yet to accept",
-                    arrived->queue.size());
-    }
     auto made = co_await with_stop_token(evicted, with_timeout(options_.timeout, client->admit(options_)));
     hand_over(result<std::shared_ptr<qp>>(std::move(made)));
   } catch (own_failure const &ours) {
@@ -69,16 +77,20 @@ task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
     if (theirs.code() == std::errc::timed_out)
       refusal = failure(theirs.code(), "the handshake did not finish within {} ms", options_.timeout.count());
     if (evicted.stop_requested())
-      refusal = failure(errc::rejected, "the handshake was the oldest of too many");
+      refusal = failure(errc::rejected,
+                        "the listener's backlog is full: this handshake was the oldest of too many");
   } catch (std::exception const &thrown) {
     // Nobody joins these tasks, so one that threw would silently cancel the rest.
     refusal = failure(errc::rejected, "the handshake failed: {}", thrown.what());
     hand_over(result<std::shared_ptr<qp>>(*refusal));
   }
   if (!evicted.stop_requested()) handshakes_.erase(place);
-  if (!refusal) co_return;
-  client->refuse(refusal->what());
-  report(client->address, *refusal);
+  if (refusal) turn_away(*client, *refusal);
+}
+
+void open_listener::turn_away(applicant &client, error const &why) const {
+  client.refuse(why.what());
+  report(client.address, why);
 }
 
 void open_listener::hand_over(result<std::shared_ptr<qp>> outcome) {

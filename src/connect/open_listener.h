@@ -6,7 +6,6 @@
 
 #include <deque>
 #include <list>
-#include <stop_token>
 
 #include "connect/entrance.h"
 #include "loop/reactor.h"
@@ -39,16 +38,16 @@ class open_listener {
 
  private:
   task<void> admit_clients();
-  task<void> shake_hands(std::unique_ptr<applicant> client, std::list<std::stop_source>::iterator place,
-                         std::stop_token evicted);
-  void evict_oldest();
+  task<void> shake_hands(std::unique_ptr<applicant> client, std::list<applicant *>::iterator place);
+  bool evict_oldest();
+  void turn_away(applicant &client, error const &why) const;
   void hand_over(result<std::shared_ptr<qp>> outcome);
   void report(socket_address const &client, error const &why) const;
 
   std::unique_ptr<entrance> entrance_;
   setup options_;
   std::shared_ptr<device> kept_open_;
-  std::list<std::stop_source> handshakes_;  // the oldest first
+  std::list<applicant *> handshakes_;  // the oldest first
   process_mark mark_;
   scope tasks_;
 };

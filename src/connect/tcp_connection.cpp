@@ -1,6 +1,7 @@
 #include "connect/tcp_connection.h"
 
 #include <fmt/format.h>
+#include <verbena/result.h>
 
 #include "base/errors.h"
 #include "connect/handshake.h"
@@ -113,6 +114,7 @@ class tcp_applicant final : public applicant {
     auto own = on_our_account([&] { return make_offer(ours, socket_, options); });
     agree(ours, own, theirs);
     own.user_data = co_await ours.show_request(address, std::move(theirs.user_data));
+    commit();
     ours.go_live();
     co_await socket_.write(handshake::encode(handshake::kind::reply, own));
     // Until this comes, the client's QP may not be able to receive.
@@ -154,7 +156,8 @@ task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &
   negotiation ours(options, options.device_for(socket.local_address()));
   auto own = make_offer(ours, socket, options);
   own.user_data = options.user_data;
-  co_await socket.write(handshake::encode(handshake::kind::request, own));
+  // A listener that has refused and hung up fails this write, and its reason is still there to be read.
+  static_cast<void>(co_await as_result(socket.write(handshake::encode(handshake::kind::request, own))));
   auto theirs = co_await read_offer(socket, handshake::kind::reply);
   agree(ours, own, theirs);
   co_await ours.show_reply(std::move(theirs.user_data));

@@ -113,13 +113,47 @@ WAY_TEST(Listener, DropsASilentClientAtTheDeadline) {
   EXPECT_THAT(co_await told.first(), fails_with(std::errc::timed_out, "20 ms"));
 }
 
-WAY_TEST(Listener, DropsTheOldestOfTooManyHandshakes) {
+// Over RDMA CM the first has had its answer, and so keeps its place. Over TCP it has yet to ask.
+WAY_TEST(Listener, TurnsOneAwayWhenItHasTooManyHandshakes) {
   auto server = co_await way.listen({.timeout = 1h, .backlog = 1});
   refusals told(server);
+  verbena::event asked;
+  server.on_request([&](verbena::connection_request &) { asked.set(); });
   silent_client const first(way, server.address());
-  silent_client const second(way, server.address());
-  EXPECT_THAT(co_await told.first(), fails_with(errc::rejected, "oldest of too many"));
-  EXPECT_TRUE(co_await serves(way, server));
+  if (way.is_cm()) {
+    co_await asked.wait();
+    // The answer follows the callback by a few turns.
+    for (int turn = 0; turn < 8; ++turn) co_await verbena::yield();
+    EXPECT_THAT(co_await failure_of(way.connect(server.port())),
+                fails_with(errc::rejected, "handshakes are under way"));
+  } else {
+    EXPECT_TRUE(co_await serves(way, server));
+  }
+  EXPECT_THAT(co_await told.first(), fails_with(errc::rejected, "backlog is full"));
+}
+
+WAY_TEST(Listener, ServesEachClientOfACrowdOrTellsItOfTheBacklog) {
+  // Long enough that writing a TCP request can meet the listener's reset.
+  std::vector<std::uint8_t> const data(way.is_cm() ? 0 : connection_options::max_user_data);
+  for (std::size_t const backlog : {1U, 4U}) {
+    auto server = co_await way.listen({.backlog = backlog});
+    std::vector<qp_ptr> admitted;
+    auto const client = [&]() -> task<void> {
+      auto const made = co_await verbena::as_result(way.connect(server.port(), {.user_data = data}));
+      if (made) co_return admitted.push_back(*made);
+      EXPECT_THAT(made.error(), fails_with(errc::rejected, "backlog is full"));
+    };
+    verbena::scope crowd;
+    for (int count = 0; count < 32; ++count) crowd.spawn(client());
+    co_await crowd.join();
+    EXPECT_THAT(admitted.size(), testing::AllOf(testing::Ge(1U), testing::Le(2 * backlog)));
+    // A client that was told that it is connected is.
+    for (auto left = admitted.size(); left != 0; --left) {
+      auto const far = co_await server.accept();
+      auto const near = std::ranges::find(admitted, far->peer_path().peer_qp_num, &verbena::qp::qp_num);
+      EXPECT_TRUE(near != admitted.end() && !(*near)->failure());
+    }
+  }
 }
 
 WAY_TEST(Listener, BoundsTheConnectionsThatAwaitAccept) {
