@@ -10,6 +10,7 @@ namespace verbena::detail {
 // Thrown by applicant::admit() for a failure that is ours, not the client's.
 struct own_failure {
   error cause;
+  bool is_the_programs = false;  // Then its text is not for the client to read.
 };
 
 template <class Function>

@@ -70,7 +70,8 @@ task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
     auto made = co_await with_stop_token(evicted, with_timeout(options_.timeout, client->admit(options_)));
     hand_over(result<std::shared_ptr<qp>>(std::move(made)));
   } catch (own_failure const &ours) {
-    refusal = ours.cause;
+    refusal = ours.is_the_programs ? failure(errc::rejected, "the listener's on_request callback threw")
+                                   : ours.cause;
     hand_over(result<std::shared_ptr<qp>>(ours.cause));
   } catch (error const &theirs) {
     refusal = theirs;

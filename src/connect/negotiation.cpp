@@ -42,9 +42,10 @@ task<std::vector<std::uint8_t>> negotiation::show_request(socket_address client,
     callback(request);
     if (!request.rejection) options_.check_user_data(request.reply, purpose::listening);
   } catch (error const &cause) {
-    throw own_failure{cause};
+    throw own_failure{cause, true};
   } catch (std::exception const &thrown) {
-    throw own_failure{failure(errc::rejected, "the listener's on_request callback threw: {}", thrown.what())};
+    throw own_failure{failure(errc::rejected, "the listener's on_request callback threw: {}", thrown.what()),
+                      true};
   } catch (...) {
     throw own_failure{failure(errc::rejected, "the listener's on_request callback threw")};
   }

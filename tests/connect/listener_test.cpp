@@ -83,7 +83,9 @@ WAY_TEST(Listener, AnswersEachRequestWithItsOwnData) {
 WAY_TEST(Listener, FailsOneAcceptWhenItsCallbackThrows) {
   auto server = co_await way.listen();
   server.on_request([](verbena::connection_request &) { throw std::runtime_error("a bug"); });
-  EXPECT_THAT(co_await failure_of(way.connect(server.port())), fails_with(errc::rejected, "a bug"));
+  auto const told = co_await failure_of(way.connect(server.port()));
+  EXPECT_THAT(told, fails_with(errc::rejected, "callback threw"));
+  EXPECT_THAT(told.what(), testing::Not(testing::HasSubstr("a bug")));
   EXPECT_THAT(co_await failure_of(server.accept()), fails_with(errc::rejected, "a bug"));
   server.on_request(nullptr);
   EXPECT_TRUE(co_await serves(way, server));
