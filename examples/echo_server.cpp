@@ -22,8 +22,18 @@ verbena::task<void> echo(verbena::srq &requests) {
 
 verbena::task<void> keep_until_closed(std::shared_ptr<verbena::qp> client) { co_await client->closed(); }
 
+// A listener goes on after a failure, such as a QP that cannot be made, unless its device is gone.
+verbena::task<std::shared_ptr<verbena::qp>> next_client(verbena::listener &listener) {
+  while (true) {
+    auto const client = co_await verbena::as_result(listener.accept());
+    if (client || client.error().code() == verbena::errc::device_failed) co_return client.value();
+    co_await verbena::sleep_for(std::chrono::milliseconds(10));  // This throws if we were cancelled.
+    std::fprintf(stderr, "cannot accept: %s\n", client.error().what());
+  }
+}
+
 verbena::task<void> accept_clients(verbena::listener &listener) {
-  while (true) verbena::spawn(keep_until_closed(co_await listener.accept()));
+  while (true) verbena::spawn(keep_until_closed(co_await next_client(listener)));
 }
 
 verbena::task<void> serve(std::shared_ptr<verbena::device> device, std::string host) {

@@ -26,12 +26,22 @@ verbena::task<void> log_failure(verbena::task<void> work) {
   if (!outcome) std::cerr << "lost a client: " << outcome.error().what() << '\n';
 }
 
+// A listener goes on after a failure, such as a QP that cannot be made, unless its device is gone.
+verbena::task<std::shared_ptr<verbena::qp>> next_client(verbena::listener &listener) {
+  while (true) {
+    auto const client = co_await verbena::as_result(listener.accept());
+    if (client || client.error().code() == verbena::errc::device_failed) co_return client.value();
+    co_await verbena::sleep_for(10ms);  // This throws if we were cancelled.
+    std::cerr << "cannot accept: " << client.error().what() << '\n';
+  }
+}
+
 verbena::task<void> server(std::string address) {
   auto const pd = verbena::domain_for(address);
   auto const tally = pd->allocate(choices.size() * sizeof(std::uint64_t), verbena::access::remote_read);
   auto listener = co_await verbena::listen(address, {.pd = pd});
   std::cout << "listening on " << listener.address() << '\n' << std::flush;
-  while (true) verbena::spawn(log_failure(count_votes(co_await listener.accept(), tally)));
+  while (true) verbena::spawn(log_failure(count_votes(co_await next_client(listener), tally)));
 }
 
 verbena::task<void> client(std::string address, std::string choice) {
