@@ -24,6 +24,7 @@ void give_back(loan &ended) noexcept {
 
 buffer_store *buffer_store::open(std::shared_ptr<native_domain const> domain, pool_options const &options,
                                  std::size_t largest_kept) {
+  domain->port.mark.refuse_if_inherited("a pd");
   std::shared_ptr<buffer_store> const made(new buffer_store(std::move(domain), options, largest_kept));
   made->self_ = made;
   return made.get();
@@ -37,6 +38,11 @@ void buffer_store::close() noexcept {
   seize_heap();
   heap_.merge_all();
   settle(std::move(held));
+}
+
+buffer_store::lock buffer_store::lock_in_this_process() {
+  mark_.refuse_if_inherited("a pool");
+  return lock(mutex_);
 }
 
 void buffer_store::seize_heap() {
@@ -56,13 +62,13 @@ loan *buffer_store::take_in_turn(std::size_t size) {
 }
 
 loan *buffer_store::try_take(std::size_t size) {
-  lock const held(mutex_);
+  auto const held = lock_in_this_process();
   return take_in_turn(size);
 }
 
 bool buffer_store::take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain) {
   std::shared_ptr<buffer_store> kept;  // Another thread may resume the caller before we unlock.
-  lock const held(mutex_);
+  auto const held = lock_in_this_process();
   try {
     asking.taken_ = pooled(take_in_turn(asking.size_));
   } catch (...) {
@@ -90,6 +96,7 @@ bool buffer_store::leave_queue(buffer_pool::taking &leaving) {
 }
 
 void buffer_store::give_back_slowly(block &returned) noexcept {
+  if (mark_.is_inherited()) return;
   lock held(mutex_);
   if (!returned.is_kept) {
     heap_.release(returned);
@@ -139,7 +146,7 @@ void buffer_store::settle(lock held, reactor *for_homeless) noexcept {
 }
 
 std::size_t buffer_store::registered_bytes() {
-  lock const held(mutex_);
+  auto const held = lock_in_this_process();
   return heap_.registered_bytes();
 }
 

@@ -49,6 +49,7 @@ class buffer_store {
                std::size_t largest_kept)
       : heap_(*this, std::move(domain), options, largest_kept) {}
 
+  lock lock_in_this_process();
   void give_back_slowly(block &returned) noexcept;
   void seize_heap();
   loan *take_in_turn(std::size_t size);

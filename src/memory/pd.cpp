@@ -7,6 +7,7 @@ namespace {
 using detail::registration;
 
 ibv_pd *allocate_domain(detail::open_port const &port) {
+  port.mark.refuse_if_inherited("a device");
   if (auto *made = ibv_alloc_pd(port.context)) return made;
   throw detail::system_failure(errno, "cannot allocate a protection domain on {}", port.name);
 }

@@ -24,7 +24,8 @@ std::string remedy_for(int error) {
       locked.rlim_cur);
 }
 
-std::size_t within_limit(open_port const &port, std::size_t size) {
+std::size_t registrable(open_port const &port, std::size_t size) {
+  port.mark.refuse_if_inherited("a pd");
   if (size <= port.limits.max_mr_size) return size;
   throw failure(errc::too_long, "cannot register {} bytes: a region on {} holds at most {}", size, port.name,
                 port.limits.max_mr_size);
@@ -34,7 +35,7 @@ std::size_t within_limit(open_port const &port, std::size_t size) {
 
 ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights) {
   check_rights(in.port, rights);
-  if (within_limit(in.port, size) == 0) return nullptr;
+  if (registrable(in.port, size) == 0) return nullptr;
   auto const flags = static_cast<unsigned>(rights);
   if (auto *registered = ibv_reg_mr(in.handle.get(), data, size, flags)) return registered;
   int const number = errno;
@@ -53,7 +54,7 @@ void check_rights(open_port const &port, access rights) {
 registration registration::allocate(native_domain const &in, std::size_t size, access rights,
                                     huge_pages pages) {
   registration made;
-  if (within_limit(in.port, size) != 0 && pages != huge_pages::none) {
+  if (registrable(in.port, size) != 0 && pages != huge_pages::none) {
     try {
       made.mapped_ = mapped_file::of_huge_pages(size);
       made.has_huge_pages_ = true;
@@ -91,7 +92,7 @@ registration registration::of_file(native_domain const &in, std::string const &p
 
 registration registration::of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
                                      access rights) {
-  check_bounds(offset, within_limit(in.port, size), device_memory_base);
+  check_bounds(offset, registrable(in.port, size), device_memory_base);
   registration made;
   if (size == 0) return made;
   auto const address = device_memory_base + offset;
@@ -112,6 +113,7 @@ registration registration::of_dmabuf(native_domain const &in, int fd, std::uint6
 }
 
 registration registration::of_native(native_domain const &in, ibv_mr *registered, bool is_owned) {
+  in.port.mark.refuse_if_inherited("a pd");
   registration made;
   made.is_owned_ = is_owned;
   made.hold(in, registered, access::none);  // An ibv_mr does not tell its rights.

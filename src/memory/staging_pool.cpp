@@ -15,6 +15,7 @@ void staging_pool::grow_at_once_for(std::size_t count, std::size_t size) {
 }
 
 loan *staging_pool::take_slowly(std::size_t size) {
+  domain_->port.mark.refuse_if_inherited("a pd");
   auto &own = stores_[thread_seat::claim()];
   if (own == nullptr) {
     std::scoped_lock const lock(opening_);

@@ -1,6 +1,7 @@
 #include "memory/thread_bias.h"
 
 #include <linux/membarrier.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,6 +14,8 @@ namespace verbena::detail {
 namespace {
 
 std::atomic<std::uint64_t> taken_seats = std::uint64_t{1} << thread_seat::none;
+std::atomic<std::uint64_t> seats_ever_taken = 0;
+thread_local bool has_asked_for_a_seat = false;
 
 long call_membarrier(membarrier_cmd command) { return syscall(SYS_membarrier, command, 0, 0); }
 
@@ -30,13 +33,10 @@ void fence_other_threads() {
 
 }  // namespace
 
-thread_seat::thread_seat() {
-  for (auto taken = taken_seats.load(); taken != UINT64_MAX;) {
-    auto const vacant = static_cast<unsigned>(std::countr_one(taken));
-    if (!taken_seats.compare_exchange_weak(taken, taken | std::uint64_t{1} << vacant)) continue;
-    current_ = vacant;
-    return;
-  }
+void thread_seat::forget_the_parents() {
+  taken_seats |= seats_ever_taken;
+  current_ = none;
+  has_asked_for_a_seat = false;
 }
 
 thread_seat::~thread_seat() {
@@ -44,11 +44,16 @@ thread_seat::~thread_seat() {
 }
 
 unsigned thread_seat::claim() {
-  static thread_local bool has_asked = false;
-  if (!std::exchange(has_asked, true)) {
-    static thread_local thread_seat const held;
+  if (std::exchange(has_asked_for_a_seat, true)) return current_;
+  [[maybe_unused]] static int const registered = pthread_atfork(nullptr, nullptr, forget_the_parents);
+  static thread_local thread_seat const vacated_at_exit;
+  for (auto taken = taken_seats.load(); taken != UINT64_MAX;) {
+    auto const vacant = static_cast<unsigned>(std::countr_one(taken));
+    if (!taken_seats.compare_exchange_weak(taken, taken | std::uint64_t{1} << vacant)) continue;
+    seats_ever_taken |= std::uint64_t{1} << vacant;
+    return current_ = vacant;
   }
-  return current_;
+  return none;
 }
 
 void thread_bias::claim() {

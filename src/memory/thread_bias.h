@@ -4,7 +4,8 @@
 
 namespace verbena::detail {
 
-// A small number that no other living thread has. A later thread inherits it, and with it what it owned.
+// A small number that no other living thread has. A later thread inherits it, and with it what it owned. A
+// forked child never has one that its parent has used, so it owns nothing that it inherited.
 class thread_seat {
  public:
   static constexpr unsigned count = 64;
@@ -15,8 +16,9 @@ class thread_seat {
   static unsigned claim();
 
  private:
-  thread_seat();
+  thread_seat() = default;
   ~thread_seat();
+  static void forget_the_parents();
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local unsigned current_ = none;
 };

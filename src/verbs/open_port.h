@@ -34,6 +34,7 @@ class open_port {
   std::uint8_t const number;
   ibv_port_attr const at_opening;
   event_hub events;
+  process_mark const mark;
 };
 
 }  // namespace verbena::detail

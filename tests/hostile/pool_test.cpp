@@ -60,5 +60,32 @@ HOSTILE_TEST(PoolGrowth, StaysWithinTheLongestRegion, "region_size=4K") {
   EXPECT_THAT(refusal, fails_with(errc::too_long, "at most 4096"));
 }
 
+HOSTILE_TEST(ForkedChild, GetsNoMemoryFromItsParentsPoolOrDomain) {
+  rig const bench;
+  buffer_pool pool(bench.domain);
+  auto held = pool.try_take(64);
+  fill(held.bytes(), 1);
+  // One is at hand, for a path that takes no lock.
+  EXPECT_TRUE(pool.try_take(64));
+  child forked([&](line & /*parent*/) {
+    // With a pool of its own, the child's thread has that path again.
+    buffer_pool own(new_domain());
+    EXPECT_TRUE(own.try_take(64));
+    held = {};
+    auto const names_the_fork = refuses_with(std::errc::operation_not_permitted, "before a fork");
+    std::array<std::byte, 8> bytes{};
+    EXPECT_THAT([&] { return pool.try_take(64); }, names_the_fork);
+    EXPECT_THAT([&] { verbena::run(pool.take(64)); }, names_the_fork);
+    EXPECT_THAT([&] { buffer_pool const another(bench.domain); }, names_the_fork);
+    EXPECT_THAT([&] { bench.domain->allocate(64); }, names_the_fork);
+    EXPECT_THAT([&] { bench.domain->reg_mr(bytes.data(), bytes.size(), access::none); }, names_the_fork);
+    EXPECT_THAT([&] { pd const another(bench.nic); }, names_the_fork);
+  });
+  EXPECT_TRUE(forked.passed());
+  EXPECT_TRUE(holds(held.bytes(), 1));
+  EXPECT_NE(pool.try_take(64).addr(), held.addr());
+  co_return;
+}
+
 }  // namespace
 }  // namespace hostile
