@@ -4,6 +4,7 @@
 #include <verbena/scope.h>
 
 #include <atomic>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -137,6 +138,8 @@ class reactor {
 
   timer_heap timers;
   descriptor_set descriptors;
+  // Timers that have no other owner, and so end with the loop.
+  std::list<std::shared_ptr<timer>> adopted_timers;
 
  private:
   struct empty_job final : job {

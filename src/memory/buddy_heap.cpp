@@ -8,6 +8,8 @@ namespace {
 // Each connection has a pool, and most need little of it.
 constexpr std::size_t first_chunk = std::size_t{4} << 10;
 constexpr std::size_t doubles_until = std::size_t{64} << 10;
+// Beyond this, a size class must not grow on top of what the others have left idle.
+constexpr std::size_t joins_from = std::size_t{16} << 20;
 constexpr std::size_t largest_growth = std::size_t{64} << 20;
 constexpr std::size_t largest_class = std::size_t{1} << 62;
 
@@ -29,6 +31,23 @@ block *idle_buddy_of(block const &half) {
   auto &[low, high] = *half.parent->halves;
   auto &other = &half == &low ? high : low;
   return other.is_linked() ? &other : nullptr;
+}
+
+// Whether all of it is in idle blocks that pass the test. The halves of a block that is lent are in no list.
+template <class Test>
+bool is_all_idle(block const &whole, Test passes) {
+  if (whole.is_linked()) return passes(whole);
+  return whole.halves && is_all_idle(whole.halves->front(), passes) &&
+         is_all_idle(whole.halves->back(), passes);
+}
+
+bool is_idle(block const &whole) {
+  return is_all_idle(whole, [](block const & /*part*/) { return true; });
+}
+
+void unlink_all_of(block &whole) {
+  if (whole.is_linked()) return whole.unlink();
+  for (auto &half : *whole.halves) unlink_all_of(half);
 }
 
 }  // namespace
@@ -67,9 +86,11 @@ std::size_t buddy_heap::least_chunk_for(std::size_t size) const {
 block *buddy_heap::take(std::size_t size) {
   if (size > largest_kept_) {
     auto &alone = grow(size);
-    alone.is_kept = false;
+    alone.is = block::standing::alone;
     return &alone;
   }
+  if (auto *found = carve(size)) return found;
+  if (registered_ >= joins_from) merge_all();
   if (auto *found = carve(size)) return found;
   auto const least = least_chunk_for(size);
   if (least > room()) return nullptr;
@@ -77,15 +98,23 @@ block *buddy_heap::take(std::size_t size) {
   auto const first = options_.pages == huge_pages::none ? std::clamp(registered_, first_chunk, doubles_until)
                                                         : huge_page_size;
   auto const step = std::min({std::clamp(registered_ / 4, first, largest_growth), room(), ceiling_});
-  push(grow(std::max(least, std::bit_floor(step))));
+  try {
+    push(grow(std::max(least, std::bit_floor(step))));
+  } catch (error const &refusal) {
+    // What is left of locked memory may still hold the least.
+    if (refusal.code() != std::errc::not_enough_memory || std::bit_floor(step) <= least) throw;
+    push(grow(least));
+  }
   return carve(size);
 }
 
 block *buddy_heap::take_at_cap(std::size_t size) {
   if (auto *found = take(size)) return found;
   auto const least = least_chunk_for(size);
-  if (room() + bytes_in_idle_chunks() < least) return nullptr;
-  release_until(least);
+  auto possible = room();
+  for (auto const &each : chunks_) possible += each.whole.is_linked() ? each.whole.bytes.length() : 0;
+  if (possible < least) return nullptr;
+  release_if([&](block const &whole) { return room() < least && whole.is_linked(); });
   return take(size);
 }
 
@@ -114,6 +143,7 @@ block &buddy_heap::split(block &whole) {
     }
   }
   whole.unlink();
+  for (auto &half : *whole.halves) half.is = whole.is;
   push(whole.halves->back());
   push(whole.halves->front());
   return whole.halves->front();
@@ -122,13 +152,12 @@ block &buddy_heap::split(block &whole) {
 block &buddy_heap::grow(std::size_t size) {
   // Part of a huge page would take all of it, and so pass the cap.
   bool const is_partial = options_.pages == huge_pages::prefer && size % huge_page_size != 0;
-  auto &[memory, whole] = chunks_.emplace_back(registration::allocate(
+  auto &[memory, whole] = chunks_.emplace_front(registration::allocate(
       *domain_, size, options_.rights, is_partial ? huge_pages::none : options_.pages));
   static_cast<loan &>(whole) = {memory.whole(), memory.get()->rkey, memory.has_huge_pages()};
   whole.store = &store_;
   whole.size_class = class_of(size);
   registered_ += size;
-  least_chunk_class_ = std::min<std::size_t>(least_chunk_class_, whole.size_class);
   return whole;
 }
 
@@ -137,6 +166,7 @@ void buddy_heap::merge(block &returned) {
   while (auto *buddy = idle_buddy_of(*joined)) {
     buddy->unlink();
     joined = joined->parent;
+    joined->is = block::standing::plain;
   }
   push(*joined);
 }
@@ -149,23 +179,29 @@ void buddy_heap::merge_all() {
   }
 }
 
-std::size_t buddy_heap::bytes_in_idle_chunks() {
-  std::size_t total = 0;
-  for (auto &idle : std::span(idle_).subspan(least_chunk_class_)) {
-    for (auto const &each : idle) total += each.parent == nullptr ? each.bytes.length() : 0;
-  }
-  return total;
+void buddy_heap::release_if(std::function<bool(block const &)> const &is_spare) {
+  chunks_.remove_if([&](chunk &each) {
+    if (!is_spare(each.whole)) return false;
+    unlink_all_of(each.whole);
+    registered_ -= each.whole.bytes.length();
+    return true;
+  });
 }
 
-void buddy_heap::release_until(std::size_t wanted_room) {
-  for (auto &idle : std::span(idle_).subspan(least_chunk_class_)) {
-    for (auto next = idle.begin(); next != idle.end() && room() < wanted_room;) {
-      auto &each = *next;
-      ++next;
-      if (each.parent != nullptr) continue;
-      each.unlink();
-      release(each);
-    }
+void buddy_heap::release_idle_chunks(std::size_t kept) {
+  release_if(
+      [&](block const &whole) { return is_idle(whole) && registered_ - whole.bytes.length() >= kept; });
+}
+
+void buddy_heap::sweep() {
+  // The least chunk stays, so that a slow heartbeat registers nothing.
+  auto const *const first = chunks_.empty() ? nullptr : &chunks_.back().whole;
+  release_if([&](block const &whole) {
+    return (&whole != first || whole.bytes.length() > first_chunk) &&
+           is_all_idle(whole, [](block const &part) { return part.is == block::standing::unused; });
+  });
+  for (auto &idle : idle_) {
+    for (auto &each : idle) each.is = block::standing::unused;
   }
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <functional>
 #include <list>
 
 #include "memory/native_domain.h"
@@ -15,15 +16,21 @@ namespace verbena::detail {
 
 // A whole registration, or half of a block. It is idle while it is in a list.
 struct block : link, loan {
+  enum class standing : std::uint8_t {
+    plain,
+    unused,  // since the last sweep, as far as the heap knows: the end of a loan must tell it otherwise
+    alone,   // Its registration ends with the loan.
+  };
+
   buffer_store *store = nullptr;
   block *parent = nullptr;
   std::unique_ptr<std::array<block, 2>> halves;  // kept after a merge, so that the next split is free
   std::uint8_t size_class = 0;
-  bool is_kept = true;  // or else its registration ends with the loan
+  standing is = standing::plain;
 };
 
 // A pool's memory, for one thread at a time. Blocks are halved on demand, and joined again only when the cap
-// is in the way, so that a steady load is a pop and a push.
+// is in the way or a large pool would have to grow, so that a steady load is a pop and a push.
 //
 //   a chunk   [                64K                ]
 //             [       32K       ][    32K idle    ]
@@ -57,7 +64,11 @@ class buddy_heap {
   void release(block &whole);
   std::size_t registered_bytes() const { return registered_; }
 
-  void release_idle_chunks() { release_until(options_.cap); }
+  // Gives up idle chunks, as far as that leaves `kept` bytes.
+  void release_idle_chunks(std::size_t kept);
+  std::size_t reserve() const { return options_.reserve; }
+  // Gives up the chunks that nobody has used since the last call.
+  void sweep();
 
  private:
   struct chunk {
@@ -75,8 +86,7 @@ class buddy_heap {
   block *carve(std::size_t size);
   block &split(block &whole);
   block &grow(std::size_t size);
-  std::size_t bytes_in_idle_chunks();
-  void release_until(std::size_t wanted_room);
+  void release_if(std::function<bool(block const &)> const &is_spare);
 
   std::size_t const ceiling_;  // the largest request, and the top class even if it is no power of two
   std::array<list<block>, 64> idle_;
@@ -84,9 +94,8 @@ class buddy_heap {
   std::shared_ptr<native_domain const> const domain_;
   pool_options const options_;
   std::size_t const largest_kept_;
-  std::list<chunk> chunks_;
+  std::list<chunk> chunks_;  // the newest first, so that those of the reserve go last
   std::size_t registered_ = 0;
-  std::size_t least_chunk_class_ = idle_.size();
 };
 
 }  // namespace verbena::detail

@@ -50,9 +50,42 @@ void buffer_store::seize_heap() {
   while (!strays_.empty()) heap_.push(strays_.pop_front());
 }
 
+void buffer_store::shed_everywhere() {
+  enrolment<buffer_store>::for_each([](buffer_store &each) {
+    // Its holder may be waiting for its turn here, and then sheds it.
+    lock const held(each.mutex_, std::try_to_lock);
+    if (!held || each.is_closed_) return;
+    each.seize_heap();
+    each.heap_.release_idle_chunks(each.heap_.reserve());
+  });
+}
+
+void buffer_store::note_use() {
+  was_used_ = true;
+  if (!home_ || is_closed_ || !sweeper_.expired()) return;
+  sweeper_ = sweeper::start_on(*home_, [weak = std::weak_ptr(self_)] {
+    auto const store = weak.lock();
+    return store && store->sweep();
+  });
+  if (sweeper_.expired()) home_.reset();
+}
+
+// Tells whether another is needed.
+bool buffer_store::sweep() {
+  if (mark_.is_inherited()) return false;
+  lock const held(mutex_);
+  if (is_closed_) return false;
+  seize_heap();
+  heap_.sweep();
+  if (!was_used_) sweeper_.reset();
+  return std::exchange(was_used_, false);
+}
+
 loan *buffer_store::take_in_turn(std::size_t size) {
   heap_.check_size(size);
   if (!waiters_.empty()) return nullptr;
+  if (auto const *loop = reactor::current(); loop != nullptr && shrinks_) home_ = loop->own_address();
+  note_use();
   bias_.claim();
   seize_heap();
   bias_.restore();
@@ -98,7 +131,8 @@ bool buffer_store::leave_queue(buffer_pool::taking &leaving) {
 void buffer_store::give_back_slowly(block &returned) noexcept {
   if (mark_.is_inherited()) return;
   lock held(mutex_);
-  if (!returned.is_kept) {
+  note_use();
+  if (std::exchange(returned.is, block::standing::plain) == block::standing::alone) {
     heap_.release(returned);
   } else if (bias_.favours_another()) {
     strays_.push_back(returned);
@@ -136,7 +170,7 @@ void buffer_store::settle(lock held, reactor *for_homeless) noexcept {
   }
   std::shared_ptr<buffer_store> last;
   if (is_closed_) {
-    heap_.release_idle_chunks();
+    heap_.release_idle_chunks(0);
     if (heap_.registered_bytes() == 0) last = std::move(self_);
   } else if (waiters_.empty()) {
     bias_.restore();

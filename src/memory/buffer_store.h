@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "memory/buddy_heap.h"
+#include "memory/sweeper.h"
 #include "memory/thread_bias.h"
 
 namespace verbena::detail {
@@ -11,13 +12,18 @@ namespace verbena::detail {
 //
 // Its owner takes and returns without the mutex, and other threads leave what they return among the strays.
 // While somebody waits, and once it is closed, nobody is favoured and every return is merged at once.
+//
+// The library's stores shrink. Each sweep marks the idle blocks and ends the favour, so the next use comes by
+// the slow path, which is the only one that notes use. A store that nobody uses is not swept again.
 class buffer_store {
  public:
-  // It lives until it is closed and every buffer is back. A buffer above `largest_kept` has a registration to
-  // itself, which ends with the loan and ignores the cap.
+  // It lives until it is closed and every buffer is back. A store with a `largest_kept` is the library's: a
+  // buffer above that has a registration to itself, which ends with the loan and ignores the cap.
   static buffer_store *open(std::shared_ptr<native_domain const> domain, pool_options const &options,
                             std::size_t largest_kept = SIZE_MAX);
   void close() noexcept;
+  // Has every store of this process give up its idle chunks, beyond its reserve.
+  static void shed_everywhere();
 
   // Null unless the caller is the owner and a buffer is at hand.
   loan *take_quickly(std::size_t size) {
@@ -34,7 +40,7 @@ class buffer_store {
   bool leave_queue(buffer_pool::taking &leaving);
 
   void give_back(block &returned) noexcept {
-    if (!returned.is_kept || !bias_.enter()) [[unlikely]]
+    if (returned.is != block::standing::plain || !bias_.enter()) [[unlikely]]
       return give_back_slowly(returned);
     heap_.push(returned);
     bias_.leave();
@@ -43,27 +49,34 @@ class buffer_store {
   std::size_t registered_bytes();
 
  private:
-  using lock = std::unique_lock<std::mutex>;
+  using lock = std::unique_lock<std::recursive_mutex>;
 
   buffer_store(std::shared_ptr<native_domain const> domain, pool_options const &options,
                std::size_t largest_kept)
-      : heap_(*this, std::move(domain), options, largest_kept) {}
+      : heap_(*this, std::move(domain), options, largest_kept), shrinks_(largest_kept != SIZE_MAX) {}
 
   lock lock_in_this_process();
   void give_back_slowly(block &returned) noexcept;
   void seize_heap();
+  void note_use();
+  bool sweep();
   loan *take_in_turn(std::size_t size);
   bool serve(buffer_pool::taking &first) noexcept;
   void settle(lock held, reactor *for_homeless = nullptr) noexcept;
 
   thread_bias bias_;
   buddy_heap heap_;
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;  // A store that cannot grow sheds too.
   list<block> strays_;
   list<waiter> waiters_;
   std::shared_ptr<buffer_store> self_;
   process_mark mark_;
+  std::shared_ptr<reactor::address> home_;  // the loop that last took from it
+  std::weak_ptr<sweeper> sweeper_;
+  bool const shrinks_;
+  bool was_used_ = false;
   bool is_closed_ = false;
+  enrolment<buffer_store> enrolment_{*this};
 };
 
 }  // namespace verbena::detail

@@ -37,6 +37,17 @@ ibv_pd const *domain_of_key(key_kind kind, std::uint32_t key, std::uint64_t addr
   return found;
 }
 
+std::size_t grant_ledger::pinned_everywhere() {
+  std::size_t total = 0;
+  enrolment<grant_ledger>::for_each([&](grant_ledger &ledger) {
+    std::scoped_lock const lock(ledger.mutex_);
+    total += ledger.pinned_for_grants_;
+    for (auto const &[lkey, each] : ledger.regions_)
+      total += allows(each.rights, access::on_demand) ? 0 : each.native->length;
+  });
+  return total;
+}
+
 grant_ledger::~grant_ledger() {
   if (!mark_.is_inherited()) windows_.deallocate_all();
 }
@@ -114,6 +125,7 @@ grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access 
   lock.lock();
   lent.registration = registered;
   lent.key = registered->rkey;
+  pinned_for_grants_ += lent.pinned = allows(rights, access::on_demand) ? 0 : range.length();
   if (range.lkey() != 0) find_region().grants.push_back(lent);
   return grant::kind::registration;
 }
@@ -144,6 +156,7 @@ bool grant_ledger::revoke_locked(lent_key &lent, bool is_invalidated) {
   lent.on_region::unlink();
   lent.through_qp::unlink();
   windows_.note_revoked(lent.key);
+  pinned_for_grants_ -= std::exchange(lent.pinned, 0);
   if (lent.has_indirect_key()) {
     auto &handle = lent.indirect->handle;
     if (!destroy_native(destroy_mkey, handle.get())) return false;

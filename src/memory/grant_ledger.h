@@ -30,6 +30,7 @@ struct lent_key : on_region, through_qp {
   ibv_mw *window = nullptr;
   ibv_mr *beneath = nullptr;  // that window
   ibv_mr *registration = nullptr;
+  std::size_t pinned = 0;                // by that
   std::optional<indirect_key> indirect;  // since even an empty one costs a system call
   std::vector<std::uint32_t> regions;    // beneath that, by local key
   access rights{};                       // of that
@@ -72,6 +73,9 @@ class grant_ledger {
 
   grant::kind kind_of(lent_key const &lent);
 
+  // In the regions and grants of every domain of this process.
+  static std::size_t pinned_everywhere();
+
   // Runs `post` unless the key has been revoked, and keeps it from that meanwhile. Gives an errno.
   template <class Post>
   int post_for(lent_key const &lent, Post post) {
@@ -95,6 +99,7 @@ class grant_ledger {
   std::mutex mutex_;
   std::unordered_map<std::uint32_t, region> regions_;  // by local key
   list<on_region> indirect_grants_;
+  std::size_t pinned_for_grants_ = 0;
   window_store windows_;
   process_mark mark_;
   enrolment<grant_ledger> enrolment_{*this};

@@ -4,24 +4,30 @@
 #include <sys/resource.h>
 
 #include "base/errors.h"
+#include "memory/buffer_store.h"
 
 namespace verbena::detail {
 namespace {
+
+bool is_for_want_of_memory(int error) { return error == ENOMEM || error == EPERM; }
 
 std::string remedy_for(int error) {
   if (error == EFAULT) {
     return "; all of the range must be mapped, and writable if the access allows writing. Linux pins a file "
            "for writing only if it lives in memory, as on tmpfs or hugetlbfs";
   }
-  if (error != ENOMEM && error != EPERM) return "";
+  if (!is_for_want_of_memory(error)) return "";
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
-  if (locked.rlim_cur == RLIM_INFINITY)
-    return "; locked memory is unlimited, so the device or the machine has no more to give";
+  auto const limit = locked.rlim_cur == RLIM_INFINITY
+                         ? "locked memory is unlimited, so the device or the machine has no more to give"
+                         : fmt::format(
+                               "the locked-memory limit is {} bytes: raise it with `ulimit -l`, "
+                               "LimitMEMLOCK= or `docker run --ulimit memlock=-1`",
+                               locked.rlim_cur);
   return fmt::format(
-      "; registered memory counts against the locked-memory limit, which is {} bytes: raise it with "
-      "`ulimit -l`, LimitMEMLOCK= or `docker run --ulimit memlock=-1`",
-      locked.rlim_cur);
+      "; with idle pool memory freed, this process's regions, pools and grants have {} bytes pinned, and {}",
+      grant_ledger::pinned_everywhere(), limit);
 }
 
 std::size_t registrable(open_port const &port, std::size_t size) {
@@ -37,7 +43,12 @@ ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, ac
   check_rights(in.port, rights);
   if (registrable(in.port, size) == 0) return nullptr;
   auto const flags = static_cast<unsigned>(rights);
-  if (auto *registered = ibv_reg_mr(in.handle.get(), data, size, flags)) return registered;
+  auto const attempt = [&] { return ibv_reg_mr(in.handle.get(), data, size, flags); };
+  if (auto *registered = attempt()) return registered;
+  if (is_for_want_of_memory(errno)) {
+    buffer_store::shed_everywhere();
+    if (auto *registered = attempt()) return registered;
+  }
   int const number = errno;
   throw failure(errno_code(number), "cannot register {} bytes at {} with access {:#x} on {}: {}{}", size,
                 data, flags, in.port.name, errno_code(number).message(), remedy_for(number));
