@@ -10,6 +10,7 @@
 #include <list>
 
 #include "memory/native_domain.h"
+#include "memory/poison.h"
 #include "memory/registration.h"
 
 namespace verbena::detail {
@@ -73,6 +74,7 @@ class buddy_heap {
  private:
   struct chunk {
     explicit chunk(registration made) : memory(std::move(made)) {}
+    ~chunk() { unpoison(whole.bytes); }
     registration memory;
     block whole;
   };

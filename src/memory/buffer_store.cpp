@@ -15,6 +15,11 @@ void resume_in_turn(list<waiter> &woken) {
   outer = nullptr;
 }
 
+loan *lend_out(block *taken) {
+  if (taken != nullptr) unpoison(taken->bytes);
+  return taken;
+}
+
 }  // namespace
 
 void give_back(loan &ended) noexcept {
@@ -36,6 +41,7 @@ void buffer_store::close() noexcept {
   lock held(mutex_);
   is_closed_ = true;
   seize_heap();
+  end_quarantine();
   heap_.merge_all();
   settle(std::move(held));
 }
@@ -56,8 +62,23 @@ void buffer_store::shed_everywhere() {
     lock const held(each.mutex_, std::try_to_lock);
     if (!held || each.is_closed_) return;
     each.seize_heap();
+    each.end_quarantine();
     each.heap_.release_idle_chunks(each.heap_.reserve());
   });
+}
+
+// A message's buffer would otherwise be posted again at once, and a stale view of it go unreported.
+void buffer_store::quarantine(block &returned) {
+  constexpr std::size_t most_quarantined = 16;
+  quarantined_.push_back(&returned);
+  if (quarantined_.size() <= most_quarantined) return;
+  heap_.push(*quarantined_.front());
+  quarantined_.erase(quarantined_.begin());
+}
+
+void buffer_store::end_quarantine() {
+  for (auto *each : quarantined_) heap_.push(*each);
+  quarantined_.clear();
 }
 
 void buffer_store::note_use() {
@@ -76,6 +97,7 @@ bool buffer_store::sweep() {
   lock const held(mutex_);
   if (is_closed_) return false;
   seize_heap();
+  end_quarantine();
   heap_.sweep();
   if (!was_used_) sweeper_.reset();
   return std::exchange(was_used_, false);
@@ -86,12 +108,12 @@ loan *buffer_store::take_in_turn(std::size_t size) {
   if (!waiters_.empty()) return nullptr;
   if (auto const *loop = reactor::current(); loop != nullptr && shrinks_) home_ = loop->own_address();
   note_use();
-  bias_.claim();
+  if (!has_address_sanitizer()) bias_.claim();
   seize_heap();
   bias_.restore();
-  if (auto *found = heap_.take(size)) return found;
+  if (auto *found = heap_.take(size)) return lend_out(found);
   heap_.merge_all();
-  return heap_.take_at_cap(size);
+  return lend_out(heap_.take_at_cap(size));
 }
 
 loan *buffer_store::try_take(std::size_t size) {
@@ -132,12 +154,15 @@ void buffer_store::give_back_slowly(block &returned) noexcept {
   if (mark_.is_inherited()) return;
   lock held(mutex_);
   note_use();
+  poison(returned.bytes);
   if (std::exchange(returned.is, block::standing::plain) == block::standing::alone) {
     heap_.release(returned);
   } else if (bias_.favours_another()) {
     strays_.push_back(returned);
   } else if (is_closed_ || !waiters_.empty()) {
     heap_.merge(returned);
+  } else if (shrinks_ && has_address_sanitizer()) {
+    quarantine(returned);
   } else {
     heap_.push(returned);
   }
@@ -149,7 +174,7 @@ bool buffer_store::serve(buffer_pool::taking &first) noexcept {
   try {
     if (is_closed_)
       throw failure(errc::closed, "a pool was destroyed during a wait for {} bytes", first.size_);
-    first.taken_ = pooled(heap_.take_at_cap(first.size_));
+    first.taken_ = pooled(lend_out(heap_.take_at_cap(first.size_)));
   } catch (...) {
     first.failure_ = std::current_exception();
   }

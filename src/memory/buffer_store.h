@@ -15,6 +15,8 @@ namespace verbena::detail {
 //
 // The library's stores shrink. Each sweep marks the idle blocks and ends the favour, so the next use comes by
 // the slow path, which is the only one that notes use. A store that nobody uses is not swept again.
+//
+// Under AddressSanitizer nobody is favoured, and the slow path poisons what is returned.
 class buffer_store {
  public:
   // It lives until it is closed and every buffer is back. A store with a `largest_kept` is the library's: a
@@ -59,6 +61,8 @@ class buffer_store {
   void give_back_slowly(block &returned) noexcept;
   void seize_heap();
   void note_use();
+  void quarantine(block &returned);
+  void end_quarantine();
   bool sweep();
   loan *take_in_turn(std::size_t size);
   bool serve(buffer_pool::taking &first) noexcept;
@@ -68,6 +72,7 @@ class buffer_store {
   buddy_heap heap_;
   std::recursive_mutex mutex_;  // A store that cannot grow sheds too.
   list<block> strays_;
+  std::vector<block *> quarantined_;  // the oldest first
   list<waiter> waiters_;
   std::shared_ptr<buffer_store> self_;
   process_mark mark_;
