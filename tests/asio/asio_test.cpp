@@ -66,7 +66,7 @@ TEST(Asio, ErrorsComeAsExceptions) {
 TEST(Asio, ItsCancellationReachesAnOperationAndWaitsForTheFlush) {
   run_in_asio([]() -> asio::awaitable<void> {
     auto const ends = co_await in_asio(support::connected());
-    auto const sink = ends.buffer(8);
+    auto const sink = ends.reversed().buffer(8);
     auto const first = co_await (in_asio(ends.far->recv(sink)) || pause_for(support::a_moment));
     EXPECT_EQ(first.index(), 1);
     EXPECT_EQ(ends.far->failure().value().code(), std::errc::operation_canceled);

@@ -93,7 +93,7 @@ TASK_TEST(Threads, OperationsFromOtherLoopsAreHandedOverAndResumeAtHome) {
 
 TASK_TEST(Threads, AnOperationIsCancelledFromTheLoopThatAwaitsIt) {
   auto const ends = co_await support::connected();
-  auto const sink = ends.buffer(8);
+  auto const sink = ends.reversed().buffer(8);
   verbena::loop_thread other;
   auto const harmless = co_await support::failure_of(
       verbena::run_on(other.loop(), verbena::with_timeout(support::a_moment, ends.near->receive())));

@@ -42,7 +42,7 @@ TASK_TEST(Closing, FailsWhatIsPendingAndRefusesWhatComesLater) {
 
 TASK_TEST(Closing, ThePeerHearsOfIt) {
   auto const ends = co_await connected();
-  auto const sink = ends.buffer(8);
+  auto const sink = ends.reversed().buffer(8);
   auto const [reason, received, closed] =
       co_await when_all(ends.far->closed(), failure_of(ends.far->recv(sink)), close_soon(ends.near));
   EXPECT_EQ(reason, errc::peer_closed);
@@ -105,7 +105,7 @@ TASK_TEST(Cancelling, AnOperationThatIsNotPostedLosesNothing) {
 
 TASK_TEST(Cancelling, APostedOperationFailsTheQpAndFreesTheBuffer) {
   auto const ends = co_await connected();
-  auto const sink = ends.buffer(100);
+  auto const sink = ends.reversed().buffer(100);
   auto const failure = co_await failure_of(with_timeout(a_moment, ends.far->recv(sink)));
   EXPECT_THAT(failure, fails_with(std::errc::timed_out, "may have taken effect"));
   EXPECT_TRUE(failure.may_have_taken_effect());
@@ -137,7 +137,7 @@ TASK_TEST(Cancelling, AWaitForTheEndLeavesTheConnectionAlone) {
 
 TASK_TEST(Cancelling, ADestroyedFrameWaitsForTheDeviceToLetGo) {
   auto const ends = co_await connected();
-  auto const sink = ends.buffer(100);
+  auto const sink = ends.reversed().buffer(100);
   {
     scope dropped;
     dropped.spawn(ends.far->recv(sink->slice()));

@@ -101,7 +101,7 @@ TASK_TEST(BadInput, ARangeThatThePeerOverstatedIsRefusedThere) {
 TASK_TEST(BadInput, AReceiveThatIsTooShortIsNamedAtBothEnds) {
   support::expected_mistake const short_receive("short-receive");
   auto const ends = co_await connected();
-  auto const sink = ends.buffer(200);
+  auto const sink = ends.reversed().buffer(200);
   auto const bytes = support::noise(101, 1);
   auto const [received, sent] =
       co_await verbena::when_all(failure_of(ends.far->recv(sink->slice(0, 100))),
