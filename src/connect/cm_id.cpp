@@ -31,9 +31,11 @@ error cm_event::as_failure(socket_address const &peer) const {
         return failure(errc::rejected, "the peer's RDMA CM refused, with reason {}", status);
       if (auto const reason = data.text(); !reason.empty())
         return failure(errc::rejected, "the peer refused, saying {:?}", reason);
-      // The kernel also answers so when the port's listener is bound to another address.
+      // The kernel answers so for a listener that is bound to another address, or that has replied and timed
+      // out.
       return {errc::rejected,
-              fmt::format("{} gave no reason for refusing: it may have left, or listen on another address",
+              fmt::format("{} gave no reason for refusing: it may have left, have stopped waiting for this "
+                          "end, or listen on another address",
                           peer.text()),
               error::effect::none, errno_code(ECONNREFUSED)};
     case RDMA_CM_EVENT_DISCONNECTED:
