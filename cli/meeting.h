@@ -18,8 +18,8 @@ struct meeting {
 
   // Gives the option --listen.
   CLI::Option *add_flags(CLI::App &command, std::string const &listen_help) {
-    auto *const of_peer = command.add_option("HOST:PORT", peer, "The other end, which was given --listen")
-                              ->type_name("")
+    auto *const of_peer = command.add_option("PEER", peer, "The other end, which was given --listen")
+                              ->type_name("HOST:PORT")
                               ->check(complain_if_empty);
     auto *const of_listener = command.add_option("--listen", listen, listen_help)
                                   ->type_name("[HOST]:PORT")
