@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "meeting.h"
+#include "numbers.h"
 #include "perftest/results.h"
 #include "perftest/server.h"
 #include "process.h"
@@ -177,15 +178,14 @@ void add_bench(CLI::App &app) {
                ->check(one_of(bench::operation_names))
                ->default_str("all"),
            add_list("--size", flags->sizes, "Bytes in each, such as 4K; an atomic always has 8")
-               ->transform(CLI::AsSizeValue(false).description(""))
-               ->check(CLI::Range(1U, request::max_size)),
+               ->transform(size_in(1, request::max_size)),
            add_list("--depth", flags->depths, "Operations in flight")
-               ->check(CLI::Range(1U, request::max_depth)),
+               ->transform(number_in(1, request::max_depth)),
            command
                .add_option(
                    "--count", flags->count,
                    "Operations to time, or the depth if that is more; by default 100000, or 1 GiB of them")
-               ->check(CLI::Range(1U, request::max_count)),
+               ->transform(number_in(1, request::max_count)),
            command.add_flag("--json", flags->json, "Print the results as JSON"),
        }) {
     of_client->excludes(listen);
@@ -193,7 +193,7 @@ void add_bench(CLI::App &app) {
   add_list("--waiting", flags->policies, "How this end, and a peer that it starts, wait")
       ->check(one_of(bench::waiting_names));
   add_list("--cores", flags->cores, "Where to pin this end, and a peer that it starts")
-      ->check(CLI::Range(0, 1023))
+      ->transform(number_in(0, 1023))
       ->default_str("");
   command.callback([flags] {
     if (flags->cores.size() > 2) throw CLI::ValidationError("--cores", "give one or two");

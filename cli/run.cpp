@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "numbers.h"
 #include "settings/settings.h"
 #include "supervisor.h"
 
@@ -120,7 +121,7 @@ void add_run(CLI::App &app) {
   auto const *error_code =
       command.add_option("--error-exitcode", "Check, and exit with this code if any process made a mistake")
           ->type_name("N")
-          ->check(CLI::Range(1, 255));
+          ->transform(number_in(1, 255));
   command.add_flag_callback(
       "--trace", [] { setenv(soft::trace_variable, "1", 1); },
       "Print every verb, request and completion, on standard error");

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <verbena/device.h>
 
 #include <CLI/CLI.hpp>
 #include <fstream>
 
+#include "numbers.h"
 #include "report.h"
 
 namespace {
@@ -89,11 +91,11 @@ int main(int argc, char **argv) try {
   app.add_option("rows", given.names, "The rows to run, by name or as PREFIX*; by default all");
   app.add_flag("--list", given.list, "Show the rows' names");
   app.add_option("--rounds", given.rounds, "Runs of each side of a timed row")
-      ->check(CLI::Range(1, 1000))
+      ->transform(cli::number_in(1, 1000))
       ->capture_default_str();
   app.add_option("--count", given.count, "Operations in a run, in place of each row's own")
-      ->check(CLI::Range(10, 2'000'000'000));
-  app.add_option("--cores", given.cores, "The cores of the two ends")->check(CLI::Range(0, 1023));
+      ->transform(cli::number_in(10, 2'000'000'000));
+  app.add_option("--cores", given.cores, "The cores of the two ends")->transform(cli::number_in(0, 1023));
   app.add_option("--ucx", given.ucx, "A further ucx_perftest; the fastest counts")
       ->envname("VERBENA_UCX")
       ->delimiter(':')

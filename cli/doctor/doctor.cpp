@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <verbena/verbena.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "doctor/exchange.h"
 #include "doctor/watchdog.h"
 #include "meeting.h"
+#include "numbers.h"
 
 namespace cli {
 namespace {
@@ -157,7 +158,7 @@ void add_doctor(CLI::App &app) {
   flags->ends.add_flags(command, "Be the peer: wait here for one other doctor");
   command
       .add_option("--timeout", flags->timeout_seconds, "Seconds for connecting, and again for the transfer")
-      ->check(CLI::Range(1, 3600))
+      ->transform(number_in(1, 3600))
       ->capture_default_str();
   command.callback([flags] { examine(*flags); });
 }

@@ -7,10 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <cstdlib>
 #include <stdexcept>
 #include <utility>
+
+#include "settings/numbers.h"
 
 namespace soft {
 namespace {
@@ -91,24 +92,8 @@ std::pair<std::string_view, std::optional<std::string_view>> cut(std::string_vie
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
-template <class Number = std::uint64_t>
-std::optional<Number> number(std::string_view text) {
-  Number value = 0;
-  auto const [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
-std::optional<std::uint64_t> size(std::string_view text) {
-  auto const unit = text.empty() ? std::string_view::npos : "KMG"sv.find(text.back());
-  if (unit == std::string_view::npos) return number(text);
-  auto const count = number<std::uint32_t>(text.substr(0, text.size() - 1));
-  if (!count) return std::nullopt;
-  return std::uint64_t{*count} << (10 * (unit + 1));
-}
-
 std::chrono::milliseconds moment(std::string_view text) {
-  auto const count = number<std::uint32_t>(text);
+  auto const count = parse_number<std::uint32_t>(text);
   if (!count) refuse("{:?} is no time: give whole milliseconds, as in port-down@100-300", text);
   return std::chrono::milliseconds(*count);
 }
@@ -118,7 +103,7 @@ fault failing_call(std::string_view text) {
   if (std::ranges::find(failable_verbs, verb) == failable_verbs.end()) {
     refuse("unknown verb {:?}; the verbs are {}", verb, fmt::join(failable_verbs, ", "));
   }
-  auto const call = number(ordinal.value_or("")).value_or(0);
+  auto const call = parse_number(ordinal.value_or("")).value_or(0);
   if (call == 0) refuse("say which call of {0} fails, from 1, as in fail={0}:1", verb);
   return {.verb = std::string(verb), .call = call};
 }
@@ -140,7 +125,7 @@ void limits::set(std::string_view assignment) {
   auto const [name, text] = cut(assignment, '=');
   auto const *row = std::ranges::find(limit_rows, name, &limit_row::name);
   if (row == limit_rows.end()) refuse("unknown limit {:?}; the limits are {}", name, names_of(limit_rows));
-  auto const value = size(text.value_or(""));
+  auto const value = parse_size(text.value_or(""));
   auto const most = limits{}.*row->field;
   bool const in_range = value && *value >= row->least && *value <= most;
   if (row->field == &limits::mtu && !(in_range && std::has_single_bit(*value))) {
@@ -178,7 +163,7 @@ void addressing::set_profile(std::string_view name) {
 void addressing::set_gid(std::string_view assignment) {
   auto const [slot, value] = cut(assignment, '=');
   auto const [address, version] = cut(value.value_or(""), '/');
-  auto const index = number<std::uint32_t>(slot).value_or(roce_gid_slots);
+  auto const index = parse_number<std::uint32_t>(slot).value_or(roce_gid_slots);
   auto const as_ipv6 = (address.find(':') == std::string_view::npos ? "::ffff:" : "") + std::string(address);
   gid parsed{.is_v2 = version.value_or("v2") == "v2"};
   bool const is_gid = inet_pton(AF_INET6, as_ipv6.c_str(), parsed.address.data()) == 1 &&
@@ -205,7 +190,7 @@ std::string parse_fabric(std::string_view name) {
 }
 
 std::uint64_t parse_seed(std::string_view text) {
-  auto const seed = number(text);
+  auto const seed = parse_number(text);
   if (!seed) refuse("a chaos seed is a whole number from 0 to {}, not {:?}", ~std::uint64_t{0}, text);
   return *seed;
 }

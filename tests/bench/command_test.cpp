@@ -55,6 +55,15 @@ TEST(BenchCommand, MeasuresEveryOperationAtEverySizeAndDepth) {
   EXPECT_TRUE(seen.contains({"compare-swap", 8, 7}));
 }
 
+TEST(BenchCommand, ReadsNumbersAsDecimal) {
+  auto const json =
+      output_of({"--op", "read", "--size", "010", "--depth", "010", "--count", "020", "--json"});
+  auto const result = nlohmann::json::parse(json).at("results").at(0);
+  EXPECT_EQ(result.at("size"), 10);
+  EXPECT_EQ(result.at("depth"), 10);
+  EXPECT_EQ(result.at("count"), 20);
+}
+
 TEST(BenchCommand, GivesItsOwnPeerEachWaitingPolicy) {
   words seen;
   for (auto const &each :
@@ -91,7 +100,7 @@ TEST(BenchCommand, RefusesBadArguments) {
       {{"--count", "-1"}, "--count"},
       {{"--size", "64M", "--depth", "3"}, "the size times the depth is 201326592"},
       {{"--waiting", "never"}, "busy-poll"},
-      {{""}, "HOST:PORT"},
+      {{""}, "PEER: it is empty"},
       {{"--cores", "0,0,0"}, "one or two"},
       {{"--listen", "127.0.0.1:0", "--json"}, "excludes"},
       {{"--listen", "127.0.0.1:0", "--waiting", "sleep,adaptive"}, "one policy"},

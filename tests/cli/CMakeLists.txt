@@ -1,4 +1,4 @@
-verbena_suite(cli FOLDERS . LIBRARIES verbena_doctor)
+verbena_suite(cli FOLDERS . LIBRARIES verbena_doctor verbena_soft_settings)
 verbena_test(cli COMMAND $<TARGET_FILE:cli_tests>)
 
 # It chooses the device for each command itself.
