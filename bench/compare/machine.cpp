@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 
 #include <atomic>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 

@@ -1,6 +1,7 @@
 #include "ucx.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <netinet/in.h>
 #include <unistd.h>
 

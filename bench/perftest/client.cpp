@@ -1,6 +1,6 @@
 #include "client.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <verbena/verbena.h>
 
 #include "lanes.h"

@@ -1,6 +1,6 @@
 #include "payload.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

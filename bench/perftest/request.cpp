@@ -1,7 +1,7 @@
 #include "request.h"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <stdexcept>

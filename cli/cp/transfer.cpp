@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <verbena/verbena.h>
 #include <xxhash.h>
 

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <chrono>
+#include <cstdint>
 
 #include "settings/diagnostics.h"
 

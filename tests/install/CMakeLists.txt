@@ -19,7 +19,7 @@ if(FETCH_FROM)
   set_target_properties(verbena PROPERTIES UNITY_BUILD OFF)
   if(QUICK)
     # Most of a file's time goes to these, which nearly every file has by way of the public headers.
-    target_precompile_headers(verbena PRIVATE <chrono> <functional> <memory> <string> <system_error> <fmt/core.h>)
+    target_precompile_headers(verbena PRIVATE <chrono> <functional> <memory> <string> <system_error> <fmt/format.h>)
   endif()
 else()
   find_package(verbena 0.1 REQUIRED)
