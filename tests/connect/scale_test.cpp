@@ -76,6 +76,22 @@ TEST(SoftScale, OneLoopHoldsFiveThousandConnectionsOnOneSrqAndOneCq) {
   }
 }
 
+TASK_TEST(SoftScale, MoreRequestsThanAListenerCanKeepUnreadAreEachToldOfTheBacklog) {
+  auto server = co_await cm_ipv4.listen({.qp = small_queues, .backlog = 1});
+  int unread = 0;
+  auto const client = [&]() -> task<void> {
+    auto const made = co_await verbena::as_result(
+        cm_ipv4.connect(server.port(), {.qp = small_queues, .timeout = support::deadline}));
+    if (made) co_return;
+    EXPECT_THAT(made.error(), fails_with(errc::rejected, "backlog is full"));
+    if (testing::Value(made.error().what(), testing::HasSubstr("wait to be read"))) ++unread;
+  };
+  verbena::scope crowd;
+  for (int count = 0; count < 4500; ++count) crowd.spawn(client());
+  co_await crowd.join();
+  EXPECT_GT(unread, 0);
+}
+
 static task<void> cycle(way how, verbena::listener &server, int count) {
   for (int done = 0; done < count; ++done) {
     auto const ends = co_await how.join(server, {.qp = small_queues});
