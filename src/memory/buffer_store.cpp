@@ -121,6 +121,11 @@ loan *buffer_store::try_take(std::size_t size) {
   return take_in_turn(size);
 }
 
+void buffer_store::grow_for(std::size_t size) {
+  auto const held = lock_in_this_process();
+  heap_.push(static_cast<block &>(*take_in_turn(size)));
+}
+
 bool buffer_store::take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain) {
   std::shared_ptr<buffer_store> kept;  // Another thread may resume the caller before we unlock.
   auto const held = lock_in_this_process();

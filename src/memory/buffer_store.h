@@ -36,6 +36,8 @@ class buffer_store {
   }
   // Null if it would have to wait.
   loan *try_take(std::size_t size);
+  // Leaves a block of that size idle, to be split. For a store that has no cap, and keeps such a block.
+  void grow_for(std::size_t size);
   // Tells whether the caller must suspend.
   bool take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain);
   // Tells whether it was still queued.

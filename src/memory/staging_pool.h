@@ -16,10 +16,10 @@ class staging_pool {
 
   // At least `size` bytes.
   pooled take(std::size_t size) {
-    // Pairs with the store in take_slowly(), for the threads that have no seat and so share an entry.
+    // Pairs with the store in own_store(), for the threads that have no seat and so share an entry.
     auto *const own = stores_[thread_seat::current()].load(std::memory_order_acquire);
     auto *const at_hand = own != nullptr ? own->take_quickly(size) : nullptr;
-    return pooled(at_hand != nullptr ? at_hand : take_slowly(size));
+    return pooled(at_hand != nullptr ? at_hand : own_store().try_take(size));
   }
 
   // For a caller that is about to take that many buffers, so that they lie in few regions.
@@ -28,7 +28,7 @@ class staging_pool {
  private:
   static constexpr std::size_t largest_kept = std::size_t{4} << 20;
 
-  loan *take_slowly(std::size_t size);
+  buffer_store &own_store();
 
   std::shared_ptr<native_domain const> domain_;
   std::mutex opening_;
