@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <cerrno>
 #include <exception>
+#include <memory>
 #include <system_error>
 
 #include "commands.h"
@@ -26,9 +27,18 @@ std::string usage_complaint(CLI::App const *app, CLI::Error const &wrong) {
   return complaint(what + "; see `verbena --help`");
 }
 
+// Newer CLI11 fills a footer like a paragraph, which would run the columns of the examples together.
+struct verbatim_footer : CLI::Formatter {
+  std::string make_footer(CLI::App const * /*app*/) const override { return ""; }
+  std::string make_help(CLI::App const *app, std::string name, CLI::AppFormatMode mode) const override {
+    return Formatter::make_help(app, std::move(name), mode) + Formatter::make_footer(app);
+  }
+};
+
 int run_command(int argc, char **argv) {
   CLI::App app("RDMA with C++20 coroutines, with or without a NIC.", "verbena");
   app.set_version_flag("--version", "verbena " VERBENA_VERSION);
+  app.formatter(std::make_shared<verbatim_footer>());
   app.require_subcommand(1);
   app.failure_message(usage_complaint);
   cli::add_info(app);
