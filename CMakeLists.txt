@@ -41,6 +41,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # CMake would make system headers of those that it precompiles, and so hide their warnings.
 set(CMAKE_PCH_PROLOGUE "")
+# Some linkers, such as conda's, write an RPATH by default. That would outrank the LD_LIBRARY_PATH of `verbena run`.
+set(yielding_run_path LINKER:--enable-new-dtags)
+add_link_options(${yielding_run_path})
 if(VERBENA_SANITIZE)
   add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VERBENA_SANITIZE})
@@ -84,6 +87,7 @@ include(cmake/exported-symbols.cmake)
 include(cmake/soft.cmake)
 include(cmake/verbena-add-test.cmake)
 verbena_export_api_only(verbena)
+target_link_options(verbena INTERFACE ${yielding_run_path})
 
 if(VERBENA_INSTALL)
   include(cmake/install.cmake)

@@ -26,6 +26,14 @@ add_test(NAME linked_first COMMAND "${PROJECT_SOURCE_DIR}/tests/examples/first-p
 string(RANDOM fabric)
 set_tests_properties(linked_first PROPERTIES ENVIRONMENT VERBENA_FABRIC=${fabric} TIMEOUT 300)
 
+# A user's program whose linker would give it an RPATH to rdma-core still lands on the soft device.
+add_executable(rpath_first $<TARGET_OBJECTS:example_first>)
+get_target_property(options rpath_first LINK_OPTIONS)
+list(TRANSFORM options REPLACE "enable-new-dtags" "disable-new-dtags,-rpath,${verbena_ibverbs_LIBDIR}")
+set_target_properties(rpath_first PROPERTIES LINK_OPTIONS "${options}")
+target_link_libraries(rpath_first PRIVATE verbena::verbena)
+verbena_test(rpath_first COMMAND "${PROJECT_SOURCE_DIR}/tests/examples/first-program" $<TARGET_FILE:rpath_first>)
+
 # A name that no fabric could have, and an argument that looks like a list.
 verbena_add_test(NAME "helper_takes/any:name_however_long_it_may_happen_to_be" WORKING_DIRECTORY /
                  COMMAND sh -c "false; test $PWD = /")
