@@ -14,8 +14,11 @@ using verbena::task;
 
 task<double> answer(qp &link, load const &work) {
   auto peer = co_await verbena::channel::open(link.shared_from_this());
-  for (std::uint64_t expected = 0; auto const message = co_await peer.recv(); expected += 2) {
+  std::uint64_t expected = 0;
+  // g++ 16.2 cannot compile this declaration as the condition of a `for`.
+  while (auto const message = co_await peer.recv()) {
     expect(message->length() == work.size && number_in(message->slice())++ == expected);
+    expected += 2;
     co_await peer.send(message->slice());
   }
   co_return 0;

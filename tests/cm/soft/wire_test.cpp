@@ -6,6 +6,7 @@
 #include "cm/message.h"
 #include "fabric/names.h"
 #include "settings/settings.h"
+#include "support/process.h"
 
 namespace cm {
 namespace {
