@@ -71,7 +71,7 @@ std::optional<finding> judge_key(shared::segment const &host, key_use const &use
                    "register the memory with the ibv_pd that the queue was created with (a PD's number is "
                    "its handle field)"};
   }
-  if (auto const missing = use.rights & ~key.access; missing != 0) {
+  if (auto const missing = use.rights & ~unsigned{key.access}; missing != 0) {
     return finding{mistake::wrong_access, fmt::format("{} lacks {}", use.name(), text::access_names(missing)),
                    "; " + bounds_of(key),
                    "memory allows only the access that it was registered or bound with",
