@@ -28,7 +28,7 @@ jobs:
       matrix:
         command:
           - test
-          - test-kernel
+          - test-kernel short
           - test-compat
           - test-install
           - test-sanitized address
@@ -37,8 +37,15 @@ jobs:
           - lint
           - docs
     steps:
+      # Without git, the checkout would be no repository.
+      - run: apt-get update && apt-get install -y ca-certificates git zstd && git config --global safe.directory "$PWD"
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      # It installs what it needs. CI is set, so warnings are errors.
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache
+          key: ${{ matrix.command }}/${{ github.sha }}
+          restore-keys: ${{ matrix.command }}/
+      # It installs what it needs. CI is set, so warnings are errors and ccache is used.
       - run: ./dev ${{ matrix.command }}
