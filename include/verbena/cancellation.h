@@ -27,10 +27,15 @@ class nested : public awaiter<nested<Derived, Inner, Trigger>>, protected Trigge
     }
   }
 
+  std::optional<error> take_failure() {
+    finish();
+    return failure_in(inner_);
+  }
   awaited_t<Inner> await_resume() {
     finish();
     return inner_.await_resume();
   }
+  auto undoer() const { return undoer_of(inner_); }
 
  private:
   friend Derived;
@@ -115,7 +120,9 @@ class [[nodiscard]] shielded : public awaiter<shielded<Inner>> {
     own_.home = outer->home;
     return inner_.suspend(caller, &own_);
   }
+  std::optional<error> take_failure() { return failure_in(inner_); }
   awaited_t<Inner> await_resume() { return inner_.await_resume(); }
+  auto undoer() const { return undoer_of(inner_); }
 
  private:
   fiber own_;

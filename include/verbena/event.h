@@ -38,7 +38,9 @@ class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, deta
   ~waiting();
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
-  void await_resume();
+  std::optional<error> take_failure();
+  void await_resume() { detail::throw_if(take_failure()); }
+  static auto undoer() { return detail::nothing_to_undo; }
 
  private:
   friend event;

@@ -92,10 +92,17 @@ class [[nodiscard]] catching : public awaiter<catching<Inner>> {
   outcome await_resume() {
     if (refusal_) return outcome(*refusal_);
     try {
+      if (auto const failure = failure_in(inner_)) return outcome(*failure);
       return outcome(value_of(inner_));
     } catch (error const &failure) {
       return outcome(failure);
     }
+  }
+
+  auto undoer() const {
+    return [undo = undoer_of(inner_)](outcome &given) {
+      return given ? undo(*given) : !given.error().may_have_taken_effect();
+    };
   }
 
  private:
@@ -106,7 +113,8 @@ class [[nodiscard]] catching : public awaiter<catching<Inner>> {
 }  // namespace detail
 
 /// The non-throwing form of any awaitable: `auto sent = co_await as_result(qp->send(buffer));`.
-/// Exceptions that are not a `verbena::error` still propagate.
+/// Exceptions that are not a `verbena::error` still propagate. Around the library's own awaitables, a
+/// deadline throws nothing inside either.
 template <awaitable Inner>
 detail::catching<Inner> as_result(Inner inner) {
   return detail::catching<Inner>(std::move(inner));

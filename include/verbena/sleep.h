@@ -21,7 +21,9 @@ class triggered : public awaiter<triggered<Derived, Trigger>>, protected Trigger
     return true;
   }
 
-  void await_resume() const { throw_if_cancelled(reason_, Derived::activity); }
+  std::optional<error> take_failure() const { return cancellation(reason_, Derived::activity); }
+  void await_resume() const { throw_if(take_failure()); }
+  static auto undoer() { return nothing_to_undo; }
 
  private:
   friend Derived;

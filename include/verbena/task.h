@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include <verbena/detail/gcc12.h>
 #include <verbena/detail/waiter.h>
 
 namespace verbena {
@@ -16,9 +17,15 @@ class task;
 
 namespace detail {
 
+// `co_yield fail_with(why)` ends a task of the library's with an error that as_result takes with no throw.
+struct fail_with {
+  explicit fail_with(error const &given) : why(given) {}
+  error const &why;
+};
+
 // A task that ends at once returns to its caller by an ordinary return, not by symmetric transfer: g++ 12
 // makes that a tail call only when optimising, and a million such awaits would overflow the stack.
-class task_promise : public fiber_promise {
+class task_promise : public fiber_promise, public checked_frame {
  public:
   struct hand_back : std::suspend_always {
     template <class Promise>
@@ -30,21 +37,26 @@ class task_promise : public fiber_promise {
 
   std::suspend_always initial_suspend() const noexcept { return {}; }
   hand_back final_suspend() const noexcept { return {}; }
-  void unhandled_exception() noexcept { failure_ = std::current_exception(); }
+  void unhandled_exception() noexcept { thrown_ = std::current_exception(); }
+  hand_back yield_value(fail_with ending) noexcept {
+    failure = ending.why;
+    return {};
+  }
 
   // Asked once by the caller, after starting the task, and once by the task, at its end. The second to
   // ask carries on. They are on different threads when a poller resumes the task.
   bool is_second() noexcept { return met_.exchange(true); }
 
   std::coroutine_handle<> caller;
+  std::optional<error> failure;
 
  protected:
-  void rethrow_failure() const {
-    if (failure_) std::rethrow_exception(failure_);
+  void rethrow() const {
+    if (thrown_) std::rethrow_exception(thrown_);
   }
 
  private:
-  std::exception_ptr failure_;
+  std::exception_ptr thrown_;
   std::atomic<bool> met_ = false;
 };
 
@@ -53,7 +65,7 @@ class returning : public task_promise {
  public:
   void return_value(T value) { value_.emplace(std::move(value)); }
   T take() {
-    rethrow_failure();
+    rethrow();
     return std::move(*value_);
   }
 
@@ -65,7 +77,7 @@ template <>
 class returning<void> : public task_promise {
  public:
   void return_void() const noexcept {}
-  void take() const { rethrow_failure(); }
+  void take() const { rethrow(); }
 };
 
 }  // namespace detail
@@ -77,12 +89,17 @@ template <class T>
 class [[nodiscard]] task : public detail::awaiter<task<T>> {
  public:
   struct promise_type : detail::returning<T> {
-    task get_return_object() { return task(std::coroutine_handle<promise_type>::from_promise(*this)); }
+    task get_return_object() {
+      auto const frame = std::coroutine_handle<promise_type>::from_promise(*this);
+      this->check_frame(frame.address());
+      return task(frame);
+    }
   };
 
-  task(task &&other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
+  task(task &&other) noexcept : frame_(std::exchange(other.frame_, nullptr)), promise_(other.promise_) {}
   task &operator=(task other) noexcept {
     std::swap(frame_, other.frame_);
+    std::swap(promise_, other.promise_);
     return *this;
   }
   ~task() {
@@ -90,21 +107,34 @@ class [[nodiscard]] task : public detail::awaiter<task<T>> {
   }
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-    if (!frame_ || frame_.promise().caller)
+    if (!frame_ || promise_->caller)
       throw std::logic_error("a task was awaited twice, or after it was moved");
-    auto &promise = frame_.promise();
+    auto &promise = *promise_;
     promise.caller = caller;
     promise.fiber = chain;
     frame_.resume();
     return !promise.is_second();
   }
 
-  T await_resume() { return frame_.promise().take(); }
+  std::optional<error> take_failure() {
+    if (!promise_->failure) return std::nullopt;
+    auto failure = std::move(promise_->failure);
+    std::exchange(frame_, nullptr).destroy();  // Its locals still live, and may hold a key or a buffer.
+    return failure;
+  }
+
+  T await_resume() {
+    if (promise_->failure) throw error(*take_failure());
+    return promise_->take();
+  }
+
+ protected:
+  template <std::derived_from<detail::returning<T>> Promise>
+  explicit task(std::coroutine_handle<Promise> frame) : frame_(frame), promise_(&frame.promise()) {}
 
  private:
-  explicit task(std::coroutine_handle<promise_type> frame) : frame_(frame) {}
-
-  std::coroutine_handle<promise_type> frame_;
+  std::coroutine_handle<> frame_;
+  detail::returning<T> *promise_;
 };
 
 /// Any awaitable as a task, so that different kinds fit one container.

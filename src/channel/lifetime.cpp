@@ -143,7 +143,7 @@ void channel_core::admit(char const *what, fiber const *chain) {
                     "{} needs the loop that drives its QP's CQ: spawn the task on that loop", what);
     run_soon();
   }
-  if (chain != nullptr) throw_if_cancelled(chain->reason, what);
+  if (chain != nullptr) throw_if(cancellation(chain->reason, what));
 }
 
 void channel_core::wake(channel_wait &ended, error const &why) {

@@ -5,9 +5,9 @@
 
 namespace verbena::detail {
 
-void throw_if_cancelled(std::errc reason, char const *what) {
-  if (reason != std::errc())
-    throw failure(std::make_error_code(reason), "{} {}", what, cancellation_verb(reason));
+std::optional<error> cancellation(std::errc reason, char const *what) {
+  if (reason == std::errc()) return std::nullopt;
+  return failure(std::make_error_code(reason), "{} {}", what, cancellation_verb(reason));
 }
 
 bool stop_relay::connect() {

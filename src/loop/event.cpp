@@ -60,9 +60,9 @@ bool event::waiting::suspend(std::coroutine_handle<> caller, detail::fiber *chai
   return true;
 }
 
-void event::waiting::await_resume() {
+std::optional<error> event::waiting::take_failure() {
   end_wait();
-  detail::throw_if_cancelled(reason_, "a wait");
+  return detail::cancellation(reason_, "a wait");
 }
 
 bool event::waiting::leave_queue() {

@@ -162,3 +162,25 @@ TASK_TEST(Timers, FireWhileTheLoopIsNeverIdle) {
 TASK_TEST(Timers, TheLongestDurationDoesNotOverflow) {
   EXPECT_EQ(co_await verbena::with_timeout(std::chrono::hours::max(), after_a_turn(1)), 1);
 }
+
+namespace condition {
+
+int rounds = 0;
+
+verbena::task<bool> goes_on() { co_return rounds < 3; }
+
+verbena::task<void> count() {
+  while (co_await goes_on()) ++rounds;
+}
+
+TEST(Task, ThatAwaitsInAConditionRunsOrNamesTheCompiler) {
+  try {
+    verbena::run(count());
+    EXPECT_EQ(rounds, 3);
+  } catch (std::logic_error const &failure) {
+    EXPECT_THAT(failure.what(), testing::ContainsRegex("g[+][+] 12.*give it one"));
+    EXPECT_EQ(rounds, 0);
+  }
+}
+
+}  // namespace condition

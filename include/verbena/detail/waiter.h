@@ -2,11 +2,13 @@
 
 #include <concepts>
 #include <coroutine>
+#include <optional>
 #include <system_error>
 #include <type_traits>
 #include <utility>
 
 #include <verbena/detail/list.h>
+#include <verbena/error.h>
 
 // For what shrinks once it is inlined, which compilers do not foresee. Unoptimised, it would only grow.
 #ifdef __OPTIMIZE__
@@ -70,6 +72,7 @@ struct awaitable_tag {};
 
 // Gives the language's await_suspend to a class with `bool suspend(std::coroutine_handle<>, fiber *)`.
 // That one function is how adaptors such as with_timeout() wrap any of our awaitables without a frame.
+// The class may have two more members, which failure_in() and undoer_of() describe.
 template <class Derived>
 class awaiter : public awaitable_tag {
  public:
@@ -127,8 +130,32 @@ class waiter : public job {
   detail::fiber *fiber_ = nullptr;
 };
 
-// Throws the error of a wait that was cancelled or timed out; does nothing for no reason.
-void throw_if_cancelled(std::errc reason, char const *what);
+// For an awaiter that has been resumed. If this gives an error, it stands for await_resume() and its throw.
+template <class Awaiter>
+std::optional<error> failure_in(Awaiter &resumed) {
+  if constexpr (requires { resumed.take_failure(); }) return resumed.take_failure();
+  return std::nullopt;
+}
+
+// For an awaiter that has yet to start: a function that takes its value back, and tells whether all is then
+// as if it had never been awaited.
+template <class Awaiter>
+auto undoer_of(Awaiter const &idle) {
+  if constexpr (requires { idle.undoer(); }) {
+    return idle.undoer();
+  } else {
+    return [](auto const & /*value*/) { return false; };
+  }
+}
+
+inline constexpr auto nothing_to_undo = [](auto const & /*value*/) { return true; };
+
+// The error of a wait that was cancelled or timed out, and nothing for no reason.
+std::optional<error> cancellation(std::errc reason, char const *what);
+
+inline void throw_if(std::optional<error> const &failure) {
+  if (failure) throw error(*failure);
+}
 
 }  // namespace verbena::detail
 
