@@ -11,15 +11,17 @@ namespace verbena {
 /// A loop on a thread of its own. Give it work with `loop().spawn(...)` or `run_on`.
 class loop_thread {
  public:
-  explicit loop_thread(loop_options options = {});
+  /// An exception that a spawned task lets out cancels the loop's other tasks, but the loop goes on.
+  /// `on_failure` hears of it at once, on the loop's thread, and must not throw. By default it is printed
+  /// to the standard error.
+  explicit loop_thread(loop_options options = {}, std::function<void(std::exception_ptr)> on_failure = {});
   loop_thread(loop_thread const &) = delete;
   /// Cancels the loop's tasks, and waits for them and the thread. So it must not be called on that thread.
   ~loop_thread();
 
   verbena::loop &loop() { return *loop_; }
 
-  /// As the destructor, and then throws the first exception that a spawned task let out. Such an exception
-  /// cancels the loop's other tasks, but the loop goes on.
+  /// As the destructor, and then throws the first exception that a spawned task let out.
   void stop();
 
  private:

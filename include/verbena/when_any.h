@@ -1,9 +1,6 @@
 #pragma once
 
-#include <tuple>
-
-#include <verbena/result.h>
-#include <verbena/scope.h>
+#include <verbena/detail/combination.h>
 
 namespace verbena {
 
@@ -19,34 +16,28 @@ struct any_result {
 
 namespace detail {
 
-template <awaitable Work>
-task<void> compete(Work work, std::optional<value_t<awaited_t<Work>>> &into, std::size_t index,
-                   std::size_t &winner, std::size_t count, scope &rivals) {
-  into.emplace(co_await valued<Work>(std::move(work)));
-  if (winner != count) co_return;
-  winner = index;
-  rivals.cancel();
+template <awaitable... Each>
+task<any_result<value_t<awaited_t<Each>>...>> await_any(Each... each) {
+  std::tuple<part_undo<Each>...> const undo{part_undo<Each>(each)...};
+  any_result<value_t<awaited_t<Each>>...> outcome;
+  combination parts(combination::until::one_has_ended);
+  std::apply([&](auto &...slot) { (parts.start(std::move(each), slot), ...); }, outcome.values);
+  co_await parts.join();
+  if (parts.has_failed()) co_yield fail_with(parts.verdict(undoing(undo, outcome.values).kept));
+  outcome.index = parts.winner();
+  co_return std::move(outcome);
 }
 
 }  // namespace detail
 
-/// Awaits them side by side until one ends, cancels the rest, and waits for those too. If the first to end
-/// threw, that is thrown and the others' values are dropped: wrap each in `as_result` to keep them.
-/// Cancelling an operation that is posted on your memory fails its QP.
+/// Awaits them side by side until one ends, cancels the rest, and waits for those too. It is a `task` that
+/// gives an `any_result`, even under a deadline if a part succeeds all the same. If the first to end failed,
+/// it fails as `when_all` does. A loser that is a receive posted on your memory fails its QP.
 template <awaitable... Each>
   requires(sizeof...(Each) > 0)
-task<any_result<value_t<awaited_t<Each>>...>> when_any(Each... each) {
-  any_result<value_t<awaited_t<Each>>...> outcome;
-  scope tasks;
-  std::size_t index = 0;
-  std::apply(
-      [&](auto &...value) {
-        (tasks.spawn(detail::compete(std::move(each), value, index++, outcome.index, sizeof...(Each), tasks)),
-         ...);
-      },
-      outcome.values);
-  co_await tasks.join();
-  co_return std::move(outcome);
+auto when_any(Each... each) {
+  std::tuple<detail::part_undo<Each>...> undo{detail::part_undo<Each>(each)...};
+  return detail::combined(detail::await_any(std::move(each)...), std::move(undo));
 }
 
 }  // namespace verbena

@@ -1,12 +1,31 @@
 #include <verbena/loop_thread.h>
 
+#include "base/errors.h"
 #include "base/inside.h"
 #include "loop/reactor.h"
 
 namespace verbena {
+namespace {
 
-loop_thread::loop_thread(loop_options options)
-    : loop_(std::in_place, options), thread_(&loop_thread::serve, this) {}
+void print_failure(std::exception_ptr const &thrown) {
+  std::string text = "something that is no std::exception";
+  try {
+    std::rethrow_exception(thrown);
+  } catch (std::exception const &failure) {
+    text = fmt::format("{:?}", std::string_view(failure.what()));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the text says so.
+  }
+  std::fprintf(stderr, "verbena: a task on a loop_thread threw %s, which cancels that loop's other tasks\n",
+               text.c_str());
+}
+
+}  // namespace
+
+loop_thread::loop_thread(loop_options options, std::function<void(std::exception_ptr)> on_failure)
+    : loop_(std::in_place, options) {
+  detail::inside::of(*loop_).on_failure(on_failure ? std::move(on_failure) : print_failure);
+  thread_ = std::thread(&loop_thread::serve, this);
+}
 
 loop_thread::~loop_thread() { end(); }
 

@@ -103,7 +103,7 @@ void reactor::cancel_tasks() {
   try {
     next.run();
   } catch (...) {
-    tasks_.fail(std::current_exception());
+    tasks_.fail_with_current_exception();
   }
 }
 
@@ -215,7 +215,7 @@ void reactor::run(task<void> work) {
   entry const entered(*this);
   spawn(std::move(work));
   run_while([&] { return has_tasks(); });
-  tasks_.finish();
+  tasks_.verdict(0, false);
 }
 
 bool reactor::step() {
@@ -225,7 +225,7 @@ bool reactor::step() {
   spins_in_place_ = 0;
   if (asleep_) wake_up(false);
   bool const worked = turn();
-  if (tasks_.empty()) tasks_.finish();
+  if (tasks_.empty()) tasks_.verdict(0, false);
   return worked;
 }
 

@@ -94,6 +94,8 @@ class reactor {
 
   void spawn(task<void> work) { tasks_.spawn(std::move(work)); }
   void cancel_tasks();
+  // Tells of a task's exception at once, where run() first waits for the other tasks.
+  void on_failure(std::function<void(std::exception_ptr)> report) { tasks_.on_failure_ = std::move(report); }
   // Cancels them as an orderly end, whose errors nobody wants.
   void dismiss_tasks() { tasks_.cancel(); }
   bool has_tasks() const { return !tasks_.empty() || has_mail_; }

@@ -1,22 +1,10 @@
-#include <verbena/error.h>
+#include <verbena/detail/combination.h>
 #include <verbena/scope.h>
 
+#include "base/errors.h"
 #include "loop/reactor.h"
 
 namespace verbena {
-namespace {
-
-bool is_library_error(std::exception_ptr const &failure) {
-  try {
-    std::rethrow_exception(failure);
-  } catch (error const &) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
-}  // namespace
 
 scope::~scope() {
   // Cancelling all first lets their flushes overlap.
@@ -31,7 +19,7 @@ scope::child::~child() {
   chain.home->schedule(*std::exchange(parent->joiner_, nullptr));
 }
 
-void scope::adopt(child &added) {
+void scope::adopt(child &added, bool starts_now) {
   added.start.frame = std::coroutine_handle<child>::from_promise(added);
   try {
     detail::run_soon(added.start);
@@ -43,6 +31,10 @@ void scope::adopt(child &added) {
   added.fiber = &added.chain;
   added.parent = this;
   children_.push_back(added);
+  if (!starts_now) return;
+  // Queueing it has shown the loop to be busy, so its operations wait to be chained with its siblings'.
+  added.start.unlink();
+  added.start.run();
 }
 
 void scope::cancel() {
@@ -53,21 +45,54 @@ void scope::cancel() {
 void scope::cancel_children(std::errc reason) {
   if (reason_ != std::errc()) return;
   reason_ = reason;
+  was_cancelled_first_ = !first_ && !thrown_;
   if (empty()) return;
   // Inside another event loop, the caller may be between two steps.
   detail::reactor::entry const entered(*static_cast<child &>(children_.front()).chain.home);
   for (auto &each : children_) static_cast<child &>(each).chain.cancel(reason);
 }
 
-void scope::fail(std::exception_ptr const &failure) noexcept {
-  if (!failure_ && !(errors_expected_ && is_library_error(failure))) failure_ = failure;
+void scope::fail(error const *failure, std::exception_ptr const &thrown) noexcept {
+  if (failure == nullptr || !errors_expected_) {
+    if (!first_ && !thrown_) {
+      thrown_ = thrown;
+      if (failure != nullptr) first_ = *failure;
+      if (on_failure_) on_failure_(thrown);
+    }
+    if (failure != nullptr && failure->may_have_taken_effect() && !first_with_effect_)
+      first_with_effect_ = *failure;
+  }
   cancel_children(std::errc::operation_canceled);
 }
 
-void scope::finish() {
+void scope::fail_with_current_exception() noexcept {
+  try {
+    throw;
+  } catch (error const &failure) {
+    fail(&failure, std::current_exception());
+  } catch (...) {
+    fail(nullptr, std::current_exception());
+  }
+}
+
+std::optional<error> scope::verdict(std::size_t succeeded, bool speaks_for_all) {
   reason_ = {};
+  returned_ = 0;
+  bool const was_cancelled = std::exchange(was_cancelled_first_, false);
   errors_expected_ = false;
-  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  auto const thrown = std::exchange(thrown_, nullptr);
+  auto first = std::exchange(first_, std::nullopt);
+  auto harmful = std::exchange(first_with_effect_, std::nullopt);
+  if (first && first->may_have_taken_effect()) harmful.reset();
+  if (!first || !speaks_for_all || (succeeded == 0 && !harmful)) {
+    if (thrown) std::rethrow_exception(thrown);
+    return first;
+  }
+  // Of errors that one cancellation caused, the first may well say that nothing was harmed.
+  std::string text = harmful && was_cancelled ? harmful->what() : first->what();
+  if (harmful && !was_cancelled) text += fmt::format("; and in another part, {}", harmful->what());
+  if (succeeded != 0) text = fmt::format("{} of the parts took effect; in another, {}", succeeded, text);
+  return error(first->code(), text, error::effect::possible, first->cause());
 }
 
 scope::joining::~joining() {
@@ -97,9 +122,19 @@ void scope::joining::run() {
   }
 }
 
-void scope::joining::await_resume() {
+std::optional<error> scope::joining::take_failure() {
   end_wait();
-  scope_.finish();
+  return reports_ ? scope_.verdict(scope_.returned_, scope_.was_cancelled_first_) : std::nullopt;
+}
+
+// A winner's value comes out though a deadline has failed the others.
+bool detail::combination::has_failed() const { return parts_.first_ ? !winner_ : parts_.thrown_ != nullptr; }
+
+void detail::combination::note_success(std::size_t index) {
+  if (ending_ != until::one_has_ended || winner_) return;
+  if ((parts_.first_ || parts_.thrown_) && !parts_.was_cancelled_first_) return;
+  winner_ = index;
+  parts_.cancel();
 }
 
 }  // namespace verbena

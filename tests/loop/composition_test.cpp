@@ -60,6 +60,58 @@ TASK_TEST(WhenAll, AFailureCancelsTheRestAndWaitsForThem) {
   EXPECT_TRUE(cleaned_up);
 }
 
+TASK_TEST(WhenAll, StartsNestedPartsDepthFirst) {
+  std::string order;
+  auto const note = [&](char letter) -> task<void> {
+    order += letter;
+    co_await verbena::yield();
+  };
+  co_await verbena::when_all(note('a'), verbena::when_all(note('b'), verbena::when_any(note('c'))),
+                             note('d'));
+  EXPECT_EQ(order, "abcd");
+}
+
+TASK_TEST(WhenAll, SaysThatAPartWhichSucceededTookEffect) {
+  auto const failure = co_await failure_of(verbena::with_timeout(
+      5ms, verbena::when_all(verbena::yield(), value_after(0ms, 1), verbena::sleep_for(1h))));
+  EXPECT_THAT(failure, support::fails_with(std::errc::timed_out, "1 of the parts took effect"));
+  EXPECT_TRUE(failure.may_have_taken_effect());
+}
+
+TASK_TEST(WhenAll, OfWaitsAloneHasNoEffect) {
+  auto const failure = co_await failure_of(verbena::with_timeout(
+      5ms, verbena::when_all(verbena::when_all(verbena::yield()), verbena::sleep_for(1h))));
+  EXPECT_FALSE(failure.may_have_taken_effect());
+}
+
+TASK_TEST(Combinators, AndScopesGiveTheErrorThatHadAnEffect) {
+  auto const harmful = []() -> task<void> {
+    auto const waited = co_await verbena::as_result(verbena::sleep_for(1h));
+    throw verbena::error(waited.error().code(), "it broke", verbena::error::effect::possible);
+  };
+  auto const both = [&](verbena::scope &tasks) -> task<void> {
+    tasks.spawn(verbena::sleep_for(1h));
+    tasks.spawn(harmful());
+    co_await verbena::sleep_for(1h);
+  };
+  std::vector<task<void>> kinds;
+  kinds.push_back(verbena::scoped(both));
+  kinds.push_back(verbena::detail::discard(verbena::when_all(verbena::sleep_for(1h), harmful())));
+  kinds.push_back(verbena::detail::discard(verbena::when_any(verbena::sleep_for(1h), harmful())));
+  for (auto &each : kinds) {
+    auto const failure = co_await failure_of(verbena::with_timeout(2ms, std::move(each)));
+    EXPECT_THAT(failure, support::fails_with(std::errc::timed_out, "it broke"));
+    EXPECT_TRUE(failure.may_have_taken_effect());
+  }
+}
+
+TASK_TEST(WhenAny, GivesAValueThatCameAfterItsDeadline) {
+  auto const first = co_await verbena::with_timeout(
+      1ms, verbena::when_any(verbena::sleep_for(1h), verbena::uncancellable(value_after(5ms, 7))));
+  EXPECT_EQ(first.index, 1);
+  EXPECT_EQ(std::get<1>(first.values), 7);
+}
+
 TASK_TEST(WhenAny, GivesTheFirstAndWaitsForItsLosers) {
   bool cleaned_up = false;
   auto const first =
@@ -197,4 +249,32 @@ TASK_TEST(OtherLoops, StopGivesTheFirstExceptionOfASpawnedTask) {
   other.loop().spawn(fail_soon());
   co_await verbena::sleep_for(support::a_moment);
   EXPECT_THROW(other.stop(), std::domain_error);
+}
+
+TASK_TEST(OtherLoops, ATasksFailureIsHeardBeforeItsSiblingsHaveEnded) {
+  verbena::event heard;
+  verbena::event released;
+  verbena::loop_thread other({}, [&](std::exception_ptr const &thrown) {
+    EXPECT_THROW(std::rethrow_exception(thrown), std::domain_error);
+    heard.set();
+  });
+  other.loop().spawn(verbena::uncancellable(released.wait()));
+  other.loop().spawn(fail_soon());
+  co_await heard.wait();
+  released.set();
+}
+
+TASK_TEST(OtherLoops, ATasksFailureIsPrintedByDefault) {
+  testing::internal::CaptureStderr();
+  verbena::loop_thread other;
+  verbena::event started;
+  auto const fail = [&]() -> task<void> {
+    started.set();
+    throw std::domain_error("a\x1b[2J");
+    co_return;
+  };
+  other.loop().spawn(fail());
+  co_await started.wait();
+  static_cast<void>(co_await verbena::as_result(verbena::run_on(other.loop(), verbena::yield())));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr(R"(threw "a\x1b[2J")"));
 }
