@@ -76,6 +76,7 @@ function(verbena_unite_by_folder target)
 endfunction()
 
 add_subdirectory(src)
+add_subdirectory(compat)
 add_subdirectory(soft ${on_demand})
 if(VERBENA_COMMAND)
   add_subdirectory(bench)

@@ -46,9 +46,11 @@ function(verbena_export_api_only target)
     verbena_names_in("${header}" names)
     foreach(name IN LISTS names)
       string(APPEND patterns "    _ZT[VIS]N${name}E;\n")  # The vtable and typeinfo.
-      # Functions, those with qualifiers, and thunks. An I would begin a template's arguments.
+      # Functions, those with qualifiers, and thunks. An I would begin a template's arguments, and 4impl is hidden.
       foreach(kind N N[KRO] NK[RO] Thn*_N)
-        string(APPEND patterns "    _Z${kind}${name}[!I]*;\n")
+        foreach(member [!I4] 4[!i] 4i[!m])
+          string(APPEND patterns "    _Z${kind}${name}${member}*;\n")
+        endforeach()
       endforeach()
     endforeach()
   endforeach()

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS verbena verbena_rdmapp verbena_soft EXPORT verbena-targets
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(DIRECTORY include/ TYPE INCLUDE)
+install(DIRECTORY include/ compat/rdmapp TYPE INCLUDE)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/verbena" RENAME copyright)
 if(VERBENA_COMMAND)
   set_target_properties(verbena_cli PROPERTIES EXPORT_NAME command)

@@ -8,12 +8,15 @@
 
 namespace {
 
-// A client that has gone, or never receives, costs only its own reply.
+// A client that has gone costs only its own reply. One that never receives is dropped, or its requests would
+// soon be all that the SRQ may hold.
 verbena::task<void> reply_to(verbena::message request) {
   auto const patience = std::chrono::seconds(5);
-  if (!request.qp_ptr()) co_return;
-  static_cast<void>(
-      co_await verbena::as_result(verbena::with_timeout(patience, request.qp_ptr()->send(request.slice()))));
+  auto const most_replies_waiting = 1000U;
+  auto const client = request.qp_ptr();
+  if (!client) co_return;
+  if (client->stats().send_queue.in_flight >= most_replies_waiting) co_return co_await client->close();
+  static_cast<void>(co_await verbena::as_result(verbena::with_timeout(patience, client->send(request))));
 }
 
 verbena::task<void> echo(verbena::srq &requests) {

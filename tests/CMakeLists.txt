@@ -37,7 +37,7 @@ function(verbena_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
-set(smallest_limits queue_depth=2 srq_depth=1 cq_depth=4 inline_size=0 entries=1 message_size=4K mtu=256)
+set(smallest_limits queue_depth=2 srq_depth=1 cq_depth=16 inline_size=0 entries=1 message_size=4K mtu=256)
 list(TRANSFORM smallest_limits PREPEND --limit=)
 
 verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)

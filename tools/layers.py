@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # A folder of src/ may include itself and those before it.
-ORDER = ["base", "loop", "verbs", "memory", "datapath", "transfer", "connect", "channel", "rpc"]
-RANKS = {folder: rank for rank, folder in enumerate(ORDER)} | {"queue": ORDER.index("datapath")}
+ORDER = ["base", "loop", "verbs", "memory", "datapath", "queue", "transfer", "connect", "channel", "rpc"]
+RANKS = {folder: rank for rank, folder in enumerate(ORDER)}
 MAY_INCLUDE = {"include": {"include"}, "src": {"include", "src"}, "compat": {"include", "compat"}, "soft": {"soft"}}
 SEARCH_PATH = ["include", "src", "compat", "soft", "soft/include", "."]
 

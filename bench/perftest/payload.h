@@ -42,7 +42,8 @@ void check_body(std::span<std::byte const> payload);
 
 inline verbena::qp::transfer send_payload(verbena::qp &link, request const &asked,
                                           verbena::local_slice const &payload, std::uint32_t number) {
-  return asked.what == operation::send ? link.send(payload) : link.send_with_imm(payload, number);
+  if (asked.what == operation::send) return link.send(payload);
+  return link.send_with_imm(payload, number);
 }
 
 // What `recv` gave for the message of that number.

@@ -68,6 +68,11 @@ class [[nodiscard]] buffer_pool::taking final : public detail::awaiter<taking>, 
   }
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
+  std::optional<error> take_failure() {
+    end_wait();
+    return taken_ || failure_ ? std::nullopt : std::optional(cancellation());
+  }
+  static auto undoer() { return detail::nothing_to_undo; }
   pooled_buffer await_resume() {
     end_wait();
     if (!taken_) [[unlikely]]
@@ -82,6 +87,7 @@ class [[nodiscard]] buffer_pool::taking final : public detail::awaiter<taking>, 
 
   void cancel(std::errc reason) override;
   void abandon() noexcept;
+  error cancellation() const;
   [[noreturn]] void throw_failure() const;
 
   detail::buffer_store *from_;

@@ -14,8 +14,7 @@ template <class Derived, awaitable Inner, class Trigger>
 class nested : public awaiter<nested<Derived, Inner, Trigger>>, protected Trigger {
  public:
   bool suspend(std::coroutine_handle<> caller, fiber *outer) {
-    own_.home = current_reactor();
-    if (outer != nullptr) own_.reason = outer->reason;
+    own_.open(current_reactor(), outer != nullptr ? outer->reason : std::errc());
     static_cast<Derived *>(this)->begin();
     outer_ = outer;
     if (outer != nullptr) outer->waiting = this;
@@ -117,7 +116,7 @@ class [[nodiscard]] shielded : public awaiter<shielded<Inner>> {
 
   bool suspend(std::coroutine_handle<> caller, fiber *outer) {
     if (outer == nullptr) return inner_.suspend(caller, nullptr);
-    own_.home = outer->home;
+    own_.open(outer->home);
     return inner_.suspend(caller, &own_);
   }
   std::optional<error> take_failure() { return failure_in(inner_); }

@@ -7,6 +7,7 @@
 
 #include <verbena/detail/channel_wait.h>
 #include <verbena/qp.h>
+#include <verbena/result.h>
 #include <verbena/task.h>
 
 namespace verbena {
@@ -19,15 +20,15 @@ struct channel_options {
   /// 1 MiB; lowered to what the port can send.
   std::size_t small = 8192;
   /// How many messages a writer may be ahead of its reader. From 1 to 4096; lowered to half of the QP's
-  /// receive depth.
+  /// receive depth, and to what its CQ can hold.
   std::uint32_t window = 16;
 };
 
 /// Messages of any size over a connection, in order and in bounded memory. A slow reader slows the writer.
 ///
-/// A channel belongs to the loop that drives its QP's CQ, and awaiting it elsewhere gives `EPERM`. Any number
-/// of that loop's tasks may send and receive at once, and are served in the order in which they began. The
-/// channel must live until an operation is awaited.
+/// Any number of tasks may send and receive at once, on any loops, and those of one loop are served in the
+/// order in which they began. It is fastest on the loop that drives its QP's CQ. The channel must live until
+/// an operation is awaited.
 class channel {
  public:
   class message;
@@ -62,6 +63,10 @@ class channel {
   sending send(std::string_view text);
   /// Registered memory spares a large message its registration.
   sending send(local_slice const &bytes);
+  /// A temporary string or container is kept until the send has ended, so that this may be spawned.
+  template <detail::must_be_kept Bytes>
+    requires detail::bytes_range<Bytes> && (sizeof(std::ranges::range_value_t<Bytes>) == 1)
+  task<void> send(Bytes &&bytes);
 
   /// Gives the next `message`, or nothing once the peer has closed and all its messages have been taken.
   /// - **Errors:** the channel's failure, after the messages that had arrived. `errc::peer_lost` if the peer
@@ -79,7 +84,8 @@ class channel {
 
   /// Refuses new sends, waits until the earlier ones and a mark of their end have reached the peer, and
   /// closes the QP. Messages that this end has not taken are dropped.
-  /// - **Errors:** the channel's failure, unless the peer had closed it.
+  /// - **Errors:** the channel's failure. `errc::peer_closed` if the peer closed without having taken every
+  ///   message.
   /// - **Cancelling:** closes the QP at once, as the destructor does.
   task<void> close();
 
@@ -107,10 +113,14 @@ class channel::message {
 
   std::size_t length() const { return length_; }
   /// Aligned to 64 bytes.
-  std::span<std::byte> bytes() const { return slice().bytes(); }
-  std::string_view text() const { return {static_cast<char const *>(slice().addr()), length_}; }
+  std::span<std::byte> bytes() const VERBENA_DETAIL_VIEW { return slice().bytes(); }
+  std::string_view text() const VERBENA_DETAIL_VIEW {
+    return {static_cast<char const *>(slice().addr()), length_};
+  }
   /// The same bytes as registered memory.
-  local_slice slice() const { return {buffer_.slice().addr(), length_, buffer_.slice().lkey()}; }
+  local_slice slice() const VERBENA_DETAIL_VIEW {
+    return {buffer_.slice().addr(), length_, buffer_.slice().lkey()};
+  }
 
  private:
   friend receiving;
@@ -126,14 +136,13 @@ class [[nodiscard]] channel::sending final : public detail::awaiter<sending>, de
   sending(sending &&) noexcept = default;
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
-  void await_resume() { large_ ? large_->await_resume() : conclude(); }
+  using channel_wait::take_failure;
+  void await_resume() { conclude(); }
 
  private:
   friend channel;
+  friend detail::channel_core;
   sending(detail::channel_core &on, local_slice const &range, memory kind) : channel_wait(on, range, kind) {}
-  bool start(std::coroutine_handle<> caller, detail::fiber *chain);
-
-  std::optional<task<void>> large_;
 };
 
 /// What `channel::recv()` gives, to be awaited.
@@ -148,6 +157,13 @@ class [[nodiscard]] channel::receiving final : public detail::awaiter<receiving>
     conclude();
     if (!has_message) return std::nullopt;
     return message(std::move(buffer), length);
+  }
+  using channel_wait::take_failure;
+  auto undoer() const {
+    return [into = weak_core()](std::optional<message> &taken) {
+      auto const content = taken ? taken->bytes() : std::span<std::byte>();
+      return !taken || put_back(into, std::move(taken->buffer_), content);
+    };
   }
 
  private:
@@ -169,6 +185,12 @@ class [[nodiscard]] channel::receiving_into final : public detail::awaiter<recei
     conclude();
     return has_message ? std::optional(length) : std::nullopt;
   }
+  using channel_wait::take_failure;
+  auto undoer() const {
+    return [into = weak_core(), range = bytes](std::optional<std::size_t> const &taken) {
+      return !taken || (range.is_host_memory() && put_back(into, {}, range.bytes().first(*taken)));
+    };
+  }
 
  private:
   friend channel;
@@ -185,6 +207,16 @@ inline channel::sending channel::send(std::span<std::uint8_t const> bytes) {
 inline channel::sending channel::send(std::string_view text) { return send(std::as_bytes(std::span(text))); }
 inline channel::sending channel::send(local_slice const &bytes) {
   return {*core_, bytes, sending::memory::registered};
+}
+
+template <detail::must_be_kept Bytes>
+  requires detail::bytes_range<Bytes> && (sizeof(std::ranges::range_value_t<Bytes>) == 1)
+task<void> channel::send(Bytes &&bytes) {
+  return [](std::shared_ptr<detail::channel_core> core, std::remove_cv_t<Bytes> kept) -> task<void> {
+    auto const sent =
+        co_await as_result(sending(*core, detail::memory_of(kept).range, sending::memory::unregistered));
+    if (!sent) co_yield detail::fail_with(sent.error());
+  }(core_, std::forward<Bytes>(bytes));
 }
 
 inline channel::receiving channel::recv() { return {*core_, {}, receiving::memory::library}; }

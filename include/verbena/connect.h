@@ -98,8 +98,8 @@ class listener {
 
   /// The next connection, ready for use. A client's bad handshake never comes out of here, but a failure of
   /// this end does, and the listener goes on unless that is `errc::device_failed`. Cancelling it loses no
-  /// connection. On any loop but the listener's it gives `EINVAL`.
-  task<std::shared_ptr<qp>> accept();
+  /// connection. It is a task, for any loop.
+  detail::returnable<std::shared_ptr<qp>> accept();
 
   /// Shows each request before it is answered. The callback runs on the listener's loop, and must not destroy
   /// the listener. Receives that it posts or spawns are in place before the client can send. If it throws,
@@ -139,5 +139,18 @@ task<std::shared_ptr<qp>> connect(std::string_view address, connection_options c
 /// posts or spawns are in place before the server can send. If the connection then fails, the QP is closed.
 task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options,
                                   std::function<void(std::shared_ptr<qp> const &)> prepare);
+
+/// @cond
+template <std::invocable<std::shared_ptr<qp> const &> Prepare>
+  requires(!detail::safe_in_co_await<Prepare>)
+task<std::shared_ptr<qp>> connect(std::string_view address, connection_options const &options,
+                                  Prepare &&prepare) {
+  static_assert(
+      detail::safe_in_co_await<Prepare>,
+      "g++ 12 destroys the captures of a lambda in a co_await expression twice: give it a name first");
+  return connect(address, options,
+                 std::function<void(std::shared_ptr<qp> const &)>(std::forward<Prepare>(prepare)));
+}
+/// @endcond
 
 }  // namespace verbena

@@ -7,11 +7,6 @@
 #include <verbena/device.h>
 
 namespace verbena {
-namespace detail {
-
-class completion_queue;
-
-}  // namespace detail
 
 /// What wakes the sleeping loop that drives a CQ.
 enum class wake_on : std::uint8_t {
@@ -23,7 +18,8 @@ enum class wake_on : std::uint8_t {
 
 /// How a `cq` is sized, and what wakes its loop.
 struct cq_options {
-  /// A minimum: the CQ grows to hold all that could complete.
+  /// A minimum. It grows as QPs are made on it, where that is safe; otherwise a QP that does not fit is
+  /// refused.
   std::size_t entries = 128;
   wake_on wake = wake_on::anything;
 };
@@ -61,9 +57,13 @@ class cq : public std::enable_shared_from_this<cq> {
   /// Polling or arming it is unsupported.
   ibv_cq *native_handle() const;
 
+  /// @cond
+  class impl;
+  /// @endcond
+
  private:
   friend detail::inside;
-  std::shared_ptr<detail::completion_queue> inside_;
+  std::shared_ptr<impl> inside_;
 };
 
 }  // namespace verbena

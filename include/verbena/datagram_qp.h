@@ -36,19 +36,21 @@ class datagram {
   /// The bytes of that routing header.
   static constexpr std::size_t header_size = sizeof(ibv_grh);
 
-  std::span<std::byte> bytes() const { return slice().bytes(); }
-  std::string_view text() const { return whole_.text().substr(header_size); }
+  /// @cond
+  explicit datagram(message whole) : whole_(std::move(whole)) {}
+  /// @endcond
+
+  std::span<std::byte> bytes() const VERBENA_DETAIL_VIEW { return slice().bytes(); }
+  std::string_view text() const VERBENA_DETAIL_VIEW { return whole_.text().substr(header_size); }
   /// The same bytes as registered memory, for sending them on without a copy.
-  local_slice slice() const { return whole_.slice().slice(header_size); }
+  local_slice slice() const VERBENA_DETAIL_VIEW { return whole_.slice().slice(header_size); }
   std::optional<std::uint32_t> immediate() const { return whole_.immediate(); }
-  std::uint32_t sender_qp_num() const { return sender_.qp_num; }
+  std::uint32_t sender_qp_num() const;
 
  private:
   friend class datagram_qp;
-  datagram(message whole, detail::sender from) : whole_(std::move(whole)), sender_(from) {}
 
   message whole_;
-  detail::sender sender_;
 };
 
 /// What is left unset gets a default that fits the device.
@@ -68,9 +70,33 @@ struct datagram_options {
 /// An unreliable datagram QP: it talks to any number of others, and a datagram may be dropped without a word.
 /// Buffers, threads, errors and cancelling are as for `qp`.
 class datagram_qp {
- public:
-  class receiving;
+  // It keeps its destination's address handle, and so converts to no other operation's type.
+  template <class Kept>
+  class [[nodiscard]] sending : destination, public detail::sending<Kept, detail::marks::none> {
+   public:
+    template <class Buffer>
+    sending(destination const &to, Buffer &&local, detail::queue_tail &on, detail::verb kind,
+            std::uint32_t imm)
+        : destination(to),
+          detail::sending<Kept, detail::marks::none>(std::forward<Buffer>(local), on, kind, remote_mr(),
+                                                     imm) {}
 
+    sending solicited() && {
+      this->send_flags |= IBV_SEND_SOLICITED;
+      return std::move(*this);
+    }
+
+    template <class Promise>
+    bool await_suspend(std::coroutine_handle<Promise> awaiting) {
+      return suspend(awaiting, detail::fiber_of(awaiting));
+    }
+    bool suspend(std::coroutine_handle<> awaiting, detail::fiber *chain) {
+      aim(*this, *this);
+      return detail::sending<Kept, detail::marks::none>::suspend(awaiting, chain);
+    }
+  };
+
+ public:
   /// It can receive as soon as this returns.
   datagram_qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> const &completions,
               datagram_options const &options = {});
@@ -92,35 +118,28 @@ class datagram_qp {
 
   /// Ends when the datagram has left, which says nothing of its arrival. More than `max_size()` is
   /// `errc::too_long`.
-  qp::send_awaitable send(destination const &to, void const *buffer, std::size_t length) {
-    return aimed<qp::send_awaitable>(to, detail::unregistered{buffer, length});
+  template <buffer Buffer = local_slice>
+    requires(!std::same_as<std::remove_cvref_t<Buffer>, layout>)
+  auto send(destination const &to, Buffer &&local) {
+    return sending<detail::kept_t<Buffer>>(to, std::forward<Buffer>(local), *sends_, detail::verb::send, 0);
   }
-  qp::send_awaitable send(destination const &to, std::shared_ptr<local_mr> buffer) {
-    return aimed<qp::send_awaitable>(to, std::move(buffer));
+  auto send(destination const &to, void const *data, std::size_t length) {
+    return send(to, detail::bytes_at(data, length));
   }
-  qp::transfer send(destination const &to, local_slice const &buffer) {
-    return aimed<qp::transfer>(to, buffer);
-  }
-  qp::transfer send(destination const &to, qp::slices buffers) { return aimed<qp::transfer>(to, buffers); }
 
   /// The same, with four more bytes, which travel unchanged.
-  qp::send_awaitable send_with_imm(destination const &to, void const *buffer, std::size_t length,
-                                   std::uint32_t imm) {
-    return aimed<qp::send_awaitable>(to, detail::unregistered{buffer, length}, imm);
+  template <buffer Buffer = local_slice>
+    requires(!std::same_as<std::remove_cvref_t<Buffer>, layout>)
+  auto send_with_imm(destination const &to, Buffer &&local, std::uint32_t imm) {
+    return sending<detail::kept_t<Buffer>>(to, std::forward<Buffer>(local), *sends_,
+                                           detail::verb::send_with_imm, imm);
   }
-  qp::send_awaitable send_with_imm(destination const &to, std::shared_ptr<local_mr> buffer,
-                                   std::uint32_t imm) {
-    return aimed<qp::send_awaitable>(to, std::move(buffer), imm);
-  }
-  qp::transfer send_with_imm(destination const &to, local_slice const &buffer, std::uint32_t imm) {
-    return aimed<qp::transfer>(to, buffer, imm);
-  }
-  qp::transfer send_with_imm(destination const &to, qp::slices buffers, std::uint32_t imm) {
-    return aimed<qp::transfer>(to, buffers, imm);
+  auto send_with_imm(destination const &to, void const *data, std::size_t length, std::uint32_t imm) {
+    return send_with_imm(to, detail::bytes_at(data, length), imm);
   }
 
-  /// Gives the next `datagram`. Cancelling it loses nothing.
-  receiving receive();
+  /// A task that gives the next `datagram`. Cancelling it loses nothing.
+  detail::returnable<datagram> receive();
 
   /// As `qp::close`. Destroying it does the same in the background.
   task<void> close();
@@ -131,39 +150,14 @@ class datagram_qp {
   ibv_qp *native_handle() const;
 
  private:
-  template <class Sending, class Memory>
-  Sending aimed(destination const &to, Memory &&buffer, std::optional<std::uint32_t> imm = std::nullopt) {
-    Sending sending(*sends_, imm ? detail::verb::send_with_imm : detail::verb::send,
-                    std::forward<Memory>(buffer), imm.value_or(0));
-    sending.address(to);
-    return sending;
-  }
+  static void aim(detail::operation &send, destination const &to);
 
   class path_cache;
 
-  std::shared_ptr<detail::queue_pair> inside_;
-  detail::operation_queue *sends_;
-  detail::operation_queue *receives_;
+  std::shared_ptr<qp::impl> inside_;
+  detail::queue_tail *sends_;
   std::unique_ptr<path_cache> paths_;
   std::uint32_t qkey_;
 };
-
-/// What `datagram_qp::receive` gives, to be awaited.
-class [[nodiscard]] datagram_qp::receiving final : public detail::awaiter<receiving>, detail::operation {
- public:
-  receiving(receiving const &) = default;
-  receiving(receiving &&) noexcept = default;
-  ~receiving() { abandon(); }
-
-  using operation::suspend;
-  datagram await_resume() { return {take_message(), more().sender}; }
-
- private:
-  friend datagram_qp;
-  explicit receiving(detail::operation_queue &on)
-      : operation(on, detail::verb::receive, detail::form::message) {}
-};
-
-inline datagram_qp::receiving datagram_qp::receive() { return receiving(*receives_); }
 
 }  // namespace verbena

@@ -13,7 +13,7 @@ enum class errc {
   device_failed,   ///< The device reported a fatal error for this QP, its CQ or itself.
   out_of_bounds,   ///< A range does not lie within its region.
   too_long,        ///< A message or list is beyond a limit.
-  misaligned,      ///< An atomic's target is not a multiple of 8.
+  misaligned,      ///< An atomic's target, or a view of memory, is not aligned for its type.
   not_connected,   ///< The QP is not ready to send.
   closed,          ///< This end closed the connection.
   peer_closed,     ///< The other end closed it.

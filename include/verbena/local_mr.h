@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -14,7 +15,25 @@ class pd;
 
 namespace detail {
 
+class kept_region;
 class registration;
+
+// Counts a region and the operations that keep its registration.
+class region_count {
+ public:
+  explicit region_count(void (*at_end)(region_count &)) : at_end_(at_end) {}
+
+  void hold() noexcept { holders_.fetch_add(1, std::memory_order_relaxed); }
+  // Whoever ends it must see what the other holders did.
+  [[gnu::always_inline]] void drop() noexcept {
+    if (holders_.fetch_sub(1, std::memory_order_acq_rel) == 1) [[unlikely]]
+      at_end_(*this);
+  }
+
+ private:
+  std::atomic<std::size_t> holders_ = 1;
+  void (*at_end_)(region_count &);
+};
 
 }  // namespace detail
 
@@ -44,7 +63,7 @@ class local_mr {
 
   std::span<std::byte> bytes() const { return whole_.bytes(); }
   /// The whole elements that fit.
-  template <class T>
+  template <plain_data T>
   std::span<T> as() const {
     return whole_.as<T>();
   }
@@ -66,11 +85,13 @@ class local_mr {
 
  private:
   friend pd;
+  friend detail::kept_region;
   local_mr(std::shared_ptr<pd> domain, detail::registration registered);
 
   struct parts;
   local_slice whole_;
-  std::unique_ptr<parts> parts_;
+  parts *parts_;
+  detail::region_count *counted_;  // the same, if the memory is among those parts
 };
 
 }  // namespace verbena

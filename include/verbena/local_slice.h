@@ -3,11 +3,21 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include <verbena/detail/bounds.h>
 
+// For a member function whose result refers to the object, so that clang warns if it outlives a temporary.
+#ifdef __clang__
+#define VERBENA_DETAIL_VIEW [[clang::lifetimebound]]
+#else
+#define VERBENA_DETAIL_VIEW
+#endif
+
 namespace verbena {
 namespace detail {
+
+[[noreturn]] void throw_misaligned_view(void const *address, std::size_t alignment);
 
 // A dma-buf's addresses are ours to choose. No process has memory up here.
 inline constexpr std::uint64_t device_memory_base = std::uint64_t{1} << 62;
@@ -17,6 +27,10 @@ inline bool is_host_memory(void const *address) {
 }
 
 }  // namespace detail
+
+/// A type whose objects are just their bytes, so that a device may move them.
+template <class T>
+concept plain_data = std::is_trivially_copyable_v<T>;
 
 /// A range of registered memory, with its key. Like a span it owns nothing: its region must outlive it.
 class local_slice {
@@ -33,9 +47,11 @@ class local_slice {
   /// False for part of a dma-buf, whose bytes only the device can reach.
   bool is_host_memory() const { return detail::is_host_memory(addr()); }
 
-  /// The whole elements that fit.
-  template <class T>
+  /// The whole elements that fit. Throws `errc::misaligned` if the first would be.
+  template <plain_data T>
   std::span<T> as() const {
+    if (reinterpret_cast<std::uintptr_t>(addr()) % alignof(T) != 0) [[unlikely]]
+      detail::throw_misaligned_view(addr(), alignof(T));
     return {static_cast<T *>(addr()), length() / sizeof(T)};
   }
 

@@ -35,14 +35,12 @@ class pd : public std::enable_shared_from_this<pd> {
   /// writing. The file must not shrink while the region lives.
   std::shared_ptr<local_mr> map_file(std::string const &path, access rights = access::none);
 
-  /// Registers any memory, which must outlive the region. Receiving or reading into it needs
-  /// `access::local_write`. Throws `ENOMEM` or `EPERM` at the locked-memory limit, and `EFAULT` for memory
+  /// Registers any memory, which must outlive the region. By default no peer can reach it, and it must be
+  /// writable. Throws `ENOMEM` or `EPERM` at the locked-memory limit, and `EFAULT` for memory
   /// that is not mapped with those rights.
-  local_mr reg_mr(void *data, std::size_t size, access rights);
+  local_mr reg_mr(void *data, std::size_t size, access rights = access::local_write);
   /// The same, with `IBV_ACCESS_*` flags.
-  /// @warning Without flags, **any peer of this domain may read and write the memory**, as programs written
-  /// for rdmapp expect. In new code, give an `access`.
-  local_mr reg_mr(void *data, std::size_t size, int flags = static_cast<int>(access::all)) {
+  local_mr reg_mr(void *data, std::size_t size, int flags) {
     return reg_mr(data, size, static_cast<access>(flags));
   }
 

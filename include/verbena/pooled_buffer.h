@@ -32,7 +32,7 @@ class pooled_buffer {
 
   std::span<std::byte> bytes() const { return slice().bytes(); }
   /// The whole elements that fit.
-  template <class T>
+  template <plain_data T>
   std::span<T> as() const {
     return slice().as<T>();
   }

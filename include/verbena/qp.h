@@ -1,62 +1,50 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include <verbena/completion_status.h>
 #include <verbena/cq.h>
-#include <verbena/detail/layout_operation.h>
 #include <verbena/detail/operation.h>
 #include <verbena/grant.h>
 #include <verbena/pd.h>
 #include <verbena/qp_options.h>
+#include <verbena/qp_stats.h>
 #include <verbena/srq.h>
 #include <verbena/task.h>
 
 namespace verbena {
-namespace detail {
-
-class queue_pair;
-
-}  // namespace detail
 
 /// A reliable connection. Hold it by `std::shared_ptr`; dropping the last one closes it.
 ///
-/// An operation takes its memory in one of five forms: a pointer and a length (any memory), a whole region,
-/// a slice of one, a list of slices, or a `layout`. The first two count in 32 bits. It gives the bytes that
-/// it moved.
+/// An operation takes its memory as any `buffer`, or as a pointer and a length. It gives the bytes that it
+/// moved, as a `std::size_t`.
 /// - **Buffer:** must live until the operation ends. The QP must live until it is awaited.
 /// - **Thread:** any. It is fastest on the loop that drives the QP's CQ.
 /// - **Errors:** `verbena::error`. One from the device fails the QP; one found before posting does not.
-/// - **Cancelling:** one that is not yet posted is unlinked. One that is posted fails the QP, and ends when
-///   the device has let go of the buffer: with its value, if it completed meanwhile. `receive()` can always
-///   be cancelled without harm.
+/// - **Cancelling:** one that is not yet posted is unlinked. One that is posted has `qp_options::grace` to
+///   complete, and a receive has none; then it fails the QP, and ends when the device has let go of the
+///   buffer. If it completes, it gives its value. `receive()` can always be cancelled without harm.
 ///
-/// Before it is awaited, a send or a write with immediate can be made `.solicited()`, to wake a peer whose CQ
-/// wakes for nothing else, and a send can be `.returning(borrowed)`, which ends a `remote_grant`. A `recv`
-/// that is asked `.with_receipt()` gives a `receipt`, which tells of that.
+/// A request may overtake a read or an atomic ahead of it, unless it is made `.fenced()` before it is
+/// awaited. A send or a write with immediate can be `.solicited()`, to wake a peer whose CQ wakes for nothing
+/// else, and a send can be `.returning(borrowed)`, which ends a `remote_grant`. A `recv` that is asked
+/// `.with_receipt()` gives a `receipt`, which tells of that.
 class qp : public std::enable_shared_from_this<qp> {
   using verb = detail::verb;
-  using unregistered = detail::unregistered;
+  using marks = detail::marks;
+  template <class Buffer, marks Allowed = marks::fenced>
+  using sending = detail::sending<detail::kept_t<Buffer>, Allowed>;
 
  public:
   /// A gather or scatter list, which must live as long as its buffers. A send or a receive takes up to
   /// `qp_options::entries` slices, and a read or a write any number.
   using slices = std::span<local_slice const>;
-  /// Gives the length as a `std::uint32_t`.
-  using send_awaitable = detail::send_operation<std::uint32_t>;
-  /// Gives a `std::pair` of that and the `std::optional` immediate.
-  using recv_awaitable = detail::receive_operation<std::uint32_t>;
-  /// Gives the length as a `std::size_t`.
-  using transfer = detail::send_operation<std::size_t>;
-  /// Gives a `std::pair` of that and the `std::optional` immediate.
-  using reception = detail::receive_operation<std::size_t>;
-  /// As `transfer`.
-  using layout_transfer = detail::send_operation<std::size_t, detail::layout_operation>;
-  /// As `reception`.
-  using layout_reception = detail::receive_operation<std::size_t, detail::layout_operation>;
+  /// What any send, read, write or atomic converts to, unless it keeps its buffer. For containers.
+  using transfer = sending<local_slice>;
+  /// The same for a `recv`.
+  using reception = detail::receiving<detail::nothing_kept>;
 
   /// What was settled with the peer.
   struct path {
@@ -101,117 +89,85 @@ class qp : public std::enable_shared_from_this<qp> {
   void rts();
 
   /// Ends when the peer's device has the message. Waits for the peer to post a receive.
-  send_awaitable send(void const *buffer, std::size_t length) {
-    return {*sends_, verb::send, unregistered{buffer, length}};
+  template <buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer, marks::returning> send(Buffer &&local) {
+    return {std::forward<Buffer>(local), *sends_, verb::send};
   }
-  send_awaitable send(std::shared_ptr<local_mr> buffer) { return {*sends_, verb::send, std::move(buffer)}; }
-  transfer send(local_slice const &buffer) { return {*sends_, verb::send, buffer}; }
-  transfer send(slices buffers) { return {*sends_, verb::send, buffers}; }
-  layout_transfer send(layout const &buffer) { return {*inside_, verb::send, std::cref(buffer)}; }
+  auto send(void const *data, std::size_t length) { return send(detail::bytes_at(data, length)); }
 
   /// The immediate's four bytes travel unchanged.
-  send_awaitable send_with_imm(void const *buffer, std::size_t length, std::uint32_t imm) {
-    return {*sends_, verb::send_with_imm, unregistered{buffer, length}, imm};
+  template <buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer, marks::solicited> send_with_imm(Buffer &&local, std::uint32_t imm) {
+    return {std::forward<Buffer>(local), *sends_, verb::send_with_imm, remote_mr(), imm};
   }
-  send_awaitable send_with_imm(std::shared_ptr<local_mr> buffer, std::uint32_t imm) {
-    return {*sends_, verb::send_with_imm, std::move(buffer), imm};
-  }
-  transfer send_with_imm(local_slice const &buffer, std::uint32_t imm) {
-    return {*sends_, verb::send_with_imm, buffer, imm};
-  }
-  transfer send_with_imm(slices buffers, std::uint32_t imm) {
-    return {*sends_, verb::send_with_imm, buffers, imm};
-  }
-  layout_transfer send_with_imm(layout const &buffer, std::uint32_t imm) {
-    return {*inside_, verb::send_with_imm, std::cref(buffer), imm};
+  auto send_with_imm(void const *data, std::size_t length, std::uint32_t imm) {
+    return send_with_imm(detail::bytes_at(data, length), imm);
   }
 
   /// Fills the buffer from the start of `remote`. A shorter `remote` is `errc::out_of_bounds`.
-  send_awaitable read(remote_mr const &remote, void *buffer, std::size_t length) {
-    return {*sends_, verb::read, remote, unregistered{buffer, length}};
+  template <writable_buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer> read(remote_mr const &remote, Buffer &&local) {
+    return {std::forward<Buffer>(local), *sends_, verb::read, remote};
   }
-  send_awaitable read(remote_mr const &remote, std::shared_ptr<local_mr> buffer) {
-    return {*sends_, verb::read, remote, std::move(buffer)};
-  }
-  transfer read(remote_mr const &remote, local_slice const &buffer) {
-    return {*sends_, verb::read, remote, buffer};
-  }
-  transfer read(remote_mr const &remote, slices buffers) { return {*sends_, verb::read, remote, buffers}; }
-  layout_transfer read(remote_mr const &remote, layout const &buffer) {
-    return {*inside_, verb::read, remote, std::cref(buffer)};
+  transfer read(remote_mr const &remote, void *data, std::size_t length) {
+    return read(remote, detail::bytes_at(data, length));
   }
 
   /// Copies the buffer to the start of `remote`. A shorter `remote` is `errc::out_of_bounds`.
-  send_awaitable write(remote_mr const &remote, void const *buffer, std::size_t length) {
-    return {*sends_, verb::write, remote, unregistered{buffer, length}};
+  template <buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer> write(remote_mr const &remote, Buffer &&local) {
+    return {std::forward<Buffer>(local), *sends_, verb::write, remote};
   }
-  send_awaitable write(remote_mr const &remote, std::shared_ptr<local_mr> buffer) {
-    return {*sends_, verb::write, remote, std::move(buffer)};
-  }
-  transfer write(remote_mr const &remote, local_slice const &buffer) {
-    return {*sends_, verb::write, remote, buffer};
-  }
-  transfer write(remote_mr const &remote, slices buffers) { return {*sends_, verb::write, remote, buffers}; }
-  layout_transfer write(remote_mr const &remote, layout const &buffer) {
-    return {*inside_, verb::write, remote, std::cref(buffer)};
+  transfer write(remote_mr const &remote, void const *data, std::size_t length) {
+    return write(remote, detail::bytes_at(data, length));
   }
 
-  /// A write that also completes one of the peer's receives, without filling its buffer.
-  send_awaitable write_with_imm(remote_mr const &remote, void const *buffer, std::size_t length,
-                                std::uint32_t imm) {
-    return {*sends_, verb::write_with_imm, remote, unregistered{buffer, length}, imm};
+  /// A write that also completes one of the peer's receives, without filling its buffer. It is always one
+  /// request, so it is `errc::too_long` beyond the port's longest message.
+  template <buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer, marks::solicited> write_with_imm(remote_mr const &remote,
+                                                                         Buffer &&local, std::uint32_t imm) {
+    return {std::forward<Buffer>(local), *sends_, verb::write_with_imm, remote, imm};
   }
-  send_awaitable write_with_imm(remote_mr const &remote, std::shared_ptr<local_mr> buffer,
-                                std::uint32_t imm) {
-    return {*sends_, verb::write_with_imm, remote, std::move(buffer), imm};
-  }
-  transfer write_with_imm(remote_mr const &remote, local_slice const &buffer, std::uint32_t imm) {
-    return {*sends_, verb::write_with_imm, remote, buffer, imm};
-  }
-  transfer write_with_imm(remote_mr const &remote, slices buffers, std::uint32_t imm) {
-    return {*sends_, verb::write_with_imm, remote, buffers, imm};
-  }
-  layout_transfer write_with_imm(remote_mr const &remote, layout const &buffer, std::uint32_t imm) {
-    return {*inside_, verb::write_with_imm, remote, std::cref(buffer), imm};
+  auto write_with_imm(remote_mr const &remote, void const *data, std::size_t length, std::uint32_t imm) {
+    return write_with_imm(remote, detail::bytes_at(data, length), imm);
   }
 
   /// On the first 8 bytes of `remote`, whose address must be a multiple of 8. The old value lands in the
   /// first 8 of the buffer.
-  send_awaitable fetch_and_add(remote_mr const &remote, void *buffer, std::size_t length, std::uint64_t add) {
-    return {*sends_, verb::fetch_and_add, remote, unregistered{buffer, length}, add};
+  template <atomic_buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer> fetch_and_add(remote_mr const &remote, Buffer &&local,
+                                                      std::uint64_t add) {
+    return {std::forward<Buffer>(local), *sends_, verb::fetch_and_add, remote, add};
   }
-  send_awaitable fetch_and_add(remote_mr const &remote, std::shared_ptr<local_mr> buffer, std::uint64_t add) {
-    return {*sends_, verb::fetch_and_add, remote, std::move(buffer), add};
-  }
-  transfer fetch_and_add(remote_mr const &remote, local_slice const &buffer, std::uint64_t add) {
-    return {*sends_, verb::fetch_and_add, remote, buffer, add};
+  transfer fetch_and_add(remote_mr const &remote, void *data, std::size_t length, std::uint64_t add) {
+    return fetch_and_add(remote, detail::bytes_at(data, length), add);
   }
 
   /// Stores `swap` if the value is `compare`. Otherwise as `fetch_and_add`.
-  send_awaitable compare_and_swap(remote_mr const &remote, void *buffer, std::size_t length,
-                                  std::uint64_t compare, std::uint64_t swap) {
-    return {*sends_, verb::compare_and_swap, remote, unregistered{buffer, length}, compare, swap};
+  template <atomic_buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE sending<Buffer> compare_and_swap(remote_mr const &remote, Buffer &&local,
+                                                         std::uint64_t compare, std::uint64_t swap) {
+    return {std::forward<Buffer>(local), *sends_, verb::compare_and_swap, remote, compare, swap};
   }
-  send_awaitable compare_and_swap(remote_mr const &remote, std::shared_ptr<local_mr> buffer,
-                                  std::uint64_t compare, std::uint64_t swap) {
-    return {*sends_, verb::compare_and_swap, remote, std::move(buffer), compare, swap};
-  }
-  transfer compare_and_swap(remote_mr const &remote, local_slice const &buffer, std::uint64_t compare,
+  transfer compare_and_swap(remote_mr const &remote, void *data, std::size_t length, std::uint64_t compare,
                             std::uint64_t swap) {
-    return {*sends_, verb::compare_and_swap, remote, buffer, compare, swap};
+    return compare_and_swap(remote, detail::bytes_at(data, length), compare, swap);
   }
 
-  /// Gives the message's length, and its immediate if it has one. A longer message fails the QP; with an SRQ
-  /// or after `receive()`, one that fits the library's buffer is dropped with `errc::too_long` instead.
-  recv_awaitable recv(void *buffer, std::size_t length) { return {*receives_, unregistered{buffer, length}}; }
-  recv_awaitable recv(std::shared_ptr<local_mr> buffer) { return {*receives_, std::move(buffer)}; }
-  reception recv(local_slice const &buffer) { return {*receives_, buffer}; }
-  reception recv(slices buffers) { return {*receives_, buffers}; }
-  layout_reception recv(layout const &buffer) { return {*inside_, std::cref(buffer)}; }
+  /// Gives a `std::pair` of the length of this peer's next message and its `std::optional` immediate. A
+  /// longer message fails the QP; with an SRQ or after `receive()`, one that fits the library's buffer gives
+  /// `errc::too_long` instead, and stays for the next receive.
+  template <writable_buffer Buffer = local_slice>
+  VERBENA_DETAIL_INLINE detail::receiving<detail::kept_t<Buffer>> recv(Buffer &&local) {
+    return {std::forward<Buffer>(local), *receives_};
+  }
+  reception recv(void *data, std::size_t length) { return recv(detail::bytes_at(data, length)); }
 
-  /// The next message, in a buffer of the library's. From its first use on, the QP keeps such buffers posted,
-  /// every message must fit `qp_options::message_size`, and `recv` copies from them.
-  detail::message_operation receive() { return detail::message_operation(*receives_); }
+  /// A task that gives this peer's next message, in a buffer of the library's. From its first use on, the QP
+  /// keeps such buffers posted, every message must fit `qp_options::message_size`, and `recv` copies from
+  /// them.
+  detail::returnable<message> receive();
 
   /// Lets the peer at one range, with `remote_read`, `remote_write` or `remote_atomic`, until that is
   /// revoked. A slice gets a memory window where the device and its region allow one; anything else is
@@ -261,18 +217,33 @@ class qp : public std::enable_shared_from_this<qp> {
   ibv_qp_cap capacities() const;
   /// All zeros until `rtr`.
   path peer_path() const;
+  /// As `host:port` or `[v6]:port`, after `connect` or `accept`. Empty for a QP that was connected by hand.
+  std::string peer_address() const;
+  /// From another thread than that of the loop which drives the CQ, it blocks until that loop's next turn.
+  qp_stats stats() const;
   /// Whether `qp_options::umr` was set, and the device and this build of the library have it.
   bool has_umr() const;
 
   /// Null once it is closed. Posting through it is unsupported.
   ibv_qp *native_handle() const;
 
+  /// @cond
+  class impl;
+
+ protected:
+  // rdmapp's receive, which any QP of an SRQ may fill.
+  template <class Buffer>
+  detail::receiving<detail::kept_t<Buffer>> recv_from_any(Buffer &&local) {
+    return {std::forward<Buffer>(local), *receives_, true};
+  }
+  /// @endcond
+
  private:
   friend detail::inside;
 
-  std::shared_ptr<detail::queue_pair> inside_;
-  detail::operation_queue *sends_;
-  detail::operation_queue *receives_;
+  std::shared_ptr<impl> inside_;
+  detail::queue_tail *sends_;
+  detail::queue_tail *receives_;
   std::vector<std::uint8_t> user_data_;
 };
 

@@ -36,6 +36,9 @@ struct qp_options {
   /// How often an idle QP probes its peer with an empty write, to learn that it is gone; 0 for never. By
   /// default 1 s after `connect` and `accept`, and never for a QP connected by hand.
   std::optional<std::chrono::milliseconds> keep_alive;
+  /// How long a send, read, write or atomic that is cancelled while posted may take to complete. Only then is
+  /// the QP failed, to get the buffer back.
+  std::chrono::milliseconds grace{100};
 
   /// By default the connection's own address, and 0 for a QP connected by hand.
   std::optional<int> gid_index;

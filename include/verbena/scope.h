@@ -77,6 +77,7 @@ class scope {
 
   void adopt(child &added, bool starts_now);
   void cancel_children(std::errc reason);
+  void destroy_children();
   // An error, an exception, or an error with the exception that it is.
   void fail(error const *failure, std::exception_ptr const &thrown) noexcept;
   void fail_with_current_exception() noexcept;
@@ -88,7 +89,7 @@ class scope {
   joining *joiner_ = nullptr;
   std::exception_ptr thrown_;
   std::optional<error> first_;
-  std::optional<error> first_with_effect_;
+  std::optional<error> last_with_effect_;  // of those after the first, or that were expected
   std::function<void(std::exception_ptr)> on_failure_;
   std::size_t returned_ = 0;
   std::errc reason_{};

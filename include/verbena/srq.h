@@ -3,15 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include <verbena/detail/operation.h>
+#include <verbena/detail/returnable.h>
+#include <verbena/message.h>
 #include <verbena/pd.h>
 
 namespace verbena {
-namespace detail {
-
-class shared_queue;
-
-}  // namespace detail
 
 /// What is left unset gets a default that fits the device.
 struct srq_options {
@@ -24,9 +20,12 @@ struct srq_options {
   /// How many of them to keep posted from the start. With 0, that begins at the first `receive()`, and
   /// covers the whole depth.
   std::uint32_t ahead = 0;
+  /// It posts no more buffers while this many bytes of them are unread, or in messages that the program
+  /// holds. Senders then wait.
+  std::size_t held_limit = std::size_t{32} << 20;
 };
 
-/// A receive queue for many QPs, on any loops. Any of them may fill any receive. Awaited receives land in
+/// A receive queue for many QPs, on any loops. Awaited receives land in
 /// buffers of the library's, so they can always be cancelled, and no message is lost by that.
 class srq : public std::enable_shared_from_this<srq> {
  public:
@@ -40,9 +39,9 @@ class srq : public std::enable_shared_from_this<srq> {
 
   std::shared_ptr<pd> const &pd_ptr() const;
 
-  /// The next message from any of the QPs, without a copy. On any thread. It waits on, whichever QPs come
-  /// and go, and gives `errc::closed` if the SRQ is destroyed.
-  detail::message_operation receive();
+  /// A task that gives the next message from any of the QPs, without a copy. On any thread. It waits on,
+  /// whichever QPs come and go, and gives `errc::closed` if the SRQ is destroyed.
+  detail::returnable<message> receive();
 
   /// Raises one `IBV_EVENT_SRQ_LIMIT_REACHED` in `device_events` when fewer than `receives` are posted.
   void set_limit(std::uint32_t receives);
@@ -50,9 +49,13 @@ class srq : public std::enable_shared_from_this<srq> {
   /// Posting through it is unsupported.
   ibv_srq *native_handle() const;
 
+  /// @cond
+  class impl;
+  /// @endcond
+
  private:
   friend detail::inside;
-  std::shared_ptr<detail::shared_queue> inside_;
+  std::shared_ptr<impl> inside_;
 };
 
 }  // namespace verbena

@@ -111,7 +111,7 @@ class [[nodiscard]] task : public detail::awaiter<task<T>> {
       throw std::logic_error("a task was awaited twice, or after it was moved");
     auto &promise = *promise_;
     promise.caller = caller;
-    promise.fiber = chain;
+    if (chain != nullptr) promise.fiber = chain;
     frame_.resume();
     return !promise.is_second();
   }

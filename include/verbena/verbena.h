@@ -2,6 +2,7 @@
 
 // The core of the library: everything but <verbena/asio.h>.
 
+#include <verbena/batch.h>
 #include <verbena/buffer_pool.h>
 #include <verbena/callback.h>
 #include <verbena/cancellation.h>

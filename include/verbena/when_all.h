@@ -12,7 +12,8 @@ template <awaitable... Each>
 task<std::tuple<value_t<awaited_t<Each>>...>> await_all(Each... each) {
   std::tuple<part_undo<Each>...> const undo{part_undo<Each>(each)...};
   std::tuple<std::optional<value_t<awaited_t<Each>>>...> slots;
-  combination parts(combination::until::all_have_ended);
+  auto const *const caller = co_await this_fiber();
+  combination parts(combination::until::all_have_ended, caller);
   std::apply([&](auto &...slot) { (parts.start(std::move(each), slot), ...); }, slots);
   co_await parts.join();
   if (parts.has_failed()) co_yield fail_with(parts.verdict(undoing(undo, slots).kept));
@@ -24,7 +25,8 @@ template <awaitable Each>
 task<std::vector<value_t<awaited_t<Each>>>> await_each(std::vector<Each> all,
                                                        std::vector<part_undo<Each>> undo) {
   std::vector<std::optional<value_t<awaited_t<Each>>>> slots(all.size());
-  combination parts(combination::until::all_have_ended);
+  auto const *const caller = co_await this_fiber();
+  combination parts(combination::until::all_have_ended, caller);
   for (std::size_t index = 0; index < all.size(); ++index) parts.start(std::move(all[index]), slots[index]);
   co_await parts.join();
   if (parts.has_failed()) co_yield fail_with(parts.verdict(undoing(undo, slots).kept));

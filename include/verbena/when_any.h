@@ -12,6 +12,9 @@ struct any_result {
   /// The winner's value, and that of any loser that succeeded before it could be cancelled: a message that
   /// was received is not lost.
   std::tuple<std::optional<Values>...> values;
+  /// The error of a loser that was cut short when it may have taken effect: a posted receive, which fails its
+  /// QP, or a `when_all` that was half done.
+  std::optional<error> interrupted;
 };
 
 namespace detail {
@@ -20,11 +23,13 @@ template <awaitable... Each>
 task<any_result<value_t<awaited_t<Each>>...>> await_any(Each... each) {
   std::tuple<part_undo<Each>...> const undo{part_undo<Each>(each)...};
   any_result<value_t<awaited_t<Each>>...> outcome;
-  combination parts(combination::until::one_has_ended);
+  auto const *const caller = co_await this_fiber();
+  combination parts(combination::until::one_has_ended, caller);
   std::apply([&](auto &...slot) { (parts.start(std::move(each), slot), ...); }, outcome.values);
   co_await parts.join();
   if (parts.has_failed()) co_yield fail_with(parts.verdict(undoing(undo, outcome.values).kept));
   outcome.index = parts.winner();
+  outcome.interrupted = parts.harm_to_losers();
   co_return std::move(outcome);
 }
 

@@ -13,7 +13,7 @@ class library_category final : public std::error_category {
       case errc::device_failed: return "device failed";
       case errc::out_of_bounds: return "range out of bounds";
       case errc::too_long: return "too long";
-      case errc::misaligned: return "misaligned atomic";
+      case errc::misaligned: return "misaligned";
       case errc::not_connected: return "not connected";
       case errc::closed: return "closed";
       case errc::peer_closed: return "closed by the peer";

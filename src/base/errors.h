@@ -32,6 +32,8 @@ auto &required(Pointer const &given, char const *what) {
   return *given;
 }
 
+constexpr std::string_view unharmed = "; the connection is unharmed";
+
 inline char const *cancellation_verb(std::errc reason) {
   return reason == std::errc::timed_out ? "timed out" : "was cancelled";
 }

@@ -26,26 +26,32 @@ error explain_loss(error const &cause) {
 
 }  // namespace
 
-void channel_core::letter::end(ibv_wc const &completion) {
+void channel_core::fail_with_qp() { fail(explain_loss(*pair_->failure())); }
+
+void channel_core::letter::end() {
+  --core.posted_letters_;
   if (core.failure_) [[unlikely]]
     return;
-  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+  if (status != outcome::ok) [[unlikely]] {
     core.note_failed_request(*this);
-    return core.fail(explain_loss(*core.pair_->failure()));
+    return core.fail_with_qp();
   }
-  hold_room();
   size = completion.byte_len;
+  channel_wait *served = nullptr;
   try {
-    core.accept(*this, completion);
+    served = core.accept(*this, completion);
   } catch (error const &violation) {
     core.fail(violation);
   }
-  if (!is_here || core.has_work()) core.run_soon();
+  if (served == nullptr || core.has_work()) core.run_soon();
+  if (served != nullptr) served->run();
 }
 
-[[gnu::always_inline]] inline void channel_core::accept(letter &filled, ibv_wc const &completion) {
-  if (!is_greeted_) [[unlikely]]
-    return accept_hello(filled, completion);
+[[gnu::always_inline]] inline channel_wait *channel_core::accept(letter &filled, ibv_wc const &completion) {
+  if (!is_greeted_) [[unlikely]] {
+    accept_hello(filled, completion);
+    return nullptr;
+  }
   if (!wire::has_header(completion) || has_peer_ended_) [[unlikely]]
     accuse("the peer sent {}",
            has_peer_ended_ ? "a frame after its end" : "something that is no frame of a channel's");
@@ -54,7 +60,10 @@ void channel_core::letter::end(ibv_wc const &completion) {
     accuse("the peer returned {} credits, and had only {}", header.credits, credits_.spent());
   filled.is_offer = header.what == wire::kind::offer;
   filled.is_here = header.what == wire::kind::message;
-  if (!filled.is_here && !filled.is_offer) return accept_control(filled, header);
+  if (!filled.is_here && !filled.is_offer) {
+    accept_control(filled, header);
+    return nullptr;
+  }
 
   if (!credits_.peer_can_spend()) [[unlikely]]
     accuse("the peer sent a message without credit: the window is {}", limits_.window);
@@ -66,13 +75,15 @@ void channel_core::letter::end(ibv_wc const &completion) {
   }
   credits_.note_arrival();
   credits_.regain(header.credits, false);
-  if (unread_.empty() && filled.is_here && !receivers_.empty() && filled.size <= room_in(receivers_.front()))
-      [[likely]] {
-    hand_over(filled, receivers_.front());
-    wake(receivers_.front());
-  } else {
+  if (!unread_.empty() || !filled.is_here || receivers_.empty() ||
+      filled.size > room_in(receivers_.front()) || is_linked()) [[unlikely]] {
     unread_.push_back(filled);
+    return nullptr;
   }
+  auto &first = receivers_.pop_front();
+  hand_over(filled, first);
+  first.now = stage::ended;
+  return &first;
 }
 
 void channel_core::accept_hello(letter &filled, ibv_wc const &completion) {
@@ -83,7 +94,6 @@ void channel_core::accept_hello(letter &filled, ibv_wc const &completion) {
   limits_.small = std::min(limits_.small, theirs.small);
   limits_.window = std::min(limits_.window, theirs.window);
   copy_limit_ = std::min(limits_.small, limits_.longest);
-  inline_limit_ = std::min<std::size_t>(copy_limit_, pair_->sends.inline_size);
   credits_.open(limits_.window);
   is_greeted_ = true;
   spent_.push_back(filled);

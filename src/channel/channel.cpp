@@ -1,11 +1,14 @@
 #include <verbena/channel.h>
 
+#include "base/errors.h"
+#include "base/inside.h"
 #include "channel/channel_core.h"
 
 namespace verbena {
 
 task<channel> channel::open(std::shared_ptr<qp> connection, channel_options options) {
-  channel opened(std::make_shared<detail::channel_core>(std::move(connection), options));
+  auto &completions = detail::inside::of(detail::required(connection, "a channel's QP")).send_cq;
+  channel opened(co_await detail::on_owner(completions, detail::channel_core::make(connection, options)));
   co_await opened.core_->greet();
   co_return opened;
 }
@@ -25,10 +28,38 @@ void channel_wait::cancel(std::errc reason) {
   if (now != stage::ended) core->cancel_wait(*this, reason);
 }
 
+std::optional<error> channel_wait::conclude_detour() {
+  auto ended = *std::exchange(detour, std::nullopt);
+  auto why = ended.take_failure();
+  if (!why) ended.await_resume();
+  return why;
+}
+
+std::weak_ptr<channel_core> channel_wait::weak_core() const { return core->weak_from_this(); }
+
+bool channel_wait::put_back(std::weak_ptr<channel_core> const &into, pooled buffer,
+                            std::span<std::byte const> copy) {
+  auto const alive = into.lock();
+  if (!alive) return false;
+  try {
+    alive->put_back(std::move(buffer), copy);
+    return true;
+  } catch (error const &) {
+    return false;
+  }
+}
+
+// A message that it was given and never saw goes to the next.
 void channel_wait::abandon() noexcept {
-  if (now != stage::ended) core->withdraw(*this);
-  unlink();
-  end_wait();
+  detour.reset();
+  if (now != stage::idle) {
+    if (now != stage::ended) core->withdraw(*this);
+    unlink();
+    end_wait();
+  }
+  auto const content = whose == memory::library ? buffer.slice() : bytes;
+  if (has_message && content.is_host_memory())
+    put_back(source, std::move(buffer), content.bytes().first(length));
 }
 
 }  // namespace detail

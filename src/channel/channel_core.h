@@ -4,17 +4,18 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 
 #include "channel/ledger.h"
 #include "channel/wire.h"
-#include "queue/queue_pair.h"
+#include "transfer/posting.h"
 
 namespace verbena::detail {
 
-// The inside of a channel. It needs the right to touch its QP's CQ.
+// The inside of a channel. It needs the owner of its QP's CQ.
 //
-// A completion only takes note, and wakes the receiver whose message it is. All else is left to run(), a job
-// that comes behind that receiver, so a reply is posted before any receive is posted again.
+// A completion only takes note, and resumes the receiver whose message it is. All else is left to run(), a
+// job that comes behind that receiver, so a reply is posted before any receive is posted again.
 class channel_core final : public job, public std::enable_shared_from_this<channel_core> {
  public:
   // Opening, closing and failing, in lifetime.cpp.
@@ -23,16 +24,12 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   channel_core(std::shared_ptr<qp> connection, channel_options const &options);
   ~channel_core() { unlink(); }
 
+  static task<std::shared_ptr<channel_core>> make(std::shared_ptr<qp> connection, channel_options options);
+  // These two are for any loop.
   task<void> greet();
   static task<void> close(std::shared_ptr<channel_core> closed);
   // For the destructor of the public object.
   static void release(std::shared_ptr<channel_core> dropped);
-
-  // The QP is gone, so nothing is left to run.
-  void retire() {
-    is_retired_ = true;
-    unlink();
-  }
 
   channel_options const &limits() const { return limits_; }
   std::shared_ptr<qp> const &qp_ptr() const { return qp_; }
@@ -41,67 +38,62 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   // For a frame that is being destroyed.
   void withdraw(channel_wait &dropped);
 
-  // In sending.cpp and receiving.cpp; arrival.cpp checks what the peer sends. The starts tell whether the
-  // caller must wait.
+  // In sending.cpp and receiving.cpp; arrival.cpp checks what the peer sends. These are for any loop, and the
+  // starts tell whether the caller must wait.
 
-  bool is_small(channel_wait const &send) const {
-    return send.bytes.length() <= copy_limit_ && (send.bytes.is_host_memory() || send.bytes.length() == 0);
-  }
-  // Tells whether it has sent the message.
-  inline bool send_inline(local_slice const &bytes, fiber const *chain);
-  bool start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
-  task<void> start_large(channel_wait const &send, fiber const *chain);
+  inline bool start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
   inline bool start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
+  void put_back(pooled buffer, std::span<std::byte const> content);
 
  private:
   using stage = channel_wait::stage;
   class offering;
   class news;
 
-  // A receive: posted, holding an unread message, or spent.
-  struct letter final : own_request {
-    explicit letter(channel_core &owner)
-        : own_request(owner.pair_->receives, verb::receive, local_slice()), core(owner) {}
-    void end(ibv_wc const &completion) override;
-
-    // It keeps its room in the CQ until it is posted again, or a credit could promise a receive that has to
-    // wait.
-    void hold_room() {
-      core.cq_.room.take(side::receives, 1);
-      holds_room = true;
+  // One of the channel's own requests, whose end calls `Derived::end`.
+  template <class Derived>
+  struct own_request : request {
+    own_request(channel_core &owner, work_queue &on, verb kind) : request(on, kind), core(owner) {
+      send_flags = 0;
+      call_at_end<end_of>();
     }
-    void give_room_back() {
-      if (std::exchange(holds_room, false)) core.cq_.room.give_back(side::receives, 1);
-    }
+    static void end_of(request &ended) { static_cast<Derived &>(ended).end(); }
 
     channel_core &core;
-    bool holds_room = false;
+  };
+
+  // A receive: posted, holding an unread message, or spent.
+  struct letter final : own_request<letter>, link {
+    explicit letter(channel_core &owner) : own_request(owner, owner.pair_->receives, verb::receive) {}
+    void end();
+
     pooled buffer;
     std::size_t size = 0;  // of the message
     bool is_offer = false;
-    bool is_here = false;  // whether `buffer` holds the message
-    remote_mr range;       // of an offer
+    bool is_here = false;      // whether `buffer` holds the message
+    bool is_returned = false;  // by a combinator, so its credit has been counted
+    remote_mr range;           // of an offer
   };
 
   // A send of one frame.
-  struct envelope final : own_request {
-    explicit envelope(channel_core &owner)
-        : own_request(owner.pair_->sends, verb::send_with_imm, local_slice()), core(owner) {}
-    void end(ibv_wc const &completion) override;
+  struct envelope final : own_request<envelope>, link {
+    explicit envelope(channel_core &owner) : own_request(owner, owner.pair_->sends, verb::send_with_imm) {}
+    void end();
 
-    channel_core &core;
     pooled buffer;
     wire::kind holds{};
   };
 
   // The read of the oldest unread message. It goes to the first receiver's memory, or else to a buffer of
   // ours, and then that receiver may leave.
-  struct fetch final : own_request {
-    fetch(channel_core &owner, remote_mr const &range, local_slice const &into)
-        : own_request(owner.pair_->sends, verb::read, range, into), core(owner) {}
-    void end(ibv_wc const & /*completion*/) override { core.run_soon(); }
+  struct fetch final : own_request<fetch> {
+    fetch(channel_core &owner, letter &offer)
+        : own_request(owner, owner.pair_->sends, verb::read), of(offer) {}
+    void end();
 
-    channel_core &core;
+    letter &of;
+    local_slice into;
+    std::size_t done = 0;  // It takes several reads if it is longer than the port's messages.
     pooled buffer;
     std::optional<local_mr> registration;
     channel_wait *receiver = nullptr;
@@ -113,52 +105,63 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
     return credits_.must_restock() || !unread_.empty() || !senders_.empty() || !offered_.empty() ||
            !watchers_.empty() || is_closing_ || failure_;
   }
-  // Nothing runs while no loop drives the CQ, so whoever then has to wait for run() calls this too.
   void run_soon() {
-    if (!is_linked() && !is_retired_ && cq_.owner() != nullptr) cq_.owner()->push(*this);
+    if (!is_linked() && !is_retired_) cq_.schedule(*this);
   }
 
-  bool is_at_home(fiber const *chain) const {
-    return cq_.is_owned_here() && (chain == nullptr || !chain->is_cancelled());
+  // Runs `work` on the owner, as the wait's detour.
+  bool start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller, fiber *chain);
+  // Tells whether the wait may begin, which it may not in a cancelled fiber.
+  static bool admit(channel_wait &wait, char const *what, fiber const &chain) {
+    if (chain.is_cancelled()) [[unlikely]]
+      wait.failure = cancellation(chain.reason, what);
+    return !chain.is_cancelled();
   }
-  // Throws unless the caller is, or now becomes, at home.
-  void admit(char const *what, fiber const *chain);
   static void enqueue(channel_wait &waiting, list<channel_wait> &line, stage reason) {
     waiting.now = reason;
     line.push_back(waiting);
   }
   void wake(channel_wait &ended) {
     ended.unlink();
-    ended.now = stage::ended;
-    if (ended.is_waiting() && cq_.owner() != nullptr) cq_.owner()->push(ended);
+    if (ended.has_message) ended.source = weak_from_this();
+    if (ended.is_waiting()) cq_.schedule(ended);
+    // While run() is queued, no later receiver is resumed ahead of this one.
+    if (std::exchange(ended.now, stage::ended) == stage::receiving) run_soon();
   }
   void wake(channel_wait &ended, error const &why);
 
   void fail(error const &cause);
-  void note_failed_request(operation &failed);
+  void fail_with_qp();
+  void note_failed_request(request const &failed);
+  task<void> post_receives();
+  task<void> exchange_hellos();
+  task<void> say_end();
   void stop();
   error explain(char const *what, error::effect so_far = error::effect::none) const;
 
   // Whether no frame is to be sent any more.
   bool is_over() const { return has_sent_end_ || has_peer_ended_ || failure_; }
   bool can_post() const { return !spare_.empty() && pair_->can_send(); }
-  void check_send(std::size_t length, fiber const *chain);
+  bool is_small(channel_wait const &send) const {
+    return send.bytes.length() <= copy_limit_ && (send.bytes.is_host_memory() || send.bytes.length() == 0);
+  }
+  bool send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
+  static task<void> send_at_home(std::shared_ptr<channel_core> self, local_slice bytes,
+                                 channel_wait::memory whose);
   static task<void> lend_and_offer(std::shared_ptr<channel_core> self, local_slice bytes,
                                    channel_wait::memory whose);
-  // The next frame: with its body where it is, or copied.
-  envelope &address(wire::kind what, local_slice const &body);
-  envelope &seal(wire::kind what, std::span<std::byte const> body);
+  // The next frame, with a copy of its body.
+  request &seal(wire::kind what, std::span<std::byte const> body);
   void post_now(wire::kind what, std::span<std::byte const> body);
   void serve_senders();
   void refuse_senders();
   void end_if_closing();
 
-  void accept(letter &filled, ibv_wc const &completion);
+  // Gives a receiver that it has served, and that may be resumed now.
+  channel_wait *accept(letter &filled, ibv_wc const &completion);
   void accept_hello(letter &filled, ibv_wc const &completion);
   void accept_control(letter &filled, wire::header header);
-  letter *expected_in_place();
-  bool take_in_place(channel_wait &receive);
-  bool join_receivers(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
+  static task<void> receive_at_home(std::shared_ptr<channel_core> self, channel_wait &outer);
   void serve_receivers();
   bool serve(channel_wait &receive);
   // The longest message that is here and can be handed over.
@@ -179,20 +182,23 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
     receive.has_message = true;
     receive.length = oldest.size;
     oldest.unlink();
+    if (oldest.is_returned) [[unlikely]]
+      return forget_returned(oldest);
     spent_.push_back(oldest);
     credits_.note_taken(oldest.is_offer);
   }
-  void start_fetch(letter const &oldest, channel_wait &receive);
-  void finish_fetch();
+  void forget_returned(letter const &taken);
+  void start_fetch(letter &oldest, channel_wait &receive);
+  void read_on();
   void restock();
   void return_credit();
 
   std::shared_ptr<qp> qp_;
-  std::shared_ptr<queue_pair> const pair_;
-  completion_queue &cq_;
+  std::shared_ptr<qp::impl> const pair_;
+  cq::impl &cq_;
   channel_options limits_;
+  channel_options own_limits_;  // The peer's hello may come before ours has left.
   std::size_t copy_limit_ = 0;
-  std::size_t inline_limit_ = 0;
   ledger credits_;
 
   list<envelope> spare_;
@@ -204,20 +210,23 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   list<channel_wait> receivers_;
   list<channel_wait> watchers_;
 
+  std::uint32_t posted_letters_ = 0;
   bool is_greeted_ = false;
   bool takes_sends_ = true;
   bool is_closing_ = false;
   bool has_sent_end_ = false;
-  bool has_delivered_end_ = false;
+  std::optional<request::outcome> end_outcome_;
   bool has_lost_message_ = false;
   bool has_peer_ended_ = false;
   bool is_stopped_ = false;  // by close() or the destructor
   bool is_retired_ = false;
+  std::uint64_t refused_offers_ = 0;  // whose senders have heard that the peer did not take them
   std::optional<error> failure_;
 
   std::optional<fetch> fetch_;
   std::deque<letter> letters_;
   std::deque<envelope> envelopes_;
+  std::list<letter> returned_;
 };
 
 }  // namespace verbena::detail

@@ -59,6 +59,8 @@ class ledger {
     return static_cast<std::uint16_t>(std::exchange(owed_, 0));
   }
 
+  // The last frame tells of every message that was taken, though its receive will not be posted again.
+  void owe_all() { owed_ += std::exchange(taken_, 0); }
   // The last frame can use the receive of a credit of either kind. So two ends whose windows are full can
   // both close.
   bool can_end() const { return usable_ != 0 || theirs_ != window_; }

@@ -8,7 +8,7 @@
 namespace verbena::detail {
 namespace {
 
-channel_options fit(channel_options options, queue_pair const &pair) {
+channel_options fit(channel_options options, qp::impl const &pair) {
   if (!wire::is_in_range(options)) {
     throw failure(errno_code(EINVAL),
                   "a channel cannot have a window of {} and small messages of {} bytes: the ranges are 1 to "
@@ -26,14 +26,9 @@ channel_options fit(channel_options options, queue_pair const &pair) {
   return options;
 }
 
-std::shared_ptr<queue_pair> const &pair_of(std::shared_ptr<qp> const &connection) {
-  return inside::pointer_of(required(connection, "a channel's QP"));
-}
-
-// The device may touch the channel's buffers until the QP is gone.
-detached outlive(std::shared_ptr<channel_core> core, event &destroyed) {
-  co_await destroyed.wait();
-  core->retire();
+pooled_task<> hand_over_to(cq::impl &owner, task<void> work) {
+  auto const ended = co_await as_result(on_owner(owner, std::move(work)));
+  if (!ended) co_yield fail_with(ended.error());
 }
 
 }  // namespace
@@ -44,25 +39,30 @@ class [[nodiscard]] channel_core::news final : public awaiter<news>, channel_wai
   explicit news(channel_core &of) : channel_wait(of, {}, memory::library) {}
 
   bool suspend(std::coroutine_handle<> caller, fiber *chain) {
-    core->admit("opening or closing a channel", chain);
+    if (!admit(*this, "opening or closing a channel", *chain)) return false;
     wait_in(caller, chain);
     enqueue(*this, core->watchers_, stage::watching);
     return true;
   }
+  using channel_wait::take_failure;
   void await_resume() { conclude(); }
 };
 
 channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const &options)
     : qp_(std::move(connection)),
-      pair_(pair_of(qp_)),
-      cq_(pair_->sends.completions()),
+      pair_(inside::pointer_of(*qp_)),
+      cq_(pair_->send_cq),
       limits_(fit(options, *pair_)) {
-  admit("opening a channel", nullptr);
-  if (pair_->receives.is_buffered() || (!pair_->has_failed() && !pair_->receives.is_idle()))
+  if (pair_->is_buffered || (!pair_->has_failed() && !pair_->receives.is_idle()))
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
+  // A credit must never promise a receive that has to wait for room in the CQ.
+  if (!pair_->has_failed())
+    limits_.window = std::min(limits_.window, pair_->receives.reserve(2 * limits_.window) / 2);
+  own_limits_ = limits_;
   // No more than the QP can post, so that a send which has ended is not still waiting for a slot.
-  auto const envelopes = std::min(limits_.window + 1, pair_->capacities().max_send_wr);
+  auto const envelopes =
+      pair_->has_failed() ? 1 : std::min(limits_.window + 1, pair_->sends.reserve(limits_.window + 1));
   // A device is quicker with a key that it has just used.
   inside::of(*pair_->domain()).pool.grow_at_once_for(2 * limits_.window + envelopes, limits_.small);
   for (auto count = 2 * limits_.window; count != 0; --count) spent_.push_back(letters_.emplace_back(*this));
@@ -73,56 +73,74 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
   }
 }
 
-task<void> channel_core::greet() {
-  auto const hello = wire::encode_hello(limits_);
-  restock();
-  if (!pair_->has_failed() && letters_.back().now != operation::stage::posted) {
-    throw failure(
-        errno_code(cq_.room.obstacle()),
-        "a CQ on {} cannot grow to hold a channel's {} receives: lower channel_options::window, or give "
-        "the QP a CQ of its own",
-        cq_.device_ptr()->name(), letters_.size());
-  }
-  // A peer on this loop gets to post its receives first. And a QP that is still connecting becomes live.
-  co_await yield();
-  while (!pair_->can_send() && !pair_->has_failed()) co_await sleep_for(std::chrono::microseconds(200));
+task<std::shared_ptr<channel_core>> channel_core::make(std::shared_ptr<qp> connection,
+                                                       channel_options options) {
+  co_return std::make_shared<channel_core>(std::move(connection), options);
+}
+
+task<void> channel_core::post_receives() { co_return restock(); }
+
+task<void> channel_core::exchange_hellos() {
+  auto const hello = wire::encode_hello(own_limits_);
   if (can_post()) post_now(wire::kind::hello, std::as_bytes(std::span(hello)));
   while (!is_greeted_ && !failure_) co_await news(*this);
   if (!is_greeted_) throw explain("opening a channel");
 }
 
-task<void> channel_core::close(std::shared_ptr<channel_core> closed) {
-  auto &self = *closed;
-  self.admit("closing a channel", nullptr);
-  self.is_closing_ = true;
-  self.takes_sends_ = false;
-  self.run_soon();
+task<void> channel_core::greet() {
+  co_await on_owner(cq_, post_receives());
+  // A peer on this loop gets to post its receives first. And a QP that is still connecting becomes live.
+  co_await yield();
+  while (!pair_->can_send() && !pair_->has_failed()) co_await sleep_for(std::chrono::microseconds(200));
+  co_await on_owner(cq_, exchange_hellos());
+}
+
+task<void> channel_core::say_end() {
+  is_closing_ = true;
+  takes_sends_ = false;
+  run_soon();
   std::optional<error> trouble;
-  try {
-    while (!self.has_delivered_end_ && !self.has_peer_ended_ && !self.failure_) co_await news(self);
-  } catch (error const &cancellation) {
-    trouble = cancellation;
+  // Sends end in order, so the end frame tells when the fate of every message is known.
+  while ((has_sent_end_ ? !end_outcome_ : !failure_) && !has_peer_ended_ && !trouble) {
+    auto const heard = co_await as_result(news(*this));
+    if (!heard) trouble = heard.error();
   }
-  auto const failed = self.failure_
-                          ? std::optional(self.explain("closing a channel", error::effect::possible))
-                          : std::nullopt;
-  self.stop();
-  co_await queue_pair::close_and_wait(self.pair_);
-  if (trouble) throw error(*trouble);
   // A peer that leaves as soon as it has the end may not have acknowledged it.
-  if (self.has_sent_end_ && !self.has_lost_message_ && self.pair_->failure()->code() == errc::peer_closed)
-    co_return;
-  if (!self.has_delivered_end_ && !self.has_peer_ended_) throw error(*failed);
+  bool const has_left_with_all = has_sent_end_ && !has_lost_message_ && pair_->has_failed() &&
+                                 pair_->failure()->code() == errc::peer_closed;
+  if (auto const lost = credits_.spent() - refused_offers_; !trouble && has_peer_ended_ && lost != 0) {
+    trouble = {
+        errc::peer_closed,
+        fmt::format(
+            "closing a channel failed: the peer had closed it without taking the last {} of our messages",
+            lost),
+        error::effect::possible};
+  } else if (!trouble && end_outcome_ != request::outcome::ok && !has_peer_ended_ && !has_left_with_all) {
+    if (!failure_) fail_with_qp();
+    trouble = explain("closing a channel", error::effect::possible);
+  }
+  stop();
+  if (trouble) co_yield fail_with(*trouble);
+}
+
+task<void> channel_core::close(std::shared_ptr<channel_core> closed) {
+  auto const said = co_await as_result(on_owner(closed->cq_, closed->say_end()));
+  co_await qp::impl::close_and_wait(closed->pair_);
+  if (!said) co_yield fail_with(said.error());
 }
 
 void channel_core::release(std::shared_ptr<channel_core> dropped) {
-  if (dropped->pair_->is_inherited()) return leave_alone(std::move(dropped));
-  std::shared_ptr<qp> connection;
-  dropped->cq_.call([&] {
-    dropped->stop();
-    connection = std::move(dropped->qp_);
-    outlive(dropped, dropped->pair_->destroyed);
-  });
+  if (dropped->pair_->mark.is_inherited()) return leave_alone(std::move(dropped));
+  // The device may touch the channel's buffers until the QP is gone.
+  auto const outlive = [](std::shared_ptr<channel_core> core) -> detached {
+    co_await core->pair_->closed.wait();
+    core->cq_.post([core] {
+      core->is_retired_ = true;
+      core->unlink();
+    });
+  };
+  dropped->cq_.post([dropped] { dropped->stop(); });
+  outlive(dropped);
   dropped->pair_->close();
 }
 
@@ -135,19 +153,13 @@ void channel_core::run() {
   while (!watchers_.empty()) wake(watchers_.front());
 }
 
-void channel_core::admit(char const *what, fiber const *chain) {
-  if (!cq_.is_owned_here()) {
-    pair_->drive_here();
-    if (!cq_.is_owned_here())
-      throw failure(errno_code(EPERM),
-                    "{} needs the loop that drives its QP's CQ: spawn the task on that loop", what);
-    run_soon();
-  }
-  if (chain != nullptr) throw_if(cancellation(chain->reason, what));
+bool channel_core::start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller,
+                                fiber *chain) {
+  return wait.detour.emplace(hand_over_to(cq_, std::move(work))).suspend(caller, chain);
 }
 
 void channel_core::wake(channel_wait &ended, error const &why) {
-  ended.failure = std::make_exception_ptr(why);
+  ended.failure = why;
   wake(ended);
 }
 
@@ -173,15 +185,17 @@ void channel_core::cancel_wait(channel_wait &cancelled, std::errc reason) {
 }
 
 void channel_core::withdraw(channel_wait &dropped) {
+  if (pair_->mark.is_inherited()) return;
   cq_.call([&] {
     dropped.unlink();
     if (dropped.now == stage::offered)
       fail(failure(errc::closed, "a send was destroyed after it was offered to the peer"));
     run_soon();
+    if (!fetch_ || fetch_->receiver != &dropped) return;
+    pair_->sends.reclaim(*fetch_);
+    cq_.ended.remove(*fetch_);
+    fetch_.reset();
   });
-  if (!fetch_ || fetch_->receiver != &dropped) return;
-  if (fetch_->now != operation::stage::ended) pair_->sends.reclaim(*fetch_);
-  fetch_.reset();
 }
 
 void channel_core::fail(error const &cause) {
@@ -193,15 +207,14 @@ void channel_core::fail(error const &cause) {
 }
 
 // The channel fails when its receives are flushed, since messages may have arrived before that.
-void channel_core::note_failed_request(operation &failed) {
-  if (!pair_->has_failed()) pair_->fail(*failed.more().failure);
+void channel_core::note_failed_request(request const &failed) {
+  if (!pair_->has_failed()) pair_->fail(queue_of(failed).explain(failed));
 }
 
 void channel_core::stop() {
   if (std::exchange(is_stopped_, true)) return;
   failure_ = failure(errc::closed, "the channel was closed at this end");
   takes_sends_ = false;
-  for (auto &each : letters_) each.give_room_back();
   spent_.take_all(unread_);
   run();
 }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <typeinfo>
 
 #include "base/errors.h"
 #include "channel/channel_core.h"
@@ -7,64 +6,27 @@
 
 namespace verbena::detail {
 
-// The receive that the next message will fill, if nothing but that message is left to wait for.
-[[gnu::always_inline]] inline channel_core::letter *channel_core::expected_in_place() {
-  auto const &loop = *cq_.owner();
-  if (!loop.has_nothing_else() || !receivers_.empty() || !unread_.empty()) return nullptr;
-  // The loop would be idle, so posting receives now delays nobody.
-  restock();
-  auto *const next = pair_->receives.oldest_posted();
-  bool const is_quiet = loop.has_nothing_else() && !cq_.has_unposted() && !has_peer_ended_ && !failure_ &&
-                        !is_closing_ && offered_.empty() && senders_.empty() && credits_.peer_can_spend();
-  return is_quiet && next != nullptr && typeid(*next) == typeid(letter) ? static_cast<letter *>(next)
-                                                                        : nullptr;
-}
-
-// Polls without leaving the caller, and tells whether that gave it a small message. All that can be known is
-// worked out beforehand. Whatever else comes, or is in doubt, is left to accept().
-[[gnu::always_inline]] inline bool channel_core::take_in_place(channel_wait &receive) {
-  auto *const next = expected_in_place();
-  if (next == nullptr) return false;
-  auto const longest = std::min(copy_limit_, room_in(receive));
-  auto const spent = credits_.spent();
-  __builtin_prefetch(next->buffer.slice().addr());
-  next->is_offer = false;
-  next->is_here = true;
-  cq_.owner()->take_turn_in_place();
-
-  ibv_wc completion;
-  int const count = cq_.spin_for_one(completion);
-  if (count != 1 || &named_by(completion) != next || completion.status != IBV_WC_SUCCESS ||
-      !wire::has_header(completion) || completion.byte_len > longest ||
-      wire::header::credits_of_message(completion.imm_data) > spent) [[unlikely]] {
-    cq_.hand_on(count, completion);
-    return false;
-  }
-  pair_->receives.retire_receive(*next);
-  next->holds_room = true;
-  next->size = completion.byte_len;
-  credits_.note_arrival();
-  credits_.regain(wire::header::credits_of_message(completion.imm_data), false);
-  hand_over(*next, receive);
-  if (credits_.must_restock()) [[unlikely]]
-    run_soon();
-  return true;
+task<void> channel_core::receive_at_home(std::shared_ptr<channel_core> self, channel_wait &outer) {
+  struct at_home final : awaiter<at_home>, channel_wait {
+    at_home(channel_core &on, channel_wait &of) : channel_wait(on, of.bytes, of.whose), result(of) {}
+    bool suspend(std::coroutine_handle<> caller, fiber *chain) { return start_receiving(caller, chain); }
+    void await_resume() {
+      result.has_message = has_message;
+      result.source = core->weak_from_this();
+      result.length = length;
+      result.buffer = std::move(buffer);
+    }
+    channel_wait &result;
+  };
+  auto const ended = co_await as_result(at_home(*self, outer));
+  if (!ended) co_yield fail_with(ended.error());
 }
 
 inline bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller,
                                           fiber *chain) {
-  if (pair_->receives.is_home_of(chain) && take_in_place(receive)) return false;
-  return join_receivers(receive, caller, chain);
-}
-
-bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain) {
-  return core->start_receiving(*this, caller, chain);
-}
-
-[[gnu::noinline]] bool channel_core::join_receivers(channel_wait &receive, std::coroutine_handle<> caller,
-                                                    fiber *chain) {
-  if (!is_at_home(chain)) [[unlikely]]
-    admit("a recv on a channel", chain);
+  if (!cq_.is_home_of(chain)) [[unlikely]]
+    return start_detour(receive, receive_at_home(shared_from_this(), receive), caller, chain);
+  if (!admit(receive, "a recv on a channel", *chain)) return false;
   if (!unread_.empty() || has_peer_ended_ || failure_) {
     // A reader that always finds a message never lets the loop turn.
     if (credits_.has_batch()) {
@@ -79,8 +41,31 @@ bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain)
   return true;
 }
 
+bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain) {
+  return core->start_receiving(*this, caller, chain);
+}
+
+void channel_core::put_back(pooled buffer, std::span<std::byte const> content) {
+  if (!buffer) {
+    buffer = borrow(pair_->domain(), content.size());
+    std::ranges::copy(content, buffer.slice().bytes().begin());
+  }
+  cq_.post([self = shared_from_this(), buffer = std::move(buffer), size = content.size()]() mutable {
+    if (self->is_stopped_) return;
+    auto &returned = self->returned_.emplace_back(*self);
+    returned.buffer = std::move(buffer);
+    returned.size = size;
+    returned.is_here = returned.is_returned = true;
+    self->unread_.push_front(returned);
+    self->run_soon();
+  });
+}
+
+void channel_core::forget_returned(letter const &taken) {
+  returned_.remove_if([&](letter const &each) { return &each == &taken; });
+}
+
 void channel_core::serve_receivers() {
-  if (fetch_ && fetch_->now == operation::stage::ended) finish_fetch();
   while (!receivers_.empty()) {
     try {
       if (!serve(receivers_.front())) return;
@@ -118,45 +103,61 @@ bool channel_core::serve(channel_wait &receive) {
   return true;
 }
 
-void channel_core::start_fetch(letter const &oldest, channel_wait &receive) {
+void channel_core::start_fetch(letter &oldest, channel_wait &receive) {
   // Behind this read, the credit for the last would come too late for the peer to offer the next meanwhile.
   restock();
   return_credit();
   auto const &domain = pair_->domain();
   bool const is_unregistered = receive.whose == channel_wait::memory::unregistered;
+  pooled buffer;
+  std::optional<local_mr> registration;
   if (receive.whose == channel_wait::memory::library ||
       (is_unregistered && oldest.size <= staging_pool::copy_limit)) {
-    auto buffer = borrow(domain, oldest.size);
-    fetch_.emplace(*this, oldest.range, buffer.slice().slice(0, oldest.size));
-    fetch_->buffer = std::move(buffer);
+    buffer = borrow(domain, oldest.size);
   } else if (is_unregistered) {
-    auto region = domain->reg_mr(receive.bytes.addr(), oldest.size, access::local_write);
-    fetch_.emplace(*this, oldest.range, region.slice());
-    fetch_->registration = std::move(region);
-  } else {
-    fetch_.emplace(*this, oldest.range, receive.bytes.slice(0, oldest.size));
+    registration = domain->reg_mr(receive.bytes.addr(), oldest.size, access::local_write);
   }
-  if (!fetch_->buffer) fetch_->receiver = &receive;
-  pair_->sends.start(*fetch_, {}, nullptr);
+  auto &read = fetch_.emplace(*this, oldest);
+  read.into = (buffer         ? buffer.slice()
+               : registration ? registration->slice()
+                              : receive.bytes)
+                  .slice(0, oldest.size);
+  read.receiver = buffer ? nullptr : &receive;
+  read.buffer = std::move(buffer);
+  read.registration = std::move(registration);
+  read_on();
 }
 
-void channel_core::finish_fetch() {
-  auto *const receiver = fetch_->receiver;
-  auto const *const kept = fetch_->find_extras();
-  if (kept != nullptr && kept->failure) {
-    note_failed_request(*fetch_);
-  } else if (!is_stopped_ && receiver != nullptr) {
-    mark_taken(unread_.front(), *receiver);
-    wake(*receiver);
-  } else if (!is_stopped_) {
-    unread_.front().buffer = std::move(fetch_->buffer);
-    unread_.front().is_here = true;
+void channel_core::read_on() {
+  auto &read = *fetch_;
+  read.aim_at(
+      read.into.slice(read.done, std::min(read.into.length() - read.done, pair_->sends.limits.longest)));
+  read.wr.rdma = {reinterpret_cast<std::uintptr_t>(read.of.range.addr()) + read.done, read.of.range.rkey()};
+  pair_->sends.enqueue(read);
+}
+
+void channel_core::fetch::end() {
+  auto &self = core;
+  done += length;
+  if (status != outcome::ok) {
+    self.note_failed_request(*this);
+  } else if (done != into.length() && !self.pair_->has_failed()) {
+    return self.read_on();
+  } else if (done == into.length() && !self.is_stopped_ && receiver != nullptr) {
+    self.mark_taken(of, *receiver);
+    self.wake(*receiver);
+  } else if (done == into.length() && !self.is_stopped_) {
+    of.buffer = std::move(buffer);
+    of.is_here = true;
   }
-  fetch_.reset();
+  self.fetch_.reset();
+  self.run_soon();
 }
 
 void channel_core::restock() {
   if (spent_.empty() || failure_ || has_peer_ended_) return;
+  // With none posted, no flush would bring the news.
+  if (pair_->receives.is_drained()) return posted_letters_ == 0 ? fail_with_qp() : void();
   try {
     for (auto &each : spent_) {
       if (!each.buffer) each.buffer = borrow(pair_->domain(), limits_.small);
@@ -167,8 +168,8 @@ void channel_core::restock() {
   while (!spent_.empty()) {
     auto &next = spent_.pop_front();
     next.aim_at({next.buffer.slice().addr(), limits_.small, next.buffer.slice().lkey()});
-    next.give_room_back();
-    spent_.empty() ? pair_->receives.post_now(next) : pair_->receives.line_up(next);
+    ++posted_letters_;
+    spent_.empty() ? pair_->receives.post_now(&next) : pair_->receives.enqueue(next);
   }
   credits_.note_receives_posted();
 }

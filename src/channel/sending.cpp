@@ -6,7 +6,6 @@
 
 #include "base/errors.h"
 #include "channel/channel_core.h"
-#include "queue/posting.h"
 
 namespace verbena::detail {
 
@@ -25,11 +24,16 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
 
     bool suspend(std::coroutine_handle<> caller, fiber *chain) {
       if (place.now == stage::ended) return false;
-      place.core->admit("a send on a channel", chain);
+      if (chain->is_cancelled()) {
+        place.core->wake(place, *cancellation(chain->reason, "a send on a channel"));
+        place.core->run_soon();  // It has held up those behind it.
+        return false;
+      }
       place.wait_in(caller, chain);
       place.core->serve_senders();
       return true;
     }
+    std::optional<error> take_failure() { return place.take_failure(); }
     void await_resume() { place.conclude(); }
 
     offering &place;
@@ -39,64 +43,57 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
   std::uint64_t number = 0;
 };
 
-[[gnu::always_inline]] inline channel_core::envelope &channel_core::address(wire::kind what,
-                                                                            local_slice const &body) {
+[[gnu::always_inline]] inline request &channel_core::seal(wire::kind what, std::span<std::byte const> body) {
   auto &next = spare_.pop_front();
-  next.aim_at(body);
+  auto const &room = next.buffer.slice();
+  std::ranges::copy(body, room.bytes().begin());
+  next.aim_at({room.addr(), body.size(), room.lkey()});
   next.holds = what;
   // Solicited, for a peer whose CQ wakes for nothing else.
-  next.request.send_flags = IBV_SEND_INLINE | IBV_SEND_SOLICITED;
-  next.request.imm_data = wire::header{what, credits_.repay()}.encode();
+  next.send_flags =
+      IBV_SEND_SOLICITED | (body.size() <= pair_->sends.limits.inline_size ? unsigned{IBV_SEND_INLINE} : 0U);
+  next.imm_data = wire::header{what, credits_.repay()}.encode();
   return next;
 }
 
-channel_core::envelope &channel_core::seal(wire::kind what, std::span<std::byte const> body) {
-  auto const &room = spare_.front().buffer.slice();
-  std::ranges::copy(body, room.bytes().begin());
-  return address(what, {room.addr(), body.size(), room.lkey()});
+// The caller goes on, and may be long in letting the loop turn.
+void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
+  pair_->sends.post_now(&seal(what, body));
 }
 
-// The device copies such a message while it is posted, so we need not.
-[[gnu::always_inline]] inline bool channel_core::send_inline(local_slice const &bytes, fiber const *chain) {
-  auto &sends = pair_->sends;
-  if (bytes.length() > inline_limit_ || !bytes.is_host_memory() || !sends.is_home_of(chain) ||
-      !takes_sends_ || !senders_.empty() || !credits_.can_spend() || spare_.empty() || !sends.can_post_now())
-      [[unlikely]]
-    return false;
+inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
+  if (!cq_.is_home_of(chain) || chain->is_cancelled() || !takes_sends_ || !is_small(send) ||
+      !senders_.empty() || !credits_.can_spend() || !can_post()) [[unlikely]]
+    return send_slowly(send, caller, chain);
   credits_.spend();
-  sends.post_and_poll(address(wire::kind::message, bytes));
-  return true;
+  post_now(wire::kind::message, send.bytes.bytes());
+  return false;
 }
 
-bool channel_core::start_small(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
-  if (!is_at_home(chain) || !takes_sends_) [[unlikely]]
-    check_send(send.bytes.length(), chain);
-  if (senders_.empty() && credits_.can_spend() && can_post()) [[likely]] {
-    credits_.spend();
-    // The caller goes on, and may be long in letting the loop turn.
-    post_now(wire::kind::message, send.bytes.bytes());
-    return false;
+bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
+  if (!cq_.is_home_of(chain))
+    return start_detour(send, send_at_home(shared_from_this(), send.bytes, send.whose), caller, chain);
+  if (!admit(send, "a send on a channel", *chain)) return false;
+  if (!takes_sends_) throw explain("a send");
+  if (send.bytes.length() > limits_.longest) {
+    throw failure(errc::too_long,
+                  "a message of {} bytes is too long for its channel, which takes {}: raise "
+                  "channel_options::longest at both ends",
+                  send.bytes.length(), limits_.longest);
   }
+  if (!is_small(send))
+    return send.detour.emplace(lend_and_offer(shared_from_this(), send.bytes, send.whose))
+        .suspend(caller, chain);
   send.wait_in(caller, chain);
   enqueue(send, senders_, stage::sending);
   run_soon();
   return true;
 }
 
-task<void> channel_core::start_large(channel_wait const &send, fiber const *chain) {
-  check_send(send.bytes.length(), chain);
-  return lend_and_offer(shared_from_this(), send.bytes, send.whose);
-}
-
-void channel_core::check_send(std::size_t length, fiber const *chain) {
-  admit("a send on a channel", chain);
-  if (!takes_sends_) throw explain("a send");
-  if (length > limits_.longest) {
-    throw failure(errc::too_long,
-                  "a message of {} bytes is too long for its channel, which takes {}: raise "
-                  "channel_options::longest at both ends",
-                  length, limits_.longest);
-  }
+task<void> channel_core::send_at_home(std::shared_ptr<channel_core> self, local_slice bytes,
+                                      channel_wait::memory whose) {
+  auto const sent = co_await as_result(channel::sending(*self, bytes, whose));
+  if (!sent) co_yield fail_with(sent.error());
 }
 
 // However this ends, the grant is revoked before the caller resumes.
@@ -110,7 +107,8 @@ task<void> channel_core::lend_and_offer(std::shared_ptr<channel_core> self, loca
   auto lent = co_await as_result(uncancellable(std::move(lending)));
   // If the QP has failed, the channel is about to, and can better say why.
   if (!self->pair_->has_failed()) place.range = lent.value().remote();
-  co_await offering::taken(place);
+  auto const taken = co_await as_result(offering::taken(place));
+  if (!taken) co_yield fail_with(taken.error());
 }
 
 void channel_core::serve_senders() {
@@ -122,7 +120,7 @@ void channel_core::serve_senders() {
     auto &first = senders_.pop_front();
     auto const number = credits_.spend();
     if (first.whose != channel_wait::memory::lent) {
-      pair_->sends.line_up(seal(wire::kind::message, first.bytes.bytes()));
+      pair_->sends.enqueue(seal(wire::kind::message, first.bytes.bytes()));
       wake(first);
       continue;
     }
@@ -130,25 +128,14 @@ void channel_core::serve_senders() {
     large.number = number;
     enqueue(large, offered_, stage::offered);
     auto const body = large.range.serialize();
-    pair_->sends.line_up(seal(wire::kind::offer, std::as_bytes(std::span(body))));
+    pair_->sends.enqueue(seal(wire::kind::offer, std::as_bytes(std::span(body))));
   }
 }
 
 void channel_core::refuse_senders() {
-  while (!offered_.empty()) wake(offered_.front(), explain("a send", error::effect::possible));
+  for (; !offered_.empty(); ++refused_offers_)
+    wake(offered_.front(), explain("a send", error::effect::possible));
   while (!senders_.empty()) wake(senders_.front(), explain("a send"));
-}
-
-void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
-  auto &sends = pair_->sends;
-  auto &frame = seal(what, body);
-  // Other frames are sent in the middle of work that a completion would disturb.
-  if (what == wire::kind::message && sends.can_post_now()) {
-    sends.limit_inline(frame);
-    return sends.post_and_poll(frame);
-  }
-  sends.line_up(frame);
-  sends.flush();
 }
 
 void channel_core::return_credit() {
@@ -160,16 +147,17 @@ void channel_core::end_if_closing() {
       !can_post())
     return;
   has_sent_end_ = true;
+  credits_.owe_all();
   post_now(wire::kind::end, {});
 }
 
-void channel_core::envelope::end(ibv_wc const &completion) {
+void channel_core::envelope::end() {
   if (core.spare_.empty() || holds == wire::kind::end) core.run_soon();
   core.spare_.push_front(*this);
-  if (completion.status == IBV_WC_SUCCESS) [[likely]] {
-    core.has_delivered_end_ |= holds == wire::kind::end;
+  if (holds == wire::kind::end) [[unlikely]]
+    core.end_outcome_ = status;
+  if (status == outcome::ok) [[likely]]
     return;
-  }
   core.has_lost_message_ |= holds == wire::kind::message;
   core.note_failed_request(*this);
 }
@@ -177,11 +165,5 @@ void channel_core::envelope::end(ibv_wc const &completion) {
 }  // namespace verbena::detail
 
 bool verbena::channel::sending::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-  return !core->send_inline(bytes, chain) && start(caller, chain);
-}
-
-[[gnu::noinline]] bool verbena::channel::sending::start(std::coroutine_handle<> caller,
-                                                        detail::fiber *chain) {
-  if (core->is_small(*this)) return core->start_small(*this, caller, chain);
-  return large_.emplace(core->start_large(*this, chain)).suspend(caller, chain);
+  return core->start_sending(*this, caller, chain);
 }

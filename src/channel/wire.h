@@ -8,7 +8,7 @@
 // A channel's frames, as docs/wire-formats.md lays them out. A parser checks all that one frame can show.
 namespace verbena::detail::wire {
 
-inline constexpr std::uint16_t version = 1;
+inline constexpr std::uint16_t version = 2;
 
 // The range of the options. A hello of any version fits the least buffer.
 inline constexpr std::size_t least_small = 64;
@@ -26,11 +26,6 @@ struct header {
 
   std::uint32_t encode() const {
     return htobe32(std::uint32_t{static_cast<std::uint8_t>(what)} << 24 | credits);
-  }
-
-  // The credits in the header of a message. For any other header, more than a window.
-  static std::uint32_t credits_of_message(std::uint32_t immediate) {
-    return be32toh(immediate ^ header{kind::message}.encode());
   }
 
   // Throws errc::peer_violation.

@@ -13,7 +13,7 @@ namespace {
 // Its end destroys the id, which disconnects.
 class cm_tether final : public tether {
  public:
-  cm_tether(queue_pair &pair, std::unique_ptr<cm_id> id) : tether(pair), pair_(pair), id_(std::move(id)) {}
+  cm_tether(qp::impl &pair, std::unique_ptr<cm_id> id) : tether(pair), pair_(pair), id_(std::move(id)) {}
 
  private:
   void arrive() override { watching_.emplace().spawn(watch()); }
@@ -28,10 +28,10 @@ class cm_tether final : public tether {
       ending_ = last.as_failure(id_->peer_address());
     }
     // A device that is gone flushes nothing.
-    ending_->code() == errc::device_failed ? pair_.silence(*ending_) : peer_left(*ending_);
+    ending_->code() == errc::device_failed ? pair_.abort(*ending_) : peer_left(*ending_);
   }
 
-  queue_pair &pair_;
+  qp::impl &pair_;
   std::unique_ptr<cm_id> id_;
   std::optional<error> ending_;  // kept for the next loop, should this one end first
   std::optional<scope> watching_;
@@ -81,7 +81,7 @@ class cm_applicant final : public applicant {
     if (asked_.data.mtu) reply.mtu = ours.way.mtu;
     auto const encoded = reply.encode(private_data::message::reply);
     commit();
-    ours.go_live();
+    ours.go_live(address);
     auto terms = terms_of(ours, encoded);
     checked(rdma_accept(id.handle(), &terms), "send RDMA CM's reply (the client may have left)");
     // From here on, only destroying the id refuses. After rdma_reject, Linux would keep the reply pending,
@@ -176,7 +176,7 @@ task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &o
   }
   ours.narrow(theirs, answer.outgoing_reads, answer.incoming_reads);
   co_await ours.show_reply(std::move(answer.data.bytes));
-  ours.go_live();
+  ours.go_live(peer);
   checked(rdma_establish(id->handle()), "confirm RDMA CM's reply (the server may have left)");
   co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(id)));
 }

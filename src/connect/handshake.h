@@ -2,7 +2,7 @@
 
 #include <verbena/connect.h>
 
-#include "queue/qp_address.h"
+#include "verbs/qp_address.h"
 
 // The TCP handshake's messages. docs/wire-formats.md describes them. Parsers throw errc::bad_handshake.
 namespace verbena::detail::handshake {

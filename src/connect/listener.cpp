@@ -18,19 +18,62 @@ open_listener::open_listener(std::unique_ptr<entrance> opened, setup options,
 }
 
 open_listener::~open_listener() {
-  arrived->closed = true;
-  arrived->ending = failure(errc::closed, "the listener was destroyed");
-  arrived->queue.clear();
-  arrived->news.set();
+  arrived->is_closed = true;
+  arrived->end(failure(errc::closed, "the listener was destroyed"), true);
+}
+
+void open_listener::arrivals::add(result<std::shared_ptr<qp>> outcome, bool is_oldest) {
+  {
+    std::scoped_lock const lock(mutex_);
+    is_oldest ? queue_.push_front(std::move(outcome)) : queue_.push_back(std::move(outcome));
+  }
+  news_.set();
+}
+
+void open_listener::arrivals::end(error const &why, bool drops) {
+  decltype(queue_) dropped;
+  {
+    std::scoped_lock const lock(mutex_);
+    ending_ = why;
+    if (drops) dropped.swap(queue_);
+  }
+  news_.set();
+}
+
+std::size_t open_listener::arrivals::size() {
+  std::scoped_lock const lock(mutex_);
+  return queue_.size();
+}
+
+std::optional<result<std::shared_ptr<qp>>> open_listener::arrivals::take() {
+  std::scoped_lock const lock(mutex_);
+  if (queue_.empty() && ending_) return result<std::shared_ptr<qp>>(*ending_);
+  if (queue_.empty()) {
+    news_.reset();
+    return std::nullopt;
+  }
+  auto first = std::move(queue_.front());
+  queue_.pop_front();
+  return first;
+}
+
+task<std::shared_ptr<qp>> open_listener::arrivals::next(std::shared_ptr<arrivals> self) {
+  self->mark_.refuse_if_inherited("this listener");
+  while (true) {
+    if (auto first = self->take()) {
+      if (!*first) co_yield fail_with(first->error());
+      co_return std::move(**first);
+    }
+    auto const waited = co_await as_result(self->news_.wait());
+    if (!waited) co_yield fail_with(waited.error());
+  }
 }
 
 task<void> open_listener::admit_clients() {
   while (true) {
     auto client = co_await as_result(entrance_->next());
-    if (!client && client.error().code() == errc::device_failed) {
-      arrived->ending = client.error();
-      co_return arrived->news.set();
-    }
+    if (!client && client.error().code() == errc::device_failed)
+      co_return arrived->end(client.error(), false);
     if (!client) {
       // Out of descriptors. The client waits in the kernel's queue, and a silent one can make room.
       report({}, client.error());
@@ -38,11 +81,11 @@ task<void> open_listener::admit_clients() {
       co_await sleep_for(std::chrono::milliseconds(10));
       continue;
     }
-    if (arrived->queue.size() >= options_.backlog) {
+    if (arrived->size() >= options_.backlog) {
       turn_away(**client,
                 failure(errc::rejected,
                         "the listener's backlog is full: it has {} connections that it has yet to accept",
-                        arrived->queue.size()));
+                        arrived->size()));
     } else if (handshakes_.size() >= options_.backlog && !evict_oldest()) {
       turn_away(**client,
                 failure(errc::rejected, "the listener's backlog is full: {} handshakes are under way",
@@ -68,11 +111,11 @@ task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
   std::optional<error> refusal;
   try {
     auto made = co_await with_stop_token(evicted, with_timeout(options_.timeout, client->admit(options_)));
-    hand_over(result<std::shared_ptr<qp>>(std::move(made)));
+    arrived->add(result<std::shared_ptr<qp>>(std::move(made)));
   } catch (own_failure const &ours) {
     refusal = ours.is_the_programs ? failure(errc::rejected, "the listener's on_request callback threw")
                                    : ours.cause;
-    hand_over(result<std::shared_ptr<qp>>(ours.cause));
+    arrived->add(result<std::shared_ptr<qp>>(ours.cause));
   } catch (error const &theirs) {
     refusal = theirs;
     if (theirs.code() == std::errc::timed_out)
@@ -83,7 +126,7 @@ task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
   } catch (std::exception const &thrown) {
     // Nobody joins these tasks, so one that threw would silently cancel the rest.
     refusal = failure(errc::rejected, "the handshake failed: {}", thrown.what());
-    hand_over(result<std::shared_ptr<qp>>(*refusal));
+    arrived->add(result<std::shared_ptr<qp>>(*refusal));
   }
   if (!evicted.stop_requested()) handshakes_.erase(place);
   if (refusal) turn_away(*client, *refusal);
@@ -94,17 +137,12 @@ void open_listener::turn_away(applicant &client, error const &why) const {
   report(client.address, why);
 }
 
-void open_listener::hand_over(result<std::shared_ptr<qp>> outcome) {
-  arrived->queue.push_back(std::move(outcome));
-  arrived->news.set();
-}
-
 // As a job of its own, so that the callback may destroy the listener, or throw.
 void open_listener::report(socket_address const &client, error const &why) const {
   if (!on_refusal) return;
   auto told = client.port() == 0 ? why : failure(why.code(), "refused {}: {}", client.text(), why.what());
   run_soon(make_job([callback = on_refusal, alive = arrived, told = std::move(told)] {
-    if (!alive->closed) callback(told);
+    if (!alive->is_closed) callback(told);
   }));
 }
 
@@ -116,19 +154,6 @@ std::function<void(Argument)> with_shared_state(std::function<void(Argument)> ca
   if (!callback) return nullptr;
   return
       [kept = std::make_shared<decltype(callback)>(std::move(callback))](Argument given) { (*kept)(given); };
-}
-
-task<std::shared_ptr<qp>> next_arrival(std::shared_ptr<open_listener::arrivals> arrived) {
-  if (&reactor::required() != arrived->home)
-    throw failure(errno_code(EINVAL), "accept was called on another loop than listen");
-  while (arrived->queue.empty()) {
-    if (arrived->ending) throw error(*arrived->ending);
-    arrived->news.reset();
-    co_await arrived->news.wait();
-  }
-  auto first = std::move(arrived->queue.front());
-  arrived->queue.pop_front();
-  co_return std::move(first.value());
 }
 
 task<listener> listen_with(std::string address, setup options) {
@@ -166,7 +191,14 @@ listener::~listener() {
   if (inside_ && inside_->is_inherited()) detail::leave_alone(std::move(inside_));
 }
 
-task<std::shared_ptr<qp>> listener::accept() { return detail::next_arrival(inside_->arrived); }
+detail::returnable<std::shared_ptr<qp>> listener::accept() {
+  using arrivals = detail::open_listener::arrivals;
+  return {arrivals::next(inside_->arrived), inside_->arrived,
+          [](std::shared_ptr<void> const &queue, std::shared_ptr<qp> &taken) {
+            static_cast<arrivals *>(queue.get())->add(result<std::shared_ptr<qp>>(std::move(taken)), true);
+          }};
+}
+
 void listener::on_request(std::function<void(connection_request &)> callback) {
   inside_->on_request(detail::with_shared_state(std::move(callback)));
 }

@@ -22,7 +22,7 @@ negotiation::negotiation(setup const &options, std::shared_ptr<device> const &on
     : options_(options), face_(options.make_qp(on)), way(pair().widest_route()) {}
 
 negotiation::~negotiation() {
-  if (face_ && !pair().is_inherited()) pair().close();
+  if (face_ && !pair().mark.is_inherited()) pair().close();
 }
 
 void negotiation::narrow(std::uint32_t mtu, std::uint8_t outgoing_reads, std::uint8_t incoming_reads) {
@@ -61,7 +61,8 @@ task<void> negotiation::show_reply(std::vector<std::uint8_t> user_data) {
   co_await let_receives_be_posted();
 }
 
-void negotiation::go_live() const {
+void negotiation::go_live(socket_address const &peer) {
+  way.peer_address = peer.text();
   pair().move_to_rtr(way);
   pair().move_to_rts();
 }

@@ -14,7 +14,7 @@ class negotiation {
   // Closes a QP that was not finished, since a callback may have kept it, with receives posted.
   ~negotiation();
 
-  queue_pair &pair() const { return inside::of(*face_); }
+  qp::impl &pair() const { return inside::of(*face_); }
   device const &port() const { return *face_->pd_ptr()->device_ptr(); }
 
   // Lowers our terms to what the peer can take.
@@ -25,7 +25,7 @@ class negotiation {
   // At a client.
   task<void> show_reply(std::vector<std::uint8_t> user_data);
 
-  void go_live() const;
+  void go_live(socket_address const &peer);
   // Once the peer is live too.
   std::shared_ptr<qp> finish(std::unique_ptr<tether> line);
 

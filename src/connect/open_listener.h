@@ -15,13 +15,25 @@ namespace verbena::detail {
 // The inside of a listener. Each client's handshake is a task of its own, so none holds up another.
 class open_listener {
  public:
-  // Those who wait in accept() share it, and may outlive the listener.
-  struct arrivals {
-    std::deque<result<std::shared_ptr<qp>>> queue;
-    event news;
-    std::optional<error> ending;  // once no more will come
-    bool closed = false;
-    reactor const *home = reactor::current();
+  // Those who wait in accept() share it. They may be on any loop, and may outlive the listener.
+  class arrivals {
+   public:
+    void add(result<std::shared_ptr<qp>> outcome, bool is_oldest = false);
+    // No more will come. With `drops`, those that wait are closed.
+    void end(error const &why, bool drops);
+    std::size_t size();
+    static task<std::shared_ptr<qp>> next(std::shared_ptr<arrivals> self);
+
+    bool is_closed = false;  // for the listener's loop
+
+   private:
+    std::optional<result<std::shared_ptr<qp>>> take();
+
+    std::mutex mutex_;
+    std::deque<result<std::shared_ptr<qp>>> queue_;
+    std::optional<error> ending_;
+    event news_;
+    process_mark mark_;
   };
 
   open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<device> kept_open);
@@ -41,7 +53,6 @@ class open_listener {
   task<void> shake_hands(std::unique_ptr<applicant> client, std::list<applicant *>::iterator place);
   bool evict_oldest();
   void turn_away(applicant &client, error const &why) const;
-  void hand_over(result<std::shared_ptr<qp>> outcome);
   void report(socket_address const &client, error const &why) const;
 
   std::unique_ptr<entrance> entrance_;

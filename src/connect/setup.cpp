@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/inside.h"
 #include "connect/private_data.h"
-#include "queue/completion_queue.h"
+#include "queue/srq_impl.h"
 #include "verbs/gid.h"
 
 namespace verbena::detail {
@@ -30,16 +30,25 @@ std::shared_ptr<device> default_device(std::string const &name, std::uint16_t po
   return found;
 }
 
-std::shared_ptr<cq> default_cq(std::shared_ptr<device> const &opened) {
+// A loop polls each of its CQs on every turn, so each sibling is far larger than the last.
+std::shared_ptr<cq> default_cq(std::shared_ptr<device> const &opened, std::shared_ptr<srq> const &shared) {
+  constexpr std::size_t first_size = 4096;
+  constexpr std::size_t largest_size = 1 << 18;
   static thread_local std::vector<std::weak_ptr<cq>> known;
   std::erase_if(known, [](auto const &each) { return each.expired(); });
+  auto const *const wanted_srq = shared ? &inside::of(*shared) : nullptr;
+  std::size_t size = std::max<std::size_t>(first_size, shared ? 4 * wanted_srq->depth() : 0);
   for (auto const &each : known) {
     auto found = each.lock();
-    if (found && found->device_ptr() == opened && inside::of(*found).is_owned_here() &&
-        !inside::of(*found).is_broken())
-      return found;
+    if (!found || found->device_ptr() != opened) continue;
+    auto &completions = inside::of(*found);
+    if (!completions.is_owned_here() || completions.breakage()) continue;
+    std::scoped_lock const lock(completions.srq_users_mutex);
+    auto const for_srq = shared && !completions.srq_users.contains(wanted_srq) ? wanted_srq->depth() : 0;
+    if (completions.credits.has_room_for(2 * cq_credits::least_share + for_srq)) return found;
+    size = std::max(size, std::min(8 * std::size_t{completions.credits.size()}, largest_size));
   }
-  auto made = std::make_shared<cq>(opened);
+  auto made = std::make_shared<cq>(opened, size);
   known.push_back(made);
   return made;
 }
@@ -126,7 +135,7 @@ int setup::gid_index_for(device const &port, socket_address const &local) const 
 }
 
 std::shared_ptr<qp> setup::make_qp(std::shared_ptr<device> const &on) const {
-  auto const both = completions ? completions : default_cq(on);
+  auto const both = completions ? completions : default_cq(on, shared);
   both->attach();
   return std::make_shared<qp>(domain ? domain : std::make_shared<pd>(on), both, shared, queues);
 }

@@ -13,7 +13,7 @@ namespace {
 
 class tcp_tether final : public tether, watcher {
  public:
-  tcp_tether(queue_pair &pair, tcp_socket socket) : tether(pair), socket_(std::move(socket)) {}
+  tcp_tether(qp::impl &pair, tcp_socket socket) : tether(pair), socket_(std::move(socket)) {}
   ~tcp_tether() override { watcher::stop(); }
 
  private:
@@ -115,7 +115,7 @@ class tcp_applicant final : public applicant {
     agree(ours, own, theirs);
     own.user_data = co_await ours.show_request(address, std::move(theirs.user_data));
     commit();
-    ours.go_live();
+    ours.go_live(address);
     co_await socket_.write(handshake::encode(handshake::kind::reply, own));
     // Until this comes, the client's QP may not be able to receive.
     std::uint8_t word = 0;
@@ -161,7 +161,7 @@ task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &
   auto theirs = co_await read_offer(socket, handshake::kind::reply);
   agree(ours, own, theirs);
   co_await ours.show_reply(std::move(theirs.user_data));
-  ours.go_live();
+  ours.go_live(address);
   co_await socket.write(std::vector(1, static_cast<std::uint8_t>(handshake::signal::ready)));
   co_return ours.finish(std::make_unique<tcp_tether>(ours.pair(), std::move(socket)));
 }

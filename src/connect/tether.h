@@ -1,13 +1,13 @@
 #pragma once
 
-#include "queue/queue_pair.h"
+#include "queue/qp_impl.h"
 
 namespace verbena::detail {
 
 // Tells a QP that its peer has left, which RDMA itself does not.
-class tether : public resident {
+class tether : public loop_hook {
  protected:
-  explicit tether(queue_pair &pair) : grace_(pair) {}
+  explicit tether(qp::impl &pair) : grace_(pair) {}
 
   // The news travels apart from the data. It can overtake the acknowledgement of our last send, or the
   // completion that says what the peer disliked about it, so sends in flight get a moment to end.
@@ -21,19 +21,19 @@ class tether : public resident {
 
  private:
   struct grace final : timer {
-    explicit grace(queue_pair &ending) : pair(ending) {}
+    explicit grace(qp::impl &ending) : pair(ending) {}
 
     void run() override {
       bool is_idle = true;
-      pair.sends.completions().try_as_driver([&] {
-        pair.sends.completions().drain();
+      pair.send_cq.call([&] {
+        pair.send_cq.poll_all();
         is_idle = pair.sends.is_idle();
       });
       if (is_idle || clock::now() >= give_up) return pair.fail(*how);
       start(after(std::chrono::milliseconds(1)));
     }
 
-    queue_pair &pair;
+    qp::impl &pair;
     std::optional<error> how;
     clock::time_point give_up;
   };

@@ -5,6 +5,9 @@
 
 namespace verbena::detail {
 
+constinit fiber fiber::none;
+constinit std::atomic<void (*)(void *, std::errc)> fiber::cancel_request = nullptr;
+
 std::optional<error> cancellation(std::errc reason, char const *what) {
   if (reason == std::errc()) return std::nullopt;
   return failure(std::make_error_code(reason), "{} {}", what, cancellation_verb(reason));

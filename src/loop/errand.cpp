@@ -3,6 +3,9 @@
 
 #include <future>
 
+#include "base/inside.h"
+#include "loop/reactor.h"
+
 namespace verbena::detail {
 namespace {
 
@@ -24,13 +27,27 @@ task<void> carry_out(task<void> work, std::shared_ptr<errand> shared) {
   shared->done.set();
 }
 
-// The work refers to the caller's frame, so even a frame that is being destroyed waits for it.
+// The work refers to the caller's frame, so even a frame that is being destroyed waits for it. The other
+// loop may be waiting for this one just so, and then only a turn here can end either wait.
 struct errand_guard {
   ~errand_guard() {
+    using namespace std::chrono_literals;
+    if (ended.wait_for(0s) == std::future_status::ready) return;
     stop.request_stop();
-    ended.wait();
+    auto *const here = reactor::current();
+    if (here == nullptr) ended.wait();
+    if (here == nullptr) return;
+    bool const did_await = here->awaits_another_loop.exchange(true);
+    for (int waits = 1; ended.wait_for(100us) != std::future_status::ready; ++waits) {
+      here->serve_while_blocked();
+      if (waits > patience && target.awaits_another_loop) here->turn_while_blocked();
+    }
+    here->awaits_another_loop = did_await;
   }
 
+  static constexpr int patience = 100;
+
+  reactor &target;
   std::stop_source &stop;
   std::future<void> ended;
 };
@@ -38,11 +55,12 @@ struct errand_guard {
 }  // namespace
 
 task<void> run_errand(loop &target, task<void> work) {
+  inside::of(target).refuse_if_inherited();
   if (&target == loop::current()) co_return co_await std::move(work);
   auto const shared = std::make_shared<errand>();
   auto ended = shared->ended.get_future();
   target.spawn(carry_out(std::move(work), shared));
-  errand_guard const guard{shared->stop, std::move(ended)};
+  errand_guard const guard{inside::of(target), shared->stop, std::move(ended)};
   auto const waited = co_await as_result(shared->done.wait());
   if (!waited) {
     shared->stop.request_stop();

@@ -1,7 +1,8 @@
 #include "loop/reactor.h"
 
+#include <pthread.h>
+
 #include <algorithm>
-#include <climits>
 
 #include "base/errors.h"
 
@@ -11,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Reading the clock costs more than a turn, and asking the descriptors far more.
-constexpr int most_turns_between_chores = 64;
+constexpr int most_turns_between_chores = 256;
 constexpr auto longest_between_chores = 20us;
 constexpr auto collect_when_idle = 20us;
 constexpr auto collect_when_busy = 1ms;
@@ -19,9 +20,6 @@ constexpr auto collect_when_busy = 1ms;
 // Polling in place goes on for a NIC's round trip. It counts polls instead of reading the clock.
 constexpr std::chrono::nanoseconds longest_in_place = 5us;
 constexpr auto time_of_a_poll = 10ns;
-
-// After these, a poll asks for many completions: taking them one by one would not show a backlog.
-constexpr unsigned most_turns_for_one = 32;
 
 // Turns do not nest: a job that ran the loop would resume coroutines from inside another.
 class turning {
@@ -51,7 +49,17 @@ reactor::entry::~entry() {
 }
 
 reactor::reactor(verbena::loop &face, loop_options options)
-    : face_(face), policy_(options.waiting), spin_(options.spin) {}
+    : face_(face), policy_(options.waiting), spin_(options.spin) {
+  [[maybe_unused]] static int const registered = pthread_atfork(nullptr, nullptr, disown_in_child);
+}
+
+// A task that forks goes on in the child, whose operations must be refused and whose next turn must fail.
+void reactor::disown_in_child() noexcept {
+  auto *const loop = current();
+  if (loop == nullptr) return;
+  for (auto const &each : loop->sources_) each->disown();
+  loop->until_chores_ = loop->idle_rounds_ = 0;
+}
 
 reactor &reactor::required() {
   if (current() == nullptr) {
@@ -82,78 +90,60 @@ void reactor::take_mail() {
 
 void reactor::add(std::shared_ptr<source> added) {
   sources_.push_back(std::move(added));
-  count_sources();
+  end_idle_rounds();
 }
 
 void reactor::remove(source const &removed) {
   std::erase_if(sources_, [&](auto const &each) { return each.get() == &removed; });
-  count_sources();
 }
 
-void reactor::count_sources() {
-  only_source_ = sources_.size() == 1 ? sources_.front().get() : nullptr;
-  kept_for_turns_ = only_source_ != nullptr ? 1 : INT_MAX;
+void reactor::serve_while_blocked() {
+  for (auto const &each : std::vector(sources_)) each->serve();
+}
+
+// The tasks of a scope that is being destroyed must not run: their parent's later variables are gone.
+void reactor::turn_while_blocked() {
+  for (auto *each : std::vector(dying_scopes)) each->destroy_children();
+  turn();
 }
 
 void reactor::cancel_tasks() {
   if (!tasks_.empty()) tasks_.cancel_children(std::errc::operation_canceled);
 }
 
-[[gnu::always_inline]] inline void reactor::run_job(job &next) {
-  try {
-    next.run();
-  } catch (...) {
-    tasks_.fail_with_current_exception();
-  }
-}
-
 // Jobs that these queue wait for the next turn, so that none can starve the sources.
-[[gnu::always_inline]] inline void reactor::run_ready() {
-  running_.take(ready_, ready_.back());
-  do {
-    run_job(running_.pop_front());
-  } while (!running_.empty());
-}
-
-// The shortest way from a completion to its caller. Tells whether it ran a job.
-[[gnu::always_inline]] inline bool reactor::turn_for_one() {
-  auto *const found = only_source_->spin(spins_in_place_);
-  if (found == nullptr) {
-    if (ready_.empty() && !has_mail()) do_chores();
-    return false;
-  }
-  run_job(*found);
-  return true;
+void reactor::run_ready() {
+  running_.take_all(ready_);
+  while (!running_.empty()) running_.pop_front().run();
 }
 
 // What the jobs of one turn start is posted by the polls that end it.
-[[gnu::always_inline]] inline bool reactor::turn() {
+bool reactor::turn() {
   if (has_mail()) [[unlikely]]
     take_mail();
-  until_chores_ -= whole_turn;
-  if (until_chores_ <= 0) [[unlikely]]
+  if (--until_chores_ <= 0) [[unlikely]]
     do_chores();
-  bool worked = false;
-  if (ready_.empty() && only_source_ != nullptr && spins_in_place_ != 0) {
-    worked = turn_for_one();
-    if (worked && ++turns_for_one_ % most_turns_for_one != 0 && only_source_ != nullptr) {
-      only_source_->flush();
-      return true;
-    }
-  }
-  if (!worked && !ready_.empty()) [[likely]] {
-    run_ready();
+  bool worked = has_jobs();
+  try {
+    if (worked) run_ready();
+    if (sources_.size() == 1 && ready_.empty()) idle_rounds_ = std::exchange(until_chores_, 0);
+    // NOLINTNEXTLINE(modernize-loop-convert): whoever is resumed may add one.
+    for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
+  } catch (...) {
+    tasks_.fail_with_current_exception();
     worked = true;
   }
-  for (auto const &each : sources_) worked |= each->poll();
+  end_idle_rounds();
   return worked;
 }
 
 void reactor::do_chores() {
+  refuse_if_inherited();
+  has_fresh_clock_ = true;
   auto const before = std::exchange(now_, clock::now());
   between_chores_ = now_ - before > longest_between_chores
                         ? std::max(between_chores_ / 4, 1)
-                        : std::min(2 * between_chores_, whole_turn * most_turns_between_chores);
+                        : std::min(2 * between_chores_, most_turns_between_chores);
   until_chores_ = between_chores_;
   if (may_spin_)
     spins_in_place_ = static_cast<unsigned>(std::min(spin_.allowance(), longest_in_place) / time_of_a_poll);
@@ -164,12 +154,10 @@ void reactor::do_chores() {
   descriptors.collect(ready_, false);
 }
 
-// Arm, then poll again: news from just before the arming raises no event.
 bool reactor::settle_down() {
-  for (auto const &each : sources_) each->arm();
   bool news = false;
-  for (auto const &each : sources_) news |= each->poll();
-  if (news || !ready_.empty()) return false;
+  for (auto const &each : sources_) news |= each->arm();
+  if (news || has_jobs()) return false;
   if (auto const due = timers.earliest()) descriptors.set_alarm(*due);
   std::scoped_lock const lock(mail_mutex_);
   return wants_bell_ = mail_.empty();
@@ -186,7 +174,7 @@ void reactor::wake_up(bool block) {
 // Called after an idle turn. Uses the clock of the chores, so that spinning stays cheap.
 bool reactor::may_sleep() {
   if (policy_ == waiting::sleep || (policy_ == waiting::adaptive && sources_.empty())) return true;
-  if (until_chores_ != between_chores_) return false;
+  if (!std::exchange(has_fresh_clock_, false)) return false;
   if (idle_since_ == clock::time_point()) idle_since_ = now_;
   if (policy_ == waiting::busy_poll || now_ - idle_since_ < spin_.allowance()) return false;
   spin_.was_wasted();
@@ -199,6 +187,7 @@ void reactor::run_while(Condition condition) {
   may_spin_ = policy_ != waiting::sleep;
   while (condition()) {
     if (turn()) {
+      has_fresh_clock_ = false;
       if (idle_since_ == clock::time_point()) continue;
       spin_.paid_off();
     } else if (!may_sleep()) {
@@ -212,6 +201,7 @@ void reactor::run_while(Condition condition) {
 
 void reactor::run(task<void> work) {
   if (turning_) throw std::logic_error("a loop was run from inside itself");
+  refuse_if_inherited();
   entry const entered(*this);
   spawn(std::move(work));
   run_while([&] { return has_tasks(); });
@@ -219,6 +209,7 @@ void reactor::run(task<void> work) {
 }
 
 bool reactor::step() {
+  refuse_if_inherited();
   entry const entered(*this);
   turning const inside(turning_);
   may_spin_ = false;
@@ -242,13 +233,12 @@ void reactor::shut_down() {
   ending_ = true;
   dismiss_tasks();
   do {
-    run_while(
-        [&] { return has_tasks() || !ready_.empty() || std::ranges::any_of(sources_, &source::is_busy); });
+    run_while([&] { return has_tasks() || has_jobs() || std::ranges::any_of(sources_, &source::is_busy); });
     address_->close();
     auto const detached = std::exchange(sources_, {});
-    count_sources();
     for (auto const &each : detached) each->detach();
-  } while (has_mail_ || !ready_.empty());
+    // A coroutine that a CQ resumed as it left may have brought it back.
+  } while (has_mail_ || has_jobs() || !sources_.empty());
   // A thread that has just posted may still be inside post().
   std::scoped_lock const lock(mail_mutex_);
 }

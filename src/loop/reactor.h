@@ -32,15 +32,15 @@ class source {
  public:
   virtual ~source() = default;
 
-  // Queues jobs for what has happened, and runs none. Tells whether anything had.
+  // Sends off what was started, and resumes those whose wait is over. Tells whether there were any.
   virtual bool poll() = 0;
-  // The same in two parts, for a loop that has nothing else to do. spin() polls up to that many times, until
-  // there is news or the loop has mail, and after news gives reactor::take_only_job(). flush() sends off what
-  // that job has started.
-  virtual job *spin(unsigned polls) = 0;
-  virtual void flush() = 0;
-  // Arranges for a watched descriptor to become readable on the next news.
-  virtual void arm() = 0;
+  // Arranges for a watched descriptor to become readable on the next news. Tells whether there is some
+  // already.
+  virtual bool arm() = 0;
+  // Does what other threads wait for, and resumes nobody.
+  virtual void serve() = 0;
+  // In a forked child, which must leave the parent's work alone.
+  virtual void disown() = 0;
   // Whether the loop must go on before it may end.
   virtual bool is_busy() const = 0;
   // The loop is ending.
@@ -60,34 +60,35 @@ class reactor {
   verbena::loop &face() const { return face_; }
   bool is_ending() const { return ending_; }
   bool is_inherited() const { return mark_.is_inherited(); }
+  void refuse_if_inherited() const { mark_.refuse_if_inherited("this loop"); }
 
   // Whether this is the thread that last ran the loop, though it may be outside it now.
   bool on_own_thread() const { return thread_.load(std::memory_order_relaxed) == std::this_thread::get_id(); }
 
-  void push(job &ready) { ready_.push_back(ready); }
-  // Takes the jobs of `from` up to and including `last`.
-  template <class Job>
-  void push(list<Job> &from, Job &last) {
-    ready_.take(from, last);
+  void push(job &ready) {
+    ready_.push_back(ready);
+    end_idle_rounds();
   }
-  // After a source has had news. Null if several jobs are ready. News that made none, such as a completion
-  // for another loop, gives one that does nothing, so that the turn does not pass for an idle one.
-  job *take_only_job() { return ready_.has_one() ? &ready_.pop_front() : empty_job_if_idle(); }
   void post(job &ready);
   void schedule(job &ready) { current() == this ? push(ready) : post(ready); }
   // Takes back a job that was scheduled here and has not run.
   void withdraw(job &queued);
 
-  // With one source and no other job, a job that is about to suspend may poll that source itself, and go on
-  // if its own news comes first. That counts towards the chores, so they and the mail are not starved.
-  bool has_nothing_else() const {
-    return VERBENA_DETAIL_LIKELY(running_.empty() && ready_.empty() && until_chores_ > kept_for_turns_);
-  }
-  // The mutex orders the jobs; this only says when to take it.
-  bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
-  void take_turn_in_place() { --until_chores_; }
-  // How often it may poll again.
+  // While the loop has one source and no job, that source may go round again without a turn, and so may an
+  // await inside it. The rounds count towards the housekeeping, so that and the inbox are not starved.
+  bool take_idle_round() { return VERBENA_DETAIL_LIKELY(--idle_rounds_ >= 0); }
+  // How often an await may poll again in such a round.
   unsigned spins_in_place() const { return spins_in_place_; }
+  // Work that was started between two steps must reach a foreign event loop that waits on our descriptor.
+  void wake_if_asleep() const {
+    if (asleep_) descriptors.ring();
+  }
+  // For a thread that is blocked on another, which may be blocked on this one.
+  void serve_while_blocked();
+  // The last resort of two loops that each wait for a task of the other's to end.
+  void turn_while_blocked();
+  std::vector<scope *> dying_scopes;
+  std::atomic<bool> awaits_another_loop = false;
 
   void add(std::shared_ptr<source> added);
   void remove(source const &removed);
@@ -144,17 +145,14 @@ class reactor {
   std::list<std::shared_ptr<timer>> adopted_timers;
 
  private:
-  struct empty_job final : job {
-    void run() override {}
-  };
-
   template <class Condition>
   void run_while(Condition condition);
-  void count_sources();
+  static void disown_in_child() noexcept;
+  void end_idle_rounds() { until_chores_ += std::max(std::exchange(idle_rounds_, 0), 0); }
+  // The mutex orders the jobs; this only says when to take it.
+  bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
+  bool has_jobs() const { return !ready_.empty() || !running_.empty(); }
   bool turn();
-  bool turn_for_one();
-  [[gnu::noinline]] job *empty_job_if_idle() { return ready_.empty() ? &empty_job_ : nullptr; }
-  void run_job(job &next);
   void run_ready();
   void do_chores();
   void take_mail();
@@ -165,14 +163,11 @@ class reactor {
   list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
-  source *only_source_ = nullptr;
-  // These count a turn in place as 1, and any other as `whole_turn`.
-  static constexpr int whole_turn = 3;
-  int until_chores_ = 1;
+  int until_chores_ = 1;  // in turns and idle rounds
   int between_chores_ = 1;
-  int kept_for_turns_ = 1;  // from being taken in place: the last before the chores, or all
+  int idle_rounds_ = 0;  // on loan from until_chores_
   unsigned spins_in_place_ = 0;
-  unsigned turns_for_one_ = 0;
+  bool has_fresh_clock_ = false;
   bool may_spin_ = false;  // not inside another event loop
   bool asleep_ = false;
   bool turning_ = false;
@@ -184,7 +179,6 @@ class reactor {
   verbena::loop &face_;
   waiting policy_;
   spin_budget spin_;
-  empty_job empty_job_;
   scope tasks_;
   process_mark mark_;
   std::shared_ptr<address> const address_ = std::make_shared<address>(*this);

@@ -9,7 +9,19 @@ namespace verbena {
 scope::~scope() {
   // Cancelling all first lets their flushes overlap.
   cancel();
-  while (!empty()) static_cast<child &>(children_.back()).start.frame.destroy();
+  if (empty()) return;
+  auto *const loop = static_cast<child &>(children_.front()).chain.home;
+  loop->dying_scopes.push_back(this);
+  destroy_children();
+  loop->dying_scopes.pop_back();
+}
+
+void scope::destroy_children() {
+  while (!empty()) {
+    auto &last = static_cast<child &>(children_.back());
+    last.membership::unlink();
+    last.start.frame.destroy();
+  }
 }
 
 scope::child::~child() {
@@ -27,7 +39,7 @@ void scope::adopt(child &added, bool starts_now) {
     added.start.frame.destroy();
     throw;
   }
-  added.chain = {.home = detail::reactor::current(), .reason = reason_};
+  added.chain.open(detail::reactor::current(), reason_);
   added.fiber = &added.chain;
   added.parent = this;
   children_.push_back(added);
@@ -48,19 +60,19 @@ void scope::cancel_children(std::errc reason) {
   was_cancelled_first_ = !first_ && !thrown_;
   if (empty()) return;
   // Inside another event loop, the caller may be between two steps.
-  detail::reactor::entry const entered(*static_cast<child &>(children_.front()).chain.home);
+  auto &loop = *static_cast<child &>(children_.front()).chain.home;
+  detail::reactor::entry const entered(loop);
   for (auto &each : children_) static_cast<child &>(each).chain.cancel(reason);
+  loop.wake_if_asleep();
 }
 
 void scope::fail(error const *failure, std::exception_ptr const &thrown) noexcept {
-  if (failure == nullptr || !errors_expected_) {
-    if (!first_ && !thrown_) {
-      thrown_ = thrown;
-      if (failure != nullptr) first_ = *failure;
-      if (on_failure_) on_failure_(thrown);
-    }
-    if (failure != nullptr && failure->may_have_taken_effect() && !first_with_effect_)
-      first_with_effect_ = *failure;
+  if (!first_ && !thrown_ && (failure == nullptr || !errors_expected_)) {
+    thrown_ = thrown;
+    if (failure != nullptr) first_ = *failure;
+    if (on_failure_) on_failure_(thrown);
+  } else if (failure != nullptr && failure->may_have_taken_effect()) {
+    last_with_effect_ = *failure;
   }
   cancel_children(std::errc::operation_canceled);
 }
@@ -82,15 +94,19 @@ std::optional<error> scope::verdict(std::size_t succeeded, bool speaks_for_all) 
   errors_expected_ = false;
   auto const thrown = std::exchange(thrown_, nullptr);
   auto first = std::exchange(first_, std::nullopt);
-  auto harmful = std::exchange(first_with_effect_, std::nullopt);
-  if (first && first->may_have_taken_effect()) harmful.reset();
+  auto const harmful = std::exchange(last_with_effect_, std::nullopt);
   if (!first || !speaks_for_all || (succeeded == 0 && !harmful)) {
     if (thrown) std::rethrow_exception(thrown);
     return first;
   }
-  // Of errors that one cancellation caused, the first may well say that nothing was harmed.
-  std::string text = harmful && was_cancelled ? harmful->what() : first->what();
-  if (harmful && !was_cancelled) text += fmt::format("; and in another part, {}", harmful->what());
+  // A part cannot tell whether the others have harmed its connection.
+  auto const account = [](error const &part) {
+    std::string text = part.what();
+    return text.substr(0, text.rfind(detail::unharmed));
+  };
+  auto text = account(harmful && was_cancelled && !first->may_have_taken_effect() ? *harmful : *first);
+  if (harmful && text != account(*harmful))
+    text += fmt::format("; and in another part, {}", account(*harmful));
   if (succeeded != 0) text = fmt::format("{} of the parts took effect; in another, {}", succeeded, text);
   return error(first->code(), text, error::effect::possible, first->cause());
 }
@@ -125,6 +141,10 @@ void scope::joining::run() {
 std::optional<error> scope::joining::take_failure() {
   end_wait();
   return reports_ ? scope_.verdict(scope_.returned_, scope_.was_cancelled_first_) : std::nullopt;
+}
+
+detail::combination::combination(until ending, fiber const *caller) : ending_(ending) {
+  if (caller != nullptr && caller->is_cancelled()) parts_.cancel_children(caller->reason);
 }
 
 // A winner's value comes out though a deadline has failed the others.

@@ -40,8 +40,12 @@ void buffer_pool::taking::abandon() noexcept {
 
 void buffer_pool::taking::throw_failure() const {
   if (failure_) std::rethrow_exception(failure_);
-  throw detail::failure(std::make_error_code(reason_), "a wait for {} bytes from a pool at its cap {}", size_,
-                        detail::cancellation_verb(reason_));
+  throw error(cancellation());
+}
+
+error buffer_pool::taking::cancellation() const {
+  return detail::failure(std::make_error_code(reason_), "a wait for {} bytes from a pool at its cap {}",
+                         size_, detail::cancellation_verb(reason_));
 }
 
 }  // namespace verbena

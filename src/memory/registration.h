@@ -32,6 +32,7 @@ class registration {
 
   ibv_mr *get() const { return native_.get(); }
   local_slice whole() const { return whole_; }
+  bool owns_memory() const { return carved_.data() != nullptr || !mapped_.bytes().empty(); }
   bool has_huge_pages() const { return has_huge_pages_; }
 
  private:

@@ -10,6 +10,12 @@ void detail::throw_out_of_bounds(std::uint64_t offset, std::uint64_t length, std
                 size);
 }
 
+void detail::throw_misaligned_view(void const *address, std::size_t alignment) {
+  throw detail::failure(errc::misaligned,
+                        "cannot view the bytes at {} as a type that needs an alignment of {}: copy them out",
+                        address, alignment);
+}
+
 void detail::throw_too_few_bytes(char const *what, std::size_t needed, std::size_t given) {
   throw failure(errc::out_of_bounds,
                 "cannot read a {} from {} bytes: it has {}. Pass all that the peer's {}::serialize() gave",

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "queue/send_queue.h"
+#include "queue/qp_impl.h"
 
 namespace verbena::detail {
 
 // A QP that only receives would never learn that its peer or the link has gone, so it asks now and then.
-class keep_alive final : public resident, timer {
+class keep_alive final : public loop_hook, timer {
  public:
-  keep_alive(send_queue &sends, std::chrono::milliseconds interval) : sends_(sends), interval_(interval) {}
+  keep_alive(qp::impl &pair, std::chrono::milliseconds interval) : pair_(pair), interval_(interval) {}
 
  private:
   // On a grid, so that many QPs share one wake-up.
@@ -20,10 +20,12 @@ class keep_alive final : public resident, timer {
 
   void run() override {
     arrive();
-    sends_.completions().try_as_driver([this] { sends_.probe(); });
+    pair_.send_cq.call([this] {
+      if (pair_.sends.is_idle() && pair_.can_send()) pair_.sends.enqueue(new_empty_write(pair_.sends));
+    });
   }
 
-  send_queue &sends_;
+  qp::impl &pair_;
   std::chrono::milliseconds interval_;
 };
 

@@ -124,11 +124,12 @@ TASK_TEST(DestroyingTasks, InTheMiddleOfALargeMessageIsSafe) {
       doomed.spawn(receive(ends.far));
       co_await take_turns(turns);
     }
-    // Whether or not the channel has lived, nothing hangs, and the end does not pass for a message.
+    // Whether or not the channel has lived, nothing hangs, and a message that comes is whole.
     auto const [closed, next] =
         co_await when_all(verbena::as_result(ends.near.close()), verbena::as_result(next_text(ends.far)));
     if (auto outcome = next) {
-      EXPECT_EQ(*outcome, "(the end)");
+      EXPECT_TRUE(*outcome == "(the end)" ||
+                  (outcome->size() == large && support::holds(std::as_bytes(std::span(*outcome)), 0)));
     }
   }
 }

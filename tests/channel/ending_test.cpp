@@ -37,7 +37,85 @@ TASK_TEST(Closing, LeavesMessagesToBeReadAfterTheConnectionHasGone) {
 TASK_TEST(Closing, BothEndsWithFullWindowsDoesNotDeadlock) {
   auto ends = co_await opened();
   co_await when_all(fill_window(ends.near), fill_window(ends.far));
-  co_await when_all(ends.near.close(), ends.far.close());
+  auto const [here, there] = co_await when_all(as_result(ends.near.close()), as_result(ends.far.close()));
+  // Each may have heard of the other's end before its own was acknowledged.
+  for (auto const &closed : {here, there})
+    EXPECT_EQ(closed ? errc::peer_closed : closed.error().code(), errc::peer_closed);
+}
+
+TASK_TEST(Closing, FailsIfThePeerClosedWithoutTakingAMessage) {
+  auto ends = co_await opened();
+  co_await ends.near.send("taken");
+  EXPECT_EQ(co_await next_text(ends.far), "taken");
+  co_await ends.near.send("lost");
+  co_await ends.far.close();
+  auto const why = co_await failure_of(ends.near.close());
+  EXPECT_THAT(why, fails_with(errc::peer_closed, "the last 1 of our messages"));
+  EXPECT_TRUE(why.may_have_taken_effect());
+}
+
+TASK_TEST(Closing, SucceedsIfThePeerClosedAfterTakingAll) {
+  auto ends = co_await opened();
+  co_await ends.near.send("taken");
+  EXPECT_EQ(co_await next_text(ends.far), "taken");
+  co_await ends.far.close();
+  co_await expect_end(ends.near);
+  co_await ends.near.close();
+}
+
+TASK_TEST(Combinator, ThatTimesOutLeavesAChannelsMessagesForTheNextRecv) {
+  auto ends = co_await opened();
+  verbena::scope writer;
+  writer.spawn(ends.near.send(std::string("first")));
+  writer.spawn(send_noise(ends.near, large, 2));
+  std::array<std::byte, 8> sink{};
+  auto const fail_once_sent = [&]() -> task<void> {
+    co_await writer.join();
+    throw verbena::error(errc::closed, "later");
+  };
+  auto const why = co_await failure_of(when_all(ends.far.recv(sink), ends.far.recv(), fail_once_sent()));
+  EXPECT_FALSE(why.may_have_taken_effect());
+  EXPECT_EQ(co_await next_text(ends.far), "first");
+  co_await expect_noise(ends.far, large, 2);
+  co_await carry(ends.near, ends.far, 10);
+}
+
+TASK_TEST(Receiver, ThatIsDestroyedOnceServedLeavesItsMessageForTheNext) {
+  auto ends = co_await opened();
+  for (unsigned turns = 0; turns < 12; ++turns) {
+    bool has_resumed = false;
+    auto const receive = [&]() -> task<void> {
+      co_await ends.far.recv();
+      has_resumed = true;
+    };
+    verbena::scope writer;
+    writer.spawn(send_noise(ends.near, large, turns));
+    {
+      verbena::scope dropped;
+      dropped.spawn(receive());
+      co_await take_turns(turns);
+    }
+    if (!has_resumed) co_await expect_noise(ends.far, large, turns);
+    co_await writer.join();
+  }
+}
+
+TASK_TEST(LargeSend, ThatIsCancelledWhileItIsLentHoldsUpNobody) {
+  auto ends = co_await opened();
+  auto const region = ends.near.qp_ptr()->pd_ptr()->allocate(2 * large);
+  verbena::scope cancelled;
+  cancelled.spawn(ends.near.send(region->slice(0, large)));
+  auto const cancel_then_send = [&]() -> task<void> {
+    cancelled.cancel();
+    co_await as_result(ends.near.send("behind"));
+  };
+  verbena::scope behind;
+  behind.spawn(cancel_then_send());
+  co_await when_all(cancelled.join(), behind.join());
+  // Without windows it is offered at once, and cancelling then fails the channel.
+  if (!ends.near.qp_ptr()->failure()) {
+    EXPECT_EQ(co_await next_text(ends.far), "behind");
+  }
 }
 
 TASK_TEST(Closing, EndsWhatIsPendingAtThePeer) {

@@ -79,15 +79,17 @@ TASK_TEST(Opening, FailsWhenThePeerLeaves) {
               fails_with(errc::peer_lost, "opening a channel"));
 }
 
-TASK_TEST(AnotherLoop, IsRefusedAndTheChannelLives) {
-  auto ends = co_await opened();
-  std::jthread([&] {
-    EXPECT_THAT(verbena::run(failure_of(ends.near.send("x"))),
-                fails_with(std::errc::operation_not_permitted, "loop"));
-    EXPECT_THAT(verbena::run(failure_of(ends.near.recv())),
-                fails_with(std::errc::operation_not_permitted, "loop"));
-  }).join();
-  co_await carry(ends.near, ends.far, 10);
+TASK_TEST(AnotherLoop, OpensUsesAndClosesAChannelAllTheSame) {
+  auto const ends = co_await connected();
+  verbena::loop_thread other;
+  auto const visit = [&]() -> task<void> {
+    auto both = co_await opened_on(ends, {}, {});
+    co_await carry(both.near, both.far, 10);
+    co_await carry(both.far, both.near, large);
+    EXPECT_EQ(co_await code_of(with_timeout(2ms, both.near.recv())), timed_out);
+    co_await when_all(both.near.close(), both.far.close());
+  };
+  co_await verbena::run_on(other.loop(), visit());
 }
 
 }  // namespace

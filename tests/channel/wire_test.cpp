@@ -9,7 +9,7 @@ namespace channels {
 namespace {
 
 // A frame in hexadecimal: the immediate's four bytes, and then the body. Spaces mean nothing.
-constexpr std::string_view honest_hello = "01000000 56524243 0001 0001 00000040 00000000000186a0";
+constexpr std::string_view honest_hello = "01000000 56524243 0002 0001 00000040 00000000000186a0";
 constexpr channel_options as_in_that_hello{.longest = 100'000, .small = 64, .window = 1};
 
 std::string compact(std::string_view frame) {
@@ -144,13 +144,13 @@ struct lie {
 
 TASK_TEST(ALiar, InItsHelloIsRefused) {
   std::vector<lie> const lies{
-      {"01000000 56524243 0002 0001 00000040 00000000000186a0 ffff", "speaks version 2"},
-      {"01000000 56524243 0001 0000 00000040 00000000000186a0", "window of 0"},
-      {"01000000 56524243 0001 ffff 00000040 00000000000186a0", "window of 65535"},
-      {"01000000 56524243 0001 0001 00000000 00000000000186a0", "messages of 0 bytes"},
-      {"01000000 56524243 0001 0001", "has 8 bytes"},
+      {"01000000 56524243 0001 0001 00000040 00000000000186a0 ffff", "speaks version 1"},
+      {"01000000 56524243 0002 0000 00000040 00000000000186a0", "window of 0"},
+      {"01000000 56524243 0002 ffff 00000040 00000000000186a0", "window of 65535"},
+      {"01000000 56524243 0002 0001 00000000 00000000000186a0", "messages of 0 bytes"},
+      {"01000000 56524243 0002 0001", "has 8 bytes"},
       {"01000000 48545450 0001 0001 00000040 00000000000186a0", "not a channel's hello"},
-      {"02000000 56524243 0001 0001 00000040 00000000000186a0", "not a channel's hello"},
+      {"02000000 56524243 0002 0001 00000040 00000000000186a0", "not a channel's hello"},
       {"01000000", "not a channel's hello"},
   };
   for (auto const &each : lies) {

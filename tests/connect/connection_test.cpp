@@ -95,13 +95,16 @@ WAY_TEST(Connection, TakesUserDataUpToItsLimitAndNoMore) {
   EXPECT_THAT(co_await failure_of(way.listen({.user_data = reply})), fails_with(errc::too_long, "limit"));
 }
 
+// Under the smallest limits, each QP fills a CQ.
+bool has_roomy_cqs(verbena::qp const &on) { return on.pd_ptr()->device_ptr()->attributes().max_cqe > 16; }
+
 WAY_TEST(Connection, HasItsOwnDomainAndSharesTheDeviceAndCq) {
   auto const first = co_await way.connected();
   auto const second = co_await way.connected();
   EXPECT_NE(first.far->pd_ptr(), second.far->pd_ptr());
   EXPECT_NE(first.near->pd_ptr(), second.near->pd_ptr());
   EXPECT_EQ(first.near->pd_ptr()->device_ptr(), second.far->pd_ptr()->device_ptr());
-  EXPECT_EQ(first.near->send_cq_ptr(), second.far->recv_cq_ptr());
+  EXPECT_EQ(first.near->send_cq_ptr() == second.far->recv_cq_ptr(), has_roomy_cqs(*first.near));
 }
 
 WAY_TEST(Connection, RefusesAnotherConnectionsKeyAndSaysSo) {
@@ -144,7 +147,7 @@ TEST_P(Connection, SharesADomainThatWasMadeBeforeAnyLoop) {
     auto const copy = ends.buffer(16);
     here.run(ends.near->read(table->remote(), copy));
     EXPECT_TRUE(support::holds(copy->bytes(), 1));
-    EXPECT_EQ(ends.near->send_cq_ptr(), ends.far->send_cq_ptr());
+    EXPECT_EQ(ends.near->send_cq_ptr() == ends.far->send_cq_ptr(), has_roomy_cqs(*ends.near));
   }
   EXPECT_THAT([] { verbena::domain_for("no port"); }, support::refuses_with(errc::bad_address, "host:port"));
 }

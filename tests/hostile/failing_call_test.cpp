@@ -50,7 +50,7 @@ task<void> transfer_everything(ends both) {
   co_await sleep_for(1ms);
   co_await both.near->write(target->remote(), source.data(), size);
   co_await sleep_for(1ms);
-  std::vector<qp::send_awaitable> reads;
+  std::vector<qp::transfer> reads;
   for (std::size_t offset = 0; offset < size; offset += size / 10)
     reads.push_back(both.near->read(target->remote().slice(offset), &copy[offset], size / 10));
   co_await when_all(reads);

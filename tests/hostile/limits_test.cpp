@@ -7,7 +7,7 @@ task<void> write_until(bool const &done, ends both, std::shared_ptr<local_mr> ta
   while (!done) co_await both.near->write(target->remote(), "busy", 4);
 }
 
-HOSTILE_TEST(SmallCq, GrowsToHoldAllThatCouldComplete) {
+HOSTILE_TEST(SmallCq, GrowsAsQpsAreMadeOnIt) {
   rig const bench(4);
   std::vector<task<void>> exchanges;
   exchanges.reserve(64);
@@ -16,23 +16,23 @@ HOSTILE_TEST(SmallCq, GrowsToHoldAllThatCouldComplete) {
   EXPECT_GE(bench.completions->native_handle()->cqe, 128);
 }
 
-HOSTILE_TEST(SmallCq, AtItsLimitLetsSendsPassReceivesThatWait, "cq_depth=8") {
+HOSTILE_TEST(SmallCq, AtItsLimitLetsSendsPassReceivesThatWait, "cq_depth=512") {
   rig const bench;
   std::vector<ends> all(32);
   scope receivers;
   for (auto &both : all) {
     both = bench.pair();
-    receivers.spawn(both.far->recv(both.buffer(8)));
+    for (int count = 0; count < 16; ++count) receivers.spawn(both.far->recv(both.buffer(8)));
   }
   co_await sleep_for(1ms);
-  for (auto const &both : all) {
-    auto const sent = co_await both.near->send("hello", 5);
-    EXPECT_EQ(sent, 5U);
+  // The last to ask found the spare credits gone.
+  for (auto const &both : std::vector(all.rbegin(), all.rend())) {
+    for (int count = 0; count < 16; ++count) EXPECT_EQ(co_await both.near->send("hello", 5), 5U);
   }
   co_await receivers.join();
 }
 
-HOSTILE_TEST(SmallCq, AtItsLimitIsNotKeptByOneBusyQp, "cq_depth=4") {
+HOSTILE_TEST(SmallCq, AtItsLimitIsNotKeptByOneBusyQp, "cq_depth=32") {
   rig const bench;
   auto const busy = bench.pair();
   auto const quiet = bench.pair();

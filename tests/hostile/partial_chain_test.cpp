@@ -5,8 +5,8 @@ namespace hostile {
 namespace {
 
 // One chain, whose Nth write sets the Nth byte of the target.
-task<std::vector<result<std::uint32_t>>> mark_each_byte(ends both, std::shared_ptr<local_mr> target) {
-  std::vector<decltype(as_result(both.near->send(nullptr, 0)))> writes;
+task<std::vector<result<std::size_t>>> mark_each_byte(ends both, std::shared_ptr<local_mr> target) {
+  std::vector<decltype(as_result(both.near->write(remote_mr(), nullptr, 0)))> writes;
   writes.reserve(target->length());
   for (std::size_t index = 0; index < target->length(); ++index)
     writes.push_back(as_result(both.near->write(target->remote().slice(index), "x", 1)));

@@ -50,7 +50,7 @@ HOSTILE_TEST(Long, FiveGibAreOneWriteAndOneRead) {
   vast_range const here;
   vast_range const there;
   auto const local = both.near->pd_ptr()->reg_mr(here.data, vast_range::size);
-  auto const target = both.far->pd_ptr()->reg_mr(there.data, vast_range::size);
+  auto const target = both.far->pd_ptr()->reg_mr(there.data, vast_range::size, access::all);
   auto const remote = remote_mr::deserialize(target.serialize());
 
   here.fill_from(10);

@@ -88,7 +88,7 @@ TASK_TEST(Layout, IsFilledFromTheLibrarysBuffersAfterReceive) {
   auto const short_one = layout::strided(sink.matrix->slice(), 1, 2, 100);
   auto const [why, again] =
       co_await when_all(failure_of(both.far->recv(short_one)), both.near->send(source.cells));
-  EXPECT_THAT(why, fails_with(errc::too_long, "dropped"));
+  EXPECT_THAT(why, fails_with(errc::too_long, "stays"));
   EXPECT_EQ(sink.packed(), source.packed());
 }
 

@@ -97,7 +97,7 @@ void check_against_a_plain_copy(way required, qp_options const &options) {
   auto const flat_before = noise(arena_size, 2);
 
   auto const property = [&] {
-    auto const what = static_cast<use>(required == way::chain ? 3 + below(3) : below(6));
+    auto const what = static_cast<use>(required == way::chain ? 3 + below(2) : below(6));
     // The smallest key takes three strands.
     auto const drawn = any_sketch(required == way::umr ? 3 : 12,
                                   required == way::gather ? both.near->capacities().max_send_sge : 40,

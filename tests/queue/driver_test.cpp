@@ -114,7 +114,7 @@ TEST(Callbacks, WithNoDriverRunInsidePoll) {
   auto const target = ends.target(8);
   std::optional<std::uint32_t> written;
   verbena::start(ends.near->write(target->remote(), "abc", 3),
-                 [&](verbena::result<std::uint32_t> outcome) { written = *outcome; });
+                 [&](verbena::result<std::size_t> outcome) { written = *outcome; });
   EXPECT_FALSE(written);
   for (ibv_wc raw{}; !written;) EXPECT_FALSE(ends.near_cq->poll(raw));
   EXPECT_EQ(written, 3);
@@ -129,7 +129,7 @@ TEST(Callbacks, RunOnAPollersThreadEvenIfStartedBeforeIt) {
   });
   verbena::cq_poller const receives(ends.far_receives);
   verbena::cq_poller const sends(ends.near_cq);
-  verbena::start(ends.near->send("abc", 3), [&](verbena::result<std::uint32_t> const &) {
+  verbena::start(ends.near->send("abc", 3), [&](verbena::result<std::size_t> const &) {
     sent_on.set_value(std::this_thread::get_id());
   });
   EXPECT_EQ(received.get_future().get(), "abc");
@@ -141,7 +141,7 @@ TASK_TEST(Callbacks, StartedOnALoopRunThereAndGetErrorsAsValues) {
   auto const ends = co_await support::connected();
   verbena::event called;
   verbena::start(ends.near->write(verbena::remote_mr(), "x", 1),
-                 [&](verbena::result<std::uint32_t> const &outcome) {
+                 [&](verbena::result<std::size_t> const &outcome) {
                    EXPECT_EQ(outcome.error().code(), verbena::errc::out_of_bounds);
                    called.set();
                  });

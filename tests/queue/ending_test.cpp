@@ -1,3 +1,5 @@
+#include <poll.h>
+
 #include "support/by_hand.h"
 
 namespace ending_test {
@@ -173,6 +175,20 @@ TEST(Cancelling, ASplitTransferOnAnotherLoopEndsOnceThoughItsFrameIsDestroyedToo
   // Ending it again would have mailed it home again.
   EXPECT_FALSE(home.has_tasks());
   EXPECT_FALSE(ends.near->failure());
+}
+
+TEST(Cancelling, BetweenTwoStepsWakesTheHost) {
+  by_hand const ends({.send_depth = 1});
+  loop stepped;
+  stepped.spawn(as_result(ends.near->send("?", 1)));
+  scope tasks;
+  stepped.post([&] { tasks.spawn(ends.near->send("waits for the only slot", 23)); });
+  do stepped.step();
+  while (!stepped.prepare_to_sleep());
+  tasks.cancel();
+  pollfd asked{.fd = stepped.fd(), .events = POLLIN};
+  EXPECT_EQ(poll(&asked, 1, 0), 1);
+  while (!tasks.empty()) stepped.step();
 }
 
 }  // namespace ending_test

@@ -40,7 +40,7 @@ TASK_TEST(BadInput, AStaleKeyIsNamedAndTouchesNothing) {
   support::expected_mistake const wrong_key("wrong-key");
   auto const ends = co_await connected();
   std::vector<std::byte> memory(64);
-  auto const stale = ends.far->pd_ptr()->reg_mr(memory.data(), memory.size()).remote();
+  auto const stale = ends.far->pd_ptr()->reg_mr(memory.data(), memory.size(), verbena::access::all).remote();
   EXPECT_THAT(co_await failure_of(ends.near->write(stale, "12345678", 8)),
               fails_with(completion_code(IBV_WC_REM_ACCESS_ERR), "deregistered"));
   EXPECT_TRUE(is_zero(memory));
@@ -90,7 +90,7 @@ TASK_TEST(BadInput, ARangeThatThePeerOverstatedIsRefusedThere) {
   support::expected_mistake const wrong_range("wrong-range");
   auto const ends = co_await connected();
   std::vector<std::byte> memory(128);
-  auto const region = ends.far->pd_ptr()->reg_mr(memory.data(), 64);
+  auto const region = ends.far->pd_ptr()->reg_mr(memory.data(), 64, verbena::access::all);
   auto const bytes = support::noise(65, 1);
   verbena::remote_mr const overstated(region.addr(), 128, region.rkey());
   EXPECT_THAT(co_await failure_of(ends.near->write(overstated, bytes.data(), bytes.size())),
@@ -142,15 +142,13 @@ TASK_TEST(BadInput, WhatIsTooLongNamesItsLimit) {
   auto const longest = ends.near->pd_ptr()->device_ptr()->port_attributes().max_msg_sz;
   std::vector const many(ends.near->capacities().max_send_sge + 1, region->slice());
   EXPECT_THAT(co_await failure_of(ends.near->send(&byte, std::size_t{1} << 32)),
-              fails_with(errc::too_long, "local_slice"));
-  EXPECT_THAT(co_await failure_of(ends.near->recv(&byte, std::size_t{1} << 32)),
-              fails_with(errc::too_long, "local_slice"));
+              fails_with(errc::too_long, std::to_string(longest)));
   EXPECT_THAT(co_await failure_of(ends.near->send(verbena::local_slice(&byte, std::size_t{longest} + 1, 0))),
               fails_with(errc::too_long, std::to_string(longest)));
   EXPECT_THAT(co_await failure_of(ends.near->send(many)), fails_with(errc::too_long, "qp_options::entries"));
   EXPECT_THAT(co_await failure_of(ends.near->recv(many)), fails_with(errc::too_long, "qp_options::entries"));
-  EXPECT_THAT(co_await failure_of(ends.near->send(std::shared_ptr<verbena::local_mr>())),
-              fails_with(std::errc::invalid_argument, "null"));
+  EXPECT_THAT([&] { static_cast<void>(ends.near->send(std::shared_ptr<verbena::local_mr>())); },
+              support::refuses_with(std::errc::invalid_argument, "null"));
   co_await expect_working(ends);
 }
 

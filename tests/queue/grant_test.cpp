@@ -257,8 +257,6 @@ TASK_TEST(Grant, RefusesMistakesAndSparesTheQp) {
   EXPECT_THAT(co_await failure_of(both.far->lend(stale, access::all)),
               fails_with(std::errc::invalid_argument, "names no region"));
   EXPECT_EQ((co_await failure_of(both.far->lend(too_long, access::all))).code(), errc::out_of_bounds);
-  EXPECT_THAT(co_await failure_of(both.far->send_with_imm("", 0, 1).returning({})),
-              fails_with(std::errc::invalid_argument, "no immediate"));
   EXPECT_EQ((co_await both.far->lend(memory->slice(0, 0), access::all)).made_of(), grant::kind::none);
   EXPECT_FALSE(both.far->failure());
 }

@@ -41,27 +41,53 @@ TASK_TEST(Srq, GivesEachMessageWithItsQpAndRefillsItself) {
   }
 }
 
-TASK_TEST(Srq, AnyOfItsQpsFillsAReceiveThatOutlivesItsOwn) {
-  auto const all = co_await on_one_srq();
-  auto const size =
-      std::min<std::size_t>(20'000, all.shared->pd_ptr()->device_ptr()->port_attributes().max_msg_sz);
-  auto const bytes = support::noise(size, 1);
-  std::vector<std::byte> sink(size);
-  verbena::scope tasks;
-  tasks.spawn(all.one.far->recv(sink.data(), sink.size()));
-  co_await verbena::yield();
-  co_await all.one.far->close();
-  co_await all.two.near->send(bytes.data(), bytes.size());
-  co_await tasks.join();
-  EXPECT_EQ(sink, bytes);
-}
-
-TASK_TEST(Srq, AReceiveFailsOnceNoQpIsLeftToFillIt) {
+TASK_TEST(Srq, AReceiveOnAQpGivesOnlyThatPeersMessages) {
   auto const all = co_await on_one_srq();
   char byte = 0;
-  auto const ended = co_await when_all(failure_of(all.one.far->recv(&byte, 1)), all.one.near->close(),
-                                       all.two.near->close());
+  auto const send_both = [&]() -> task<void> {
+    for (char const *text : {"2", "3"}) co_await all.two.near->send(text, 1);
+    co_await all.one.near->send("1", 1);
+  };
+  co_await when_all(all.one.far->recv(&byte, 1), send_both());
+  EXPECT_EQ(byte, '1');
+  EXPECT_EQ((co_await all.two.far->receive()).text(), "2");
+  EXPECT_EQ((co_await all.shared->receive()).text(), "3");
+  EXPECT_EQ(all.two.far->stats().recv_queue.operations, 2U);
+}
+
+TASK_TEST(Srq, AReceiveOnAQpEndsWithThatQp) {
+  auto const all = co_await on_one_srq();
+  char byte = 0;
+  auto const ended = co_await when_all(failure_of(all.one.far->recv(&byte, 1)), all.one.near->close());
   EXPECT_EQ(std::get<0>(ended).cause(), errc::peer_closed);
+}
+
+TASK_TEST(Srq, StopsRefillingWhileTheProgramHoldsItsLimit) {
+  auto const all = co_await on_one_srq({.depth = 1, .message_size = 64, .held_limit = 4 * 64});
+  auto const flood = [&]() -> task<void> {
+    for (int count = 0; count < 6; ++count) co_await all.one.near->send("x", 1);
+  };
+  verbena::scope sender;
+  sender.spawn(flood());
+  std::vector<verbena::message> held;
+  while (held.size() < 4) held.push_back(co_await all.shared->receive());
+  EXPECT_THAT(co_await failure_of(verbena::with_timeout(support::a_moment, all.shared->receive())),
+              support::fails_with(std::errc::timed_out, "held_limit"));
+  EXPECT_FALSE(sender.empty());
+  std::jthread([dropped = std::move(held)] {}).join();
+  co_await when_all(all.shared->receive(), all.shared->receive(), sender.join());
+}
+
+TASK_TEST(Srq, AShortMessageDoesNotHoldABufferThatWasPostedForALongOne) {
+  auto const all = co_await on_one_srq({.depth = 1, .message_size = 64, .held_limit = 4096});
+  std::vector<char> roomy(4096);
+  auto const send_both = [&]() -> task<void> {
+    co_await all.two.near->send("2", 1);
+    co_await all.one.near->send("1", 1);
+  };
+  co_await when_all(all.one.far->recv(roomy), send_both());
+  EXPECT_EQ(roomy[0], '1');
+  EXPECT_EQ((co_await all.two.far->receive()).text(), "2");
 }
 
 TASK_TEST(Srq, ACancelledReceiveLosesNothingAndFailsNoQp) {

@@ -230,6 +230,47 @@ TEST_F(queues, an_srq_serves_receives_of_any_size) {
   EXPECT_EQ(copy, message);
 }
 
+TEST_F(queues, any_qp_of_an_srq_fills_a_receive_until_none_is_left) {
+  auto const shared = make_shared<srq>(domain);
+  connect(shared);
+  auto other = make_shared<qp>(domain, completions, shared);
+  cq_poller poller(completions);
+  auto filled = started(other->recv(theirs_mr));
+  auto stranded = started(other->recv(theirs_mr));
+  other.reset();
+  finished(near->send(ours_mr));
+  EXPECT_EQ(filled.get_future().get().first, 8);
+  far.reset();
+  EXPECT_THROW(stranded.get_future().get(), std::runtime_error);
+}
+
+TEST_F(queues, a_coroutine_on_a_worker_finishes_its_operations_there) {
+  cq_poller poller(completions, make_shared<executor>(4));
+  auto writing = [](qp &on, remote_mr remote, std::shared_ptr<local_mr> source) -> task<int> {
+    // The thread's id may be taken for a constant of the function.
+    auto *volatile const thread = &pthread_self;
+    int moves = 0;
+    for (int round = 0; round < 200; ++round) {
+      auto const before = thread();
+      co_await on.write(remote, source);
+      moves += thread() != before ? 1 : 0;
+    }
+    co_return moves;
+  }(*near, target(), ours_mr);
+  auto const moves = writing.get_future().get();
+  // Only the soft device is sure to complete so soon.
+  EXPECT_THAT(moves, testing::AllOf(testing::Ge(1), testing::Le(opened->name() == "verbena0" ? 20 : 200)));
+}
+
+TEST_F(queues, converts_to_verbenas_classes_and_takes_their_forms) {
+  std::shared_ptr<verbena::qp> const own = near;
+  std::shared_ptr<verbena::pd> const own_domain = near->pd_ptr();
+  EXPECT_EQ(verbena::run(own->write(target(), own_domain->allocate(8))), 8);
+  EXPECT_EQ(theirs, 0);
+  EXPECT_EQ(verbena::run(near->write(target(), ours_mr->slice())), 8);
+  EXPECT_EQ(theirs, ours);
+}
+
 TEST_F(queues, a_raw_receive_goes_to_the_srq) {
   connect(make_shared<srq>(domain, 8));
   std::promise<ibv_wc> received;

@@ -62,7 +62,7 @@ inline verbena::task<void> run_traffic(verbena::qp &link, std::uint64_t &rounds)
   using verbena::as_result;
   std::vector<std::uint64_t> heap(1 + sizes.back() / 8);
   auto const mapped = link.pd_ptr()->allocate(8 + sizes.back(), verbena::access::all);
-  auto const unmapped = link.pd_ptr()->reg_mr(heap.data(), 8 * heap.size());
+  auto const unmapped = link.pd_ptr()->reg_mr(heap.data(), 8 * heap.size(), verbena::access::all);
   auto ours = mapped->serialize();
   std::ranges::copy(unmapped.serialize(), std::back_inserter(ours));
   std::vector<std::uint8_t> theirs(ours.size());

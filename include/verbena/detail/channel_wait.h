@@ -1,9 +1,7 @@
 #pragma once
 
-#include <exception>
-
 #include <verbena/detail/pooled.h>
-#include <verbena/detail/waiter.h>
+#include <verbena/task.h>
 
 namespace verbena::detail {
 
@@ -28,30 +26,41 @@ class channel_wait : public waiter {
   bool has_message = false;
   std::size_t length = 0;  // of that message
   pooled buffer;           // which holds it, unless the caller's memory does
-  std::exception_ptr failure;
+  std::optional<error> failure;
+  std::optional<task<void>> detour;    // for a large message, or a caller that is not on the CQ's owner
+  std::weak_ptr<channel_core> source;  // of a message that its caller has yet to resume for
+
+  std::optional<error> take_failure() {
+    if (detour) [[unlikely]]
+      return conclude_detour();
+    if (std::exchange(now, stage::idle) != stage::idle) end_wait();
+    return std::move(failure);
+  }
 
  protected:
   channel_wait(channel_core &on, local_slice const &range, memory kind)
       : core(&on), bytes(range), whose(kind) {}
   channel_wait(channel_wait &&) noexcept = default;
   ~channel_wait() {
-    if (now != stage::idle) [[unlikely]]
+    if (now != stage::idle || detour) [[unlikely]]
       abandon();
   }
 
   bool start_receiving(std::coroutine_handle<> caller, fiber *chain);
+  // Gives the channel a message back, and tells whether it could.
+  static bool put_back(std::weak_ptr<channel_core> const &into, pooled buffer,
+                       std::span<std::byte const> copy);
+  std::weak_ptr<channel_core> weak_core() const;
 
   void conclude() {
-    if (now == stage::idle) return;
-    now = stage::idle;
-    end_wait();
-    if (failure) [[unlikely]]
-      std::rethrow_exception(std::exchange(failure, nullptr));
+    if (auto const why = take_failure()) [[unlikely]]
+      throw error(*why);
   }
 
  private:
   void cancel(std::errc reason) override;
   void abandon() noexcept;
+  std::optional<error> conclude_detour();
 };
 
 }  // namespace verbena::detail

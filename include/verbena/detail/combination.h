@@ -14,7 +14,8 @@ class combination {
  public:
   enum class until : std::uint8_t { all_have_ended, one_has_ended };
 
-  explicit combination(until ending) : ending_(ending) {}
+  // In a caller that is cancelled, so are its parts.
+  combination(until ending, fiber const *caller);
 
   template <awaitable Work>
   void start(Work work, std::optional<value_t<awaited_t<Work>>> &into) {
@@ -27,6 +28,7 @@ class combination {
   // `kept` parts succeeded, and their effects could not be undone. Throws an exception that is no error.
   error verdict(std::size_t kept) { return *parts_.verdict(kept, true); }
   std::size_t winner() const { return *winner_; }
+  std::optional<error> harm_to_losers() const { return parts_.last_with_effect_; }
 
  private:
   template <awaitable Work>
@@ -111,7 +113,7 @@ class [[nodiscard]] combined : public task<T> {
   auto undoer() const {
     return [undo = undo_](T &given) {
       if constexpr (requires { given.values; }) {
-        return undoing(undo, given.values).kept == 0;
+        return undoing(undo, given.values).kept == 0 && !given.interrupted;
       } else {
         return undoing(undo, given).kept == 0;
       }

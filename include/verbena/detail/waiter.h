@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <coroutine>
 #include <optional>
@@ -51,22 +52,47 @@ void run_soon(job &queued);
 // A chain of tasks that await one another. Only its last waits for anything, so cancelling it is one
 // call. It belongs to its loop's thread. Coroutines of other types have none, and cannot be cancelled.
 struct fiber {
+  void open(reactor *loop, std::errc cancelled_with = {}) {
+    home = loop;
+    reason = cancelled_with;
+    live_home = is_cancelled() ? nullptr : loop;
+  }
   bool is_cancelled() const { return reason != std::errc(); }
 
   void cancel(std::errc why) {
     if (is_cancelled()) return;
-    reason = why;
+    open(home, why);
     if (waiting != nullptr) waiting->cancel(why);
+    if (request != nullptr) cancel_request.load(std::memory_order_relaxed)(request, why);
   }
 
   reactor *home = nullptr;
+  void const *live_home = nullptr;  // Null once it is cancelled, so that an operation asks both at once.
   job *waiting = nullptr;
+  // In place of a job, a work request. The data path says how to cancel those, so that none has to.
+  void *request = nullptr;
+  static std::atomic<void (*)(void *, std::errc)> cancel_request;
   std::errc reason{};
+
+  // Stands for no fiber, and is never changed. It is at home nowhere, so an operation need not ask twice.
+  static fiber none;
 };
 
 struct fiber_promise {
-  detail::fiber *fiber = nullptr;
+  detail::fiber *fiber = &detail::fiber::none;
 };
+
+template <class Promise>
+VERBENA_DETAIL_INLINE inline fiber &fiber_or_none(std::coroutine_handle<Promise> caller) {
+  if constexpr (std::derived_from<Promise, fiber_promise>) return *caller.promise().fiber;
+  return fiber::none;
+}
+
+template <class Promise>
+VERBENA_DETAIL_INLINE inline fiber *fiber_of(std::coroutine_handle<Promise> caller) {
+  auto &chain = fiber_or_none(caller);
+  return &chain != &fiber::none ? &chain : nullptr;
+}
 
 struct awaitable_tag {};
 
@@ -80,9 +106,7 @@ class awaiter : public awaitable_tag {
 
   template <class Promise>
   VERBENA_DETAIL_INLINE bool await_suspend(std::coroutine_handle<Promise> caller) {
-    fiber *chain = nullptr;
-    if constexpr (std::derived_from<Promise, fiber_promise>) chain = caller.promise().fiber;
-    return static_cast<Derived *>(this)->suspend(caller, chain);
+    return static_cast<Derived *>(this)->suspend(caller, fiber_of(caller));
   }
 
  private:
@@ -90,11 +114,25 @@ class awaiter : public awaitable_tag {
   awaiter() = default;
 };
 
+// Gives the caller's fiber, without suspending.
+class this_fiber final : public awaiter<this_fiber> {
+ public:
+  bool suspend(std::coroutine_handle<> /*caller*/, fiber *chain) {
+    found_ = chain;
+    return false;
+  }
+  fiber *await_resume() const { return found_; }
+
+ private:
+  fiber *found_ = nullptr;
+};
+
 // A suspended coroutine, which is resumed by running it as a job. Movable until it is awaited.
 class waiter : public job {
  public:
   void run() override { caller_.resume(); }
   std::coroutine_handle<> caller() const { return caller_; }
+  reactor *home() const { return fiber_ != nullptr ? fiber_->home : nullptr; }
 
  protected:
   waiter() = default;
@@ -123,7 +161,6 @@ class waiter : public job {
   }
 
   bool is_waiting() const { return static_cast<bool>(caller_); }
-  reactor *home() const { return fiber_ != nullptr ? fiber_->home : nullptr; }
 
  private:
   std::coroutine_handle<> caller_;

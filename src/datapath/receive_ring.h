@@ -1,0 +1,104 @@
+#pragma once
+
+#include <verbena/message.h>
+#include <verbena/pd.h>
+
+#include <list>
+
+#include "datapath/work_queue.h"
+
+namespace verbena::detail {
+
+// Receives through buffers of the library's own, for a QP or an SRQ. A caller only waits in line for the next
+// message, so it can leave at any time, and the message goes to the one behind it. Its user does the locking.
+class receive_ring {
+ public:
+  struct from_sender : link {};
+  struct in_ring : link {};
+  class wait;
+
+  // What one QP of an SRQ has sent, and who waits for that alone.
+  struct line {
+    list<from_sender> unread;
+    list<waiter> waiting;
+  };
+
+  // Posted, holding an unread message, or spare.
+  struct buffer final : request, from_sender, in_ring {
+    buffer(work_queue &on, receive_ring &of) : request(on, verb::receive), ring(of) {}
+
+    receive_ring &ring;
+    message content;
+    std::weak_ptr<qp> sender;
+  };
+
+  class wait : public waiter, public in_ring {
+   public:
+    line *from = nullptr;    // or from any
+    std::size_t wanted = 0;  // A buffer that is posted for it is at least that large.
+    std::optional<message> taken;
+    std::optional<error> failure;
+  };
+
+  virtual ~receive_ring() = default;
+
+  static message_fields &fields_of(message &whole) { return whole; }
+  static message_fields const &fields_of(message const &whole) { return whole; }
+
+  // Keeps this many buffers posted or unread, even when nobody waits.
+  void keep_ahead(std::uint32_t buffers) { ahead_ = std::max(ahead_, buffers); }
+  bool is_ahead() const { return ahead_ != 0; }
+  bool has_posted() const { return posted_count_ != 0; }
+  void refill();
+
+  // Gives the wait the oldest unread message, if there is one.
+  bool take(wait &taker);
+  void expect(wait &taker);
+  // Tells whether it was still waiting.
+  bool withdraw(wait &leaver);
+  void put_back(message returned, line *from);
+  // With no line, those who take from any.
+  void fail_waits(line *from, error const &cause, bool only_with_buffers = false);
+  void drop_unread(line *from);
+
+ protected:
+  receive_ring(work_queue &queue, std::shared_ptr<pd> domain, std::size_t message_size);
+
+  // Tells whether there was room for it.
+  virtual bool post(buffer &next) = 0;
+  virtual void on_end(buffer &ended) = 0;
+  virtual bool may_refill() const = 0;
+  // A message has left the ring, for the program or for good.
+  virtual void note_leaving(message & /*leaving*/, bool /*is_dropped*/) {}
+
+  // Keeps a short message from holding a buffer that was posted for somebody's long one.
+  void shrink_to_fit(buffer &filled);
+  // For a buffer whose request has ended.
+  void arrive(buffer &ended, line *from, bool is_filled);
+
+  list<waiter> woken_;  // for the user to resume
+
+ private:
+  static void end_buffer(request &ended) {
+    static_cast<buffer &>(ended).ring.on_end(static_cast<buffer &>(ended));
+  }
+  buffer &spare_buffer();
+  void hand_out(buffer &filled, wait *taker);
+  void file(buffer &filled, line *from, bool is_oldest);
+  void wake(wait &ended);
+
+  work_queue &queue_;
+  std::shared_ptr<pd> domain_;
+  std::size_t message_size_;
+  std::list<buffer> buffers_;
+  list<in_ring> spare_;
+  list<in_ring> unread_;
+  list<in_ring> waits_;
+  list<waiter> waiting_for_any_;
+  std::uint32_t posted_count_ = 0;
+  std::uint32_t unread_count_ = 0;
+  std::uint32_t wait_count_ = 0;
+  std::uint32_t ahead_ = 0;
+};
+
+}  // namespace verbena::detail
