@@ -14,7 +14,7 @@ target_link_libraries(verbena_bench PUBLIC verbena_bench_process PRIVATE nlohman
 if(PROJECT_IS_TOP_LEVEL)
   file(GLOB sources CONFIGURE_DEPENDS compare/*.cpp)
   add_executable(compare ${sources})
-  target_link_libraries(compare PRIVATE verbena_bench_process verbena_soft_settings verbena_terminal CLI11::CLI11)
+  target_link_libraries(compare PRIVATE verbena_bench_process verbena::rdmapp verbena_soft_settings verbena_terminal CLI11::CLI11)
   add_library(paced_clock MODULE paced_clock.cpp)
   add_dependencies(compare paced_clock)
   # CLI11 takes long to compile and longer to optimise, and nothing that is timed is in this file.

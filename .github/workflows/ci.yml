@@ -28,6 +28,7 @@ jobs:
       matrix:
         command:
           - test
+          - bench --gate 'cost-*'
           - test-kernel short
           - test-compat
           - test-install

@@ -1,4 +1,5 @@
 #include "lanes.h"
+#include "pages.h"
 #include "session.h"
 #include "workloads.h"
 
@@ -75,7 +76,7 @@ task<double> lend(qp &link, load const &work) {
 
 task<double> lend_heap(qp &link, load const &work) {
   std::vector<std::byte> memory(work.size);
-  auto const region = link.pd_ptr()->reg_mr(memory.data(), memory.size());
+  auto const region = link.pd_ptr()->reg_mr(memory.data(), memory.size(), verbena::access::all);
   co_return co_await lend_region(link, region);
 }
 
@@ -85,8 +86,8 @@ task<remote_mr> borrow(qp &link) {
   co_return remote_mr::deserialize(handle);
 }
 
-template <bool Writes>
-task<void> keep_moving(qp &link, remote_mr const remote, local_slice const buffer, meter &operations) {
+template <bool Writes, class Buffer>
+task<void> keep_moving(qp &link, remote_mr const remote, Buffer const buffer, meter &operations) {
   while (operations.next()) {
     if constexpr (Writes) {
       co_await link.write(remote, buffer);
@@ -104,7 +105,9 @@ task<double> move_bytes(qp &link, remote_mr remote, load const &work) {
   if (!Writes) co_await link.write(remote, source);
   meter operations(work);
   auto const lane = [&](std::size_t) {
-    return keep_moving<Writes>(link, remote, (Writes ? source : sink)->slice(), operations);
+    auto const &own = Writes ? source : sink;
+    return work.passes_region ? keep_moving<Writes>(link, remote, own, operations)
+                              : keep_moving<Writes>(link, remote, own->slice(), operations);
   };
   co_await in_lanes(work.depth, lane);
   auto const mean = operations.mean();
@@ -117,6 +120,51 @@ template <bool Writes>
 task<double> borrow_and_move(qp &link, load const &work) {
   auto const remote = co_await borrow(link);
   co_return co_await move_bytes<Writes>(link, remote, work);
+}
+
+task<double> write_batches(qp &link, remote_mr remote, load const &work) {
+  auto const source = link.pd_ptr()->allocate(work.size);
+  auto const sink = link.pd_ptr()->allocate(work.size);
+  std::ranges::fill(source->bytes(), pattern);
+  verbena::batch writes(link.shared_from_this());
+  for (std::size_t count = 0; count < work.depth; ++count)
+    work.passes_region ? writes.write(remote, source) : writes.write(remote, source->slice());
+  meter batches(load{.count = (work.count + work.depth - 1) / work.depth, .reads_clock = work.reads_clock});
+  while (batches.next()) co_await writes.submit();
+  auto const mean = batches.mean() / static_cast<double>(work.depth);
+  co_await link.read(remote, sink);
+  expect(is_patterned(sink->bytes()));
+  co_return mean;
+}
+
+task<double> borrow_and_write_batches(qp &link, load const &work) {
+  auto const remote = co_await borrow(link);
+  co_return co_await write_batches(link, remote, work);
+}
+
+task<double> lend_pages(qp &link, load const &work) {
+  auto const memory = link.pd_ptr()->allocate(scattered_pages(work).extent, verbena::access::all);
+  co_return co_await lend_region(link, *memory);
+}
+
+task<double> write_pages(qp &link, load const &work) {
+  auto const remote = co_await borrow(link);
+  scattered_pages const pages(work);
+  auto const source = link.pd_ptr()->allocate(pages.extent);
+  pages.fill(source->bytes());
+  verbena::batch writes(link.shared_from_this());
+  meter copies(work);
+  // A cache has other pages to move each time, so building the batch counts.
+  while (copies.next()) {
+    writes.clear();
+    writes.write_pages(remote, pages.to, source->slice(), pages.from, pages.page_size);
+    co_await writes.submit();
+  }
+  auto const mean = copies.mean();
+  auto const sink = link.pd_ptr()->allocate(pages.extent);
+  co_await link.read(remote, sink);
+  pages.check(source->bytes(), sink->bytes());
+  co_return mean;
 }
 
 task<double> add(qp &link, load const &work) {
@@ -173,6 +221,8 @@ double sends(load const &work) { return between(take_stream, send_stream, work);
 double reads(load const &work) { return between(lend, borrow_and_move<false>, work); }
 double writes(load const &work) { return between(lend, borrow_and_move<true>, work); }
 double writes_to_heap(load const &work) { return between(lend_heap, borrow_and_move<true>, work); }
+double batched_writes(load const &work) { return between(lend, borrow_and_write_batches, work); }
+double page_writes(load const &work) { return between(lend_pages, write_pages, work); }
 double additions(load const &work) { return between(lend, add, work); }
 
 double post_calls(load const &work) { return between(lend, calls::for_sixteen_writes<&calls::posts>, work); }
@@ -183,21 +233,34 @@ double completions(load const &work) {
 double local_reads(load const &work) { return move_locally<false>(work); }
 double local_writes(load const &work) { return move_locally<true>(work); }
 
+double local_batched_writes(load const &work) {
+  return locally(work, [&](qp &near, qp &far) -> task<double> {
+    auto const target = far.pd_ptr()->allocate(work.size, verbena::access::all);
+    co_return co_await write_batches(near, target->remote(), work);
+  });
+}
+
 double local_sends(load const &work) {
   return locally(work, [&](qp &near, qp &far) -> task<double> {
-    auto const memory = near.pd_ptr()->allocate(work.size);
+    auto const source = near.pd_ptr()->allocate(work.size);
     auto const sink = far.pd_ptr()->allocate(work.size);
     meter messages(work);
-    auto const take = [&](local_slice buffer) -> task<void> {
-      for (std::uint64_t expected = 0, total = messages.total(); expected < total; ++expected) {
-        co_await far.recv(buffer);
-        expect(number_in(buffer) == expected);
+    auto const take = [](qp &link, auto buffer, std::uint64_t const &number,
+                         std::uint64_t total) -> task<void> {
+      for (std::uint64_t expected = 0; expected < total; ++expected) {
+        co_await link.recv(buffer);
+        expect(number == expected);
       }
     };
-    auto const give = [&](local_slice buffer) -> task<void> {
-      for (; messages.next(); ++number_in(buffer)) co_await near.send(buffer);
+    auto const give = [](qp &link, auto buffer, std::uint64_t &number, meter &count) -> task<void> {
+      for (; count.next(); ++number) co_await link.send(buffer);
     };
-    co_await verbena::when_all(take(sink->slice()), give(memory->slice()));
+    auto const both = [&](auto const &into, auto const &from) {
+      return verbena::when_all(take(far, into, number_in(sink->slice()), messages.total()),
+                               give(near, from, number_in(source->slice()), messages));
+    };
+    auto exchange = work.passes_region ? both(sink, source) : both(sink->slice(), source->slice());
+    co_await exchange;
     co_return messages.mean();
   });
 }

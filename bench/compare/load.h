@@ -23,13 +23,19 @@ struct load {
   verbena::waiting waiting = verbena::waiting::adaptive;
   // Read the cycle counter for each operation, because the rival's loop does.
   bool reads_clock = false;
+  // Pass each operation a std::shared_ptr<local_mr>, and not a slice.
+  bool passes_region = false;
   cores on{};
 };
 
 inline constexpr std::byte pattern{0x5a};
 
-inline void expect(bool holds) {
-  if (!holds) throw std::runtime_error("the benchmark found wrong data");
+[[noreturn, gnu::noinline]] inline void report_wrong_data() {
+  throw std::runtime_error("the benchmark found wrong data");
+}
+
+[[gnu::always_inline]] inline void expect(bool holds) {
+  if (!holds) report_wrong_data();
 }
 
 inline bool is_patterned(std::span<std::byte const> bytes) {
@@ -42,7 +48,7 @@ class meter {
   explicit meter(load const &work)
       : timed_(work.count), left_(static_cast<std::ptrdiff_t>(timed_ / 10)), reads_clock_(work.reads_clock) {}
 
-  bool next() {
+  [[gnu::always_inline]] bool next() {
     if (--left_ < 0 && !start()) [[unlikely]]
       return false;
     if (reads_clock_) read_clock();
@@ -56,7 +62,7 @@ class meter {
 
  private:
   // Tells whether that was the warm-up.
-  bool start() {
+  [[gnu::noinline]] bool start() {
     if (start_ != std::chrono::steady_clock::time_point()) return false;
     start_ = std::chrono::steady_clock::now();
     left_ = static_cast<std::ptrdiff_t>(timed_) - 1;

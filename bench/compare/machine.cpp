@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 
+#include "pages.h"
 #include "workloads.h"
 
 namespace bench::machine {
@@ -63,6 +64,25 @@ double copies(load const &work) {
     asm volatile("" : : "r"(sink.get()) : "memory");  // The copy is used.
   }
   return operations.mean();
+}
+
+double page_copies(load const &work) {
+  pin_to(work.on[0]);
+  scattered_pages const pages(work);
+  auto const source = shared_pages(pages.extent);
+  auto const sink = shared_pages(pages.extent);
+  pages.fill({source.get(), pages.extent});
+  meter operations(work);
+  while (operations.next()) {
+    for (std::size_t each = 0; each < pages.from.size(); ++each) {
+      std::memcpy(sink.get() + pages.to[each] * pages.page_size,
+                  source.get() + pages.from[each] * pages.page_size, pages.page_size);
+    }
+    asm volatile("" : : "r"(sink.get()) : "memory");  // The copy is used.
+  }
+  auto const mean = operations.mean();
+  pages.check({source.get(), pages.extent}, {sink.get(), pages.extent});
+  return mean;
 }
 
 double process_writes(load const &work) {

@@ -19,6 +19,7 @@ struct flags {
   std::string chart;
   std::string alone;
   bool list = false;
+  bool gate = false;
 };
 
 bool matches(std::string_view wanted, std::string_view name) {
@@ -69,6 +70,8 @@ void compare(std::vector<bench::row> const &rows, flags const &given) {
     fmt::print("{}", bench::table_line(outcomes.back()));
     std::fflush(stdout);
   }
+  if (given.gate && !std::ranges::all_of(outcomes, &bench::outcome::meets_goal))
+    throw std::runtime_error("a target was missed");
   if (given.chart.empty()) return;
   auto const svg = bench::chart(
       outcomes,
@@ -90,6 +93,7 @@ int main(int argc, char **argv) try {
       "  ./dev bench send read 'cost-*' --ucx /opt/ucx/bin/ucx_perftest");
   app.add_option("rows", given.names, "The rows to run, by name or as PREFIX*; by default all");
   app.add_flag("--list", given.list, "Show the rows' names");
+  app.add_flag("--gate", given.gate, "Fail unless every row meets its target");
   app.add_option("--rounds", given.rounds, "Runs of each side of a timed row")
       ->transform(cli::number_in(1, 1000))
       ->capture_default_str();
@@ -110,7 +114,7 @@ int main(int argc, char **argv) try {
 
   auto const rows = chosen_rows(given);
   if (given.list) {
-    for (auto const &each : rows) fmt::print("{:<18}{:<38}{}\n", each.name, each.title, each.against.name);
+    for (auto const &each : rows) fmt::print("{:<23}{:<38}{}\n", each.name, each.title, each.against.name);
   } else if (!given.alone.empty()) {
     for (auto const &each : rows) run_alone(each, given.alone == "rival");
   } else {

@@ -59,6 +59,13 @@ struct outcome {
   std::optional<double> theirs;
   // What a target bounds.
   std::optional<spread> score;
+
+  // What was not measured does not.
+  bool meets_goal() const {
+    if (!of->goal) return true;
+    return score &&
+           (of->goal->is_upper ? score->median <= of->goal->bound : score->median >= of->goal->bound);
+  }
 };
 
 // A machine's speed drifts, so the two alternate in short runs, and each ratio is of one pair.

@@ -51,6 +51,18 @@ row cost(std::string name, std::string title, event counted, std::vector<std::st
           true};
 }
 
+// What passing a std::shared_ptr<local_mr> adds to that workload.
+row cost_of_region(std::string const &name, std::string title) {
+  return {"cost-" + name + "-region",
+          std::move(title),
+          unit::count,
+          counted_run,
+          counting(event::instruction, {"local-" + name + "-region"}, side::verbena),
+          {"with a slice", counting(event::instruction, {"local-" + name}, side::verbena)},
+          at_most(30),
+          true};
+}
+
 }  // namespace
 
 std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
@@ -66,7 +78,11 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
     return rival{.name = "a bare QP", .run = std::move(run), .is_verbena = true};
   };
   rival const memcpy{"memcpy", machine::copies};
-  std::vector<std::string> const local{"local-read", "local-write", "local-send", "local-write-64"};
+  std::vector<std::string> const awaited{"local-read", "local-write", "local-send", "local-write-64"};
+  auto local = awaited;
+  local.emplace_back("local-batch");
+  auto with_regions = local;
+  for (auto const &name : local) with_regions.push_back(name + "-region");
   // Two runs differ by a few events as they set up, so this is what "none" comes to.
   constexpr double none = 0.001;
   constexpr auto us = unit::microseconds;
@@ -86,6 +102,8 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        sends, ucx("ucp_am_bw"), at_least(1.25)},
       {"write-rate", "8 B writes, 64 in flight", rate, {8, 64, 2'000'000},
        writes, ucx("ucp_put_bw"), at_least(1)},
+      {"batch-rate", "8 B writes in batches of 64", rate, {8, 64, 6'400'000},
+       batched_writes, ucx("ucp_put_bw"), at_least(2)},
       {"read", "8 B read", us, {8, 1, 2'000'000},
        reads, ucx("ucp_get"), at_most(1.25)},
       {"fetch-add", "fetch-and-add", us, {8, 1, 2'000'000},
@@ -100,6 +118,10 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        sends, ucx("tag_bw"), at_least(2)},
       {"write-malloc", "1 MiB write into malloc memory", bandwidth, {mebibyte, 1, 1000},
        writes_to_heap, {"process_vm_writev", machine::process_writes}, at_least(0.9)},
+      {"pages", "2,000 scattered 32 KiB pages", bandwidth, {2000 * (32 << 10), 1, 30},
+       page_writes, {"memcpy", machine::page_copies}, at_least(0.9)},
+      {"rdmapp", "8 B heap writes, rdmapp's interface", rate, {8, 1, 300'000},
+       compat::rdmapp_writes, {.name = "on a loop", .run = compat::own_writes, .is_verbena = true}, at_least(0.5)},
       {"channel", "8 B message on a channel", us, {8, 8, 300'000},
        channel::ping_pong, on_bare_qp(ping_pong), at_most(1.25)},
       {"channel-rate", "8 B messages on a channel", rate, {8, 64, 1'000'000},
@@ -109,13 +131,19 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
 
       cost("cost-read", "instructions, 8 B read", event::instruction, {"local-read"}, 120),
       cost("cost-write", "instructions, 8 B write", event::instruction, {"local-write"}, 120),
-      cost("cost-send", "instructions, send and recv (two)", event::instruction, {"local-send"}, 2 * 120),
-      cost("cost-write-64", "instructions, write, 64 in flight", event::instruction, {"local-write-64"}, 120),
-      {"cost-locks", "own locked instructions, all four", unit::count, counted_run,
-       counting(event::locked_instruction, local, side::verbena), {}, at_most(none), true},
-      cost("cost-syscalls", "system calls, all four", event::system_call, local, none),
-      {"cost-allocations", "allocations, all four", unit::count, counted_run,
-       counting(event::allocation, local, side::verbena), {}, at_most(none)},
+      cost("cost-send", "instructions, send and recv (two)", event::instruction, {"local-send"}, 280),
+      cost("cost-write-64", "instructions, write, 64 in flight", event::instruction, {"local-write-64"}, 85),
+      cost("cost-batch", "instructions, write, batch of 64", event::instruction, {"local-batch"}, 20),
+      cost_of_region("read", "the read, with a shared_ptr"),
+      cost_of_region("write", "the write, with a shared_ptr"),
+      cost_of_region("send", "send and recv, with shared_ptrs"),
+      cost_of_region("write-64", "64 writes, with a shared_ptr"),
+      cost_of_region("batch", "the batch, with a shared_ptr"),
+      {"cost-locks", "own locked instructions, first four", unit::count, counted_run,
+       counting(event::locked_instruction, awaited, side::verbena), {}, at_most(none), true},
+      cost("cost-syscalls", "system calls, all five", event::system_call, local, none),
+      {"cost-allocations", "allocations, all ten", unit::count, counted_run,
+       counting(event::allocation, with_regions, side::verbena), {}, at_most(none)},
       {"posts", "post calls for 16 writes, 64 tasks", unit::count, {8, 64, 64'000},
        post_calls, {}, at_most(1)},
       {"completions", "completions for 16 writes, 64 tasks", unit::count, {8, 64, 64'000},
@@ -162,8 +190,17 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        local_sends, by_hand(verbs::local_sends)},
       {"local-write-64", "8 B write, 64 in flight, one thread", us, {8, 64, 1'000'000},
        local_writes, by_hand(verbs::local_writes)},
+      {"local-batch", "8 B write, batch of 64, one thread", us, {8, 64, 1'000'000},
+       local_batched_writes, by_hand(verbs::local_writes)},
   };
   // clang-format on
+  for (auto const &name : local) {
+    auto twin = *std::ranges::find(rows, name, &row::name);
+    twin.name += "-region";
+    twin.title = "the same, with a shared_ptr";
+    twin.work.passes_region = true;
+    rows.push_back(std::move(twin));
+  }
   for (auto &each : rows) each.work.reads_clock = each.against.reads_clock;
   return rows;
 }

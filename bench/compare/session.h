@@ -67,21 +67,22 @@ inline double between(role serve, role drive, load const &work) {
 template <class Body>
 double locally(load const &work, Body body, verbena::qp_options each = {}) {
   pin_to(work.on[0]);
-  auto const both = [&]() -> verbena::task<double> {
-    // Probes come with time, and would make a count of instructions depend on it.
-    each.keep_alive = std::chrono::milliseconds(0);
+  // Probes come with time, and would make a count of instructions depend on it. So would spinning meanwhile.
+  each.keep_alive = std::chrono::milliseconds(0);
+  auto const both = [&]() -> verbena::task<links> {
     verbena::connection_options const options{.qp = each};
     auto listener = co_await verbena::listen("127.0.0.1:0", options);
-    auto const address = listener.address();
-    auto const near = co_await verbena::connect(address, options);
-    auto const far = co_await listener.accept();
-    co_return co_await body(*near, *far);
+    links made(2);
+    made[0] = co_await verbena::connect(listener.address(), options);
+    made[1] = co_await listener.accept();
+    co_return made;
   };
-  return verbena::run(both());
+  auto const ends = verbena::run(both(), {.waiting = verbena::waiting::sleep});
+  return verbena::run(body(*ends[0], *ends[1]));
 }
 
 inline std::uint64_t &number_in(verbena::local_slice const &buffer) {
-  return buffer.as<std::uint64_t>().front();
+  return *static_cast<std::uint64_t *>(buffer.addr());
 }
 
 // Sends patterned messages with rising numbers, through a QP or a channel. Each lane has a part of `memory`.

@@ -5,7 +5,7 @@
 namespace bench {
 namespace {
 
-constexpr char const *columns = "{:<17}{:<36}{:>11}  {:<18}{:>11}  {:<22} {}\n";
+constexpr char const *columns = "{:<22}{:<36}{:>11}  {:<18}{:>11}  {:<22} {}\n";
 
 bool has_rival(row const &what) { return !what.against.name.empty(); }
 
@@ -24,13 +24,11 @@ std::string goal_text(row const &what) {
   return fmt::format("{} {}{}", relation, has_rival(what) ? "+" : "", bound);
 }
 
-bool meets(target goal, double score) { return goal.is_upper ? score <= goal.bound : score >= goal.bound; }
-
 std::string verdict_text(outcome const &found) {
   auto const &what = *found.of;
   if (!what.goal) return "";
   auto const *verdict = "not measured";
-  if (found.score) verdict = meets(*what.goal, found.score->median) ? "met" : "MISSED";
+  if (found.score) verdict = found.meets_goal() ? "met" : "MISSED";
   return fmt::format("{:<10}{}", goal_text(what), verdict);
 }
 

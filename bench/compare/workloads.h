@@ -13,11 +13,15 @@ double sends(load const &work);
 double reads(load const &work);
 double writes(load const &work);
 double writes_to_heap(load const &work);
+double batched_writes(load const &work);
+// Of `size` bytes in scattered pages.
+double page_writes(load const &work);
 double additions(load const &work);
 
 double local_sends(load const &work);
 double local_reads(load const &work);
 double local_writes(load const &work);
+double local_batched_writes(load const &work);
 
 // A matrix's column of `size` bytes, sent as a layout without UMR and with it, or packed by hand.
 double local_columns(load const &work);
@@ -44,6 +48,14 @@ double idle_processor(load const &work);
 
 }  // namespace bench::library
 
+// Writes of a word on the heap to another: through rdmapp's interface under a poller, or on a loop.
+namespace bench::compat {
+
+double rdmapp_writes(load const &work);
+double own_writes(load const &work);
+
+}  // namespace bench::compat
+
 // Hand-written loops of plain verbs, on the same device and the same kind of memory.
 namespace bench::verbs {
 
@@ -63,6 +75,7 @@ namespace bench::machine {
 double cache_line_ping_pong(load const &work);
 double yield_ping_pong(load const &work);
 double copies(load const &work);
+double page_copies(load const &work);
 double process_writes(load const &work);
 
 }  // namespace bench::machine
