@@ -69,7 +69,7 @@ class batch {
   /// @endcond
 
  private:
-  std::shared_ptr<impl> inside_;
+  std::shared_ptr<impl> impl_;
 };
 
 }  // namespace verbena

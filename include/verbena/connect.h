@@ -82,16 +82,14 @@ struct connection_request {
   std::optional<std::string> rejection;
 };
 
-namespace detail {
-
-class open_listener;
-
-}  // namespace detail
-
 /// Accepts connections in the background, on the loop that made it, until it is destroyed. That must come
 /// before the loop's end.
 class listener {
  public:
+  /// @cond
+  class impl;
+  /// @endcond
+
   listener(listener &&other) noexcept;
   listener &operator=(listener &&other) noexcept;
   ~listener();
@@ -114,10 +112,10 @@ class listener {
   std::uint16_t port() const;
 
  private:
-  friend detail::inside;
-  explicit listener(std::unique_ptr<detail::open_listener> opened);
+  friend detail::impl_access;
+  explicit listener(std::unique_ptr<impl> opened);
 
-  std::unique_ptr<detail::open_listener> inside_;
+  std::unique_ptr<impl> impl_;
 };
 
 /// A new domain, on the device that would listen on `address` or connect to it. Connections that are given it

@@ -62,8 +62,8 @@ class cq : public std::enable_shared_from_this<cq> {
   /// @endcond
 
  private:
-  friend detail::inside;
-  std::shared_ptr<impl> inside_;
+  friend detail::impl_access;
+  std::shared_ptr<impl> impl_;
 };
 
 }  // namespace verbena

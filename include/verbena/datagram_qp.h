@@ -154,7 +154,7 @@ class datagram_qp {
 
   class path_cache;
 
-  std::shared_ptr<qp::impl> inside_;
+  std::shared_ptr<qp::impl> impl_;
   detail::queue_tail *sends_;
   std::unique_ptr<path_cache> paths_;
   std::uint32_t qkey_;

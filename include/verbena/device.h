@@ -13,8 +13,7 @@
 namespace verbena {
 namespace detail {
 
-struct inside;
-class open_port;
+struct impl_access;
 
 }  // namespace detail
 
@@ -46,6 +45,10 @@ struct device_capabilities {
 /// One port of an open device. Safe to use from any thread.
 class device {
  public:
+  /// @cond
+  class impl;
+  /// @endcond
+
   /// By its place in a `device_list`. Ports count from 1. Throws `errc::no_device`, with the likely cause.
   explicit device(std::uint16_t index = 0, std::uint16_t port = 1);
   /// By a name such as `mlx5_0`.
@@ -88,11 +91,11 @@ class device {
   ibv_context *native_handle() const;
 
  private:
-  friend detail::inside;
+  friend detail::impl_access;
   static ibv_device &not_null(ibv_device *listed);
   device(ibv_device &listed, std::uint16_t port);
 
-  std::unique_ptr<detail::open_port> inside_;
+  std::unique_ptr<impl> impl_;
 };
 
 }  // namespace verbena

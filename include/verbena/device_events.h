@@ -30,9 +30,9 @@ class device_events {
   task<device_event> next();
 
  private:
-  class mailbox;
+  class event_queue;
   std::shared_ptr<device> device_;
-  std::shared_ptr<mailbox> unread_;
+  std::shared_ptr<event_queue> unread_;
 };
 
 }  // namespace verbena

@@ -53,7 +53,7 @@ class grant {
 
   void revoke_after(std::optional<std::uint32_t> invalidated_key);
 
-  std::shared_ptr<detail::lent_key> inside_;
+  std::shared_ptr<detail::lent_key> impl_;
   remote_grant remote_;
 };
 

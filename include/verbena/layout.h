@@ -8,8 +8,7 @@
 namespace verbena {
 namespace detail {
 
-struct inside;
-class layout_body;
+struct impl_access;
 
 }  // namespace detail
 
@@ -20,6 +19,10 @@ class layout_body;
 /// Assigning another to it leaves running operations alone; the key is then reconfigured for a later layout.
 class layout {
  public:
+  /// @cond
+  class impl;
+  /// @endcond
+
   /// In each round, `size` bytes of `memory`: its first, then those `stride` further on, and so forth.
   struct strand {
     local_slice memory;
@@ -62,10 +65,10 @@ class layout {
   way way_taken() const;
 
  private:
-  friend detail::inside;
-  explicit layout(std::shared_ptr<detail::layout_body> body) : inside_(std::move(body)) {}
+  friend detail::impl_access;
+  explicit layout(std::shared_ptr<impl> body) : impl_(std::move(body)) {}
 
-  std::shared_ptr<detail::layout_body> inside_;
+  std::shared_ptr<impl> impl_;
   way required_ = way::none;
 };
 

@@ -26,7 +26,7 @@ struct loop_options {
 
 namespace detail {
 
-struct inside;
+struct impl_access;
 
 template <awaitable Work>
 task<void> store(Work work, std::optional<value_t<awaited_t<Work>>> &into) {
@@ -92,11 +92,11 @@ class loop {
   /// @}
 
  private:
-  friend detail::inside;
+  friend detail::impl_access;
   void run_with(task<void> work);
   void spawn_task(task<void> work);
 
-  std::unique_ptr<detail::reactor> inside_;
+  std::unique_ptr<detail::reactor> impl_;
 };
 
 /// Runs `work` on a loop of its own, on this thread.

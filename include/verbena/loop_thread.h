@@ -36,7 +36,7 @@ class loop_thread {
 
 namespace detail {
 
-task<void> run_errand(loop &target, task<void> work);
+task<void> call_on_loop(loop &target, task<void> work);
 
 }  // namespace detail
 
@@ -45,7 +45,7 @@ task<void> run_errand(loop &target, task<void> work);
 template <awaitable Work>
 task<awaited_t<Work>> run_on(loop &target, Work work) {
   std::optional<value_t<awaited_t<Work>>> value;
-  co_await detail::run_errand(target, detail::store(std::move(work), value));
+  co_await detail::call_on_loop(target, detail::store(std::move(work), value));
   co_return static_cast<awaited_t<Work>>(std::move(*value));
 }
 

@@ -9,16 +9,14 @@
 #include <verbena/local_mr.h>
 
 namespace verbena {
-namespace detail {
-
-class domain;
-
-}  // namespace detail
-
 /// A protection domain: a region can be used only with the QPs of its own. Hold it by `std::shared_ptr`.
 /// Safe to use from any thread.
 class pd : public std::enable_shared_from_this<pd> {
  public:
+  /// @cond
+  class impl;
+  /// @endcond
+
   explicit pd(std::shared_ptr<device> opened);
   pd(pd const &) = delete;
   ~pd();
@@ -53,10 +51,10 @@ class pd : public std::enable_shared_from_this<pd> {
   ibv_pd *native_handle() const;
 
  private:
-  friend detail::inside;
+  friend detail::impl_access;
 
   std::shared_ptr<device> device_;
-  std::unique_ptr<detail::domain> inside_;
+  std::unique_ptr<impl> impl_;
 };
 
 }  // namespace verbena

@@ -239,9 +239,9 @@ class qp : public std::enable_shared_from_this<qp> {
   /// @endcond
 
  private:
-  friend detail::inside;
+  friend detail::impl_access;
 
-  std::shared_ptr<impl> inside_;
+  std::shared_ptr<impl> impl_;
   detail::queue_tail *sends_;
   detail::queue_tail *receives_;
   std::vector<std::uint8_t> user_data_;

@@ -54,8 +54,8 @@ class srq : public std::enable_shared_from_this<srq> {
   /// @endcond
 
  private:
-  friend detail::inside;
-  std::shared_ptr<impl> inside_;
+  friend detail::impl_access;
+  std::shared_ptr<impl> impl_;
 };
 
 }  // namespace verbena

@@ -28,8 +28,8 @@ error explain_loss(error const &cause) {
 
 void channel_core::fail_with_qp() { fail(explain_loss(*pair_->failure())); }
 
-void channel_core::letter::end() {
-  --core.posted_letters_;
+void channel_core::receive_buffer::end() {
+  --core.posted_receives_;
   if (core.failure_) [[unlikely]]
     return;
   if (status != outcome::ok) [[unlikely]] {
@@ -47,7 +47,8 @@ void channel_core::letter::end() {
   if (served != nullptr) served->run();
 }
 
-[[gnu::always_inline]] inline channel_wait *channel_core::accept(letter &filled, ibv_wc const &completion) {
+[[gnu::always_inline]] inline channel_wait *channel_core::accept(receive_buffer &filled,
+                                                                 ibv_wc const &completion) {
   if (!is_greeted_) [[unlikely]] {
     accept_hello(filled, completion);
     return nullptr;
@@ -58,17 +59,17 @@ void channel_core::letter::end() {
   auto const header = wire::header::parse(completion.imm_data);
   if (header.credits > credits_.spent()) [[unlikely]]
     accuse("the peer returned {} credits, and had only {}", header.credits, credits_.spent());
-  filled.is_offer = header.what == wire::kind::offer;
+  filled.is_rendezvous = header.what == wire::kind::rendezvous;
   filled.is_here = header.what == wire::kind::message;
-  if (!filled.is_here && !filled.is_offer) {
+  if (!filled.is_here && !filled.is_rendezvous) {
     accept_control(filled, header);
     return nullptr;
   }
 
   if (!credits_.peer_can_spend()) [[unlikely]]
     accuse("the peer sent a message without credit: the window is {}", limits_.window);
-  if (filled.is_offer) [[unlikely]] {
-    filled.range = wire::parse_offer(body_of(filled.buffer, filled.size), limits_.longest);
+  if (filled.is_rendezvous) [[unlikely]] {
+    filled.range = wire::parse_rendezvous(body_of(filled.buffer, filled.size), limits_.longest);
     filled.size = filled.range.length();
   } else if (filled.size > copy_limit_) [[unlikely]] {
     accuse("the peer sent {} bytes in one frame, and may send {}", filled.size, copy_limit_);
@@ -86,7 +87,7 @@ void channel_core::letter::end() {
   return &first;
 }
 
-void channel_core::accept_hello(letter &filled, ibv_wc const &completion) {
+void channel_core::accept_hello(receive_buffer &filled, ibv_wc const &completion) {
   bool const is_hello =
       wire::has_header(completion) && completion.imm_data == wire::header{wire::kind::hello}.encode();
   auto const theirs = wire::parse_hello(body_of(filled.buffer, is_hello ? filled.size : 0));
@@ -99,7 +100,7 @@ void channel_core::accept_hello(letter &filled, ibv_wc const &completion) {
   spent_.push_back(filled);
 }
 
-void channel_core::accept_control(letter &filled, wire::header header) {
+void channel_core::accept_control(receive_buffer &filled, wire::header header) {
   if (header.what == wire::kind::hello) accuse("the peer sent a second hello");
   if (filled.size != 0) accuse("the peer sent {} bytes in a frame that has no body", filled.size);
   if (header.what == wire::kind::end) {

@@ -1,13 +1,13 @@
 #include <verbena/channel.h>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "channel/channel_core.h"
 
 namespace verbena {
 
 task<channel> channel::open(std::shared_ptr<qp> connection, channel_options options) {
-  auto &completions = detail::inside::of(detail::required(connection, "a channel's QP")).send_cq;
+  auto &completions = detail::impl_of(detail::required(connection, "a channel's QP")).send_cq;
   channel opened(co_await detail::on_owner(completions, detail::channel_core::make(connection, options)));
   co_await opened.core_->greet();
   co_return opened;

@@ -6,13 +6,13 @@
 #include <deque>
 #include <list>
 
-#include "channel/ledger.h"
+#include "channel/credit_counter.h"
 #include "channel/wire.h"
 #include "transfer/posting.h"
 
 namespace verbena::detail {
 
-// The inside of a channel. It needs the owner of its QP's CQ.
+// The hidden half of a channel. It needs the owner of its QP's CQ.
 //
 // A completion only takes note, and resumes the receiver whose message it is. All else is left to run(), a
 // job that comes behind that receiver, so a reply is posted before any receive is posted again.
@@ -47,7 +47,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
 
  private:
   using stage = channel_wait::stage;
-  class offering;
+  class rendezvous_request;
   class news;
 
   // One of the channel's own requests, whose end calls `Derived::end`.
@@ -63,21 +63,22 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   };
 
   // A receive: posted, holding an unread message, or spent.
-  struct letter final : own_request<letter>, link {
-    explicit letter(channel_core &owner) : own_request(owner, owner.pair_->receives, verb::receive) {}
+  struct receive_buffer final : own_request<receive_buffer>, link {
+    explicit receive_buffer(channel_core &owner) : own_request(owner, owner.pair_->receives, verb::receive) {}
     void end();
 
     pooled buffer;
     std::size_t size = 0;  // of the message
-    bool is_offer = false;
+    bool is_rendezvous = false;
     bool is_here = false;      // whether `buffer` holds the message
     bool is_returned = false;  // by a combinator, so its credit has been counted
-    remote_mr range;           // of an offer
+    remote_mr range;           // of a rendezvous request
   };
 
   // A send of one frame.
-  struct envelope final : own_request<envelope>, link {
-    explicit envelope(channel_core &owner) : own_request(owner, owner.pair_->sends, verb::send_with_imm) {}
+  struct eager_buffer final : own_request<eager_buffer>, link {
+    explicit eager_buffer(channel_core &owner)
+        : own_request(owner, owner.pair_->sends, verb::send_with_imm) {}
     void end();
 
     pooled buffer;
@@ -86,12 +87,12 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
 
   // The read of the oldest unread message. It goes to the first receiver's memory, or else to a buffer of
   // ours, and then that receiver may leave.
-  struct fetch final : own_request<fetch> {
-    fetch(channel_core &owner, letter &offer)
-        : own_request(owner, owner.pair_->sends, verb::read), of(offer) {}
+  struct rendezvous_read final : own_request<rendezvous_read> {
+    rendezvous_read(channel_core &owner, receive_buffer &offered)
+        : own_request(owner, owner.pair_->sends, verb::read), of(offered) {}
     void end();
 
-    letter &of;
+    receive_buffer &of;
     local_slice into;
     std::size_t done = 0;  // It takes several reads if it is longer than the port's messages.
     pooled buffer;
@@ -117,9 +118,9 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
       wait.failure = cancellation(chain.reason, what);
     return !chain.is_cancelled();
   }
-  static void enqueue(channel_wait &waiting, list<channel_wait> &line, stage reason) {
+  static void enqueue(channel_wait &waiting, list<channel_wait> &queue, stage reason) {
     waiting.now = reason;
-    line.push_back(waiting);
+    queue.push_back(waiting);
   }
   void wake(channel_wait &ended) {
     ended.unlink();
@@ -146,10 +147,10 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
     return send.bytes.length() <= copy_limit_ && (send.bytes.is_host_memory() || send.bytes.length() == 0);
   }
   bool send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
-  static task<void> send_at_home(std::shared_ptr<channel_core> self, local_slice bytes,
-                                 channel_wait::memory whose);
-  static task<void> lend_and_offer(std::shared_ptr<channel_core> self, local_slice bytes,
-                                   channel_wait::memory whose);
+  static task<void> send_on_owner(std::shared_ptr<channel_core> self, local_slice bytes,
+                                  channel_wait::memory whose);
+  static task<void> send_by_rendezvous(std::shared_ptr<channel_core> self, local_slice bytes,
+                                       channel_wait::memory whose);
   // The next frame, with a copy of its body.
   request &seal(wire::kind what, std::span<std::byte const> body);
   void post_now(wire::kind what, std::span<std::byte const> body);
@@ -158,10 +159,10 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   void end_if_closing();
 
   // Gives a receiver that it has served, and that may be resumed now.
-  channel_wait *accept(letter &filled, ibv_wc const &completion);
-  void accept_hello(letter &filled, ibv_wc const &completion);
-  void accept_control(letter &filled, wire::header header);
-  static task<void> receive_at_home(std::shared_ptr<channel_core> self, channel_wait &outer);
+  channel_wait *accept(receive_buffer &filled, ibv_wc const &completion);
+  void accept_hello(receive_buffer &filled, ibv_wc const &completion);
+  void accept_control(receive_buffer &filled, wire::header header);
+  static task<void> receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer);
   void serve_receivers();
   bool serve(channel_wait &receive);
   // The longest message that is here and can be handed over.
@@ -169,26 +170,26 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
     if (receive.whose == channel_wait::memory::library) return SIZE_MAX;
     return receive.bytes.is_host_memory() ? receive.bytes.length() : 0;
   }
-  void hand_over(letter &oldest, channel_wait &receive) {
+  void hand_over(receive_buffer &oldest, channel_wait &receive) {
     if (receive.whose == channel_wait::memory::library) {
       receive.buffer = std::move(oldest.buffer);
     } else {
       std::copy_n(oldest.buffer.slice().bytes().begin(), oldest.size, receive.bytes.bytes().begin());
-      if (oldest.is_offer) oldest.buffer = {};
+      if (oldest.is_rendezvous) oldest.buffer = {};
     }
     mark_taken(oldest, receive);
   }
-  void mark_taken(letter &oldest, channel_wait &receive) {
+  void mark_taken(receive_buffer &oldest, channel_wait &receive) {
     receive.has_message = true;
     receive.length = oldest.size;
     oldest.unlink();
     if (oldest.is_returned) [[unlikely]]
       return forget_returned(oldest);
     spent_.push_back(oldest);
-    credits_.note_taken(oldest.is_offer);
+    credits_.note_taken(oldest.is_rendezvous);
   }
-  void forget_returned(letter const &taken);
-  void start_fetch(letter &oldest, channel_wait &receive);
+  void forget_returned(receive_buffer const &taken);
+  void start_read(receive_buffer &oldest, channel_wait &receive);
   void read_on();
   void restock();
   void return_credit();
@@ -199,18 +200,18 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   channel_options limits_;
   channel_options own_limits_;  // The peer's hello may come before ours has left.
   std::size_t copy_limit_ = 0;
-  ledger credits_;
+  credit_counter credits_;
 
-  list<envelope> spare_;
-  list<letter> unread_;
-  list<letter> spent_;
+  list<eager_buffer> spare_;
+  list<receive_buffer> unread_;
+  list<receive_buffer> spent_;
 
   list<channel_wait> senders_;
   list<channel_wait> offered_;
   list<channel_wait> receivers_;
   list<channel_wait> watchers_;
 
-  std::uint32_t posted_letters_ = 0;
+  std::uint32_t posted_receives_ = 0;
   bool is_greeted_ = false;
   bool takes_sends_ = true;
   bool is_closing_ = false;
@@ -220,13 +221,13 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   bool has_peer_ended_ = false;
   bool is_stopped_ = false;  // by close() or the destructor
   bool is_retired_ = false;
-  std::uint64_t refused_offers_ = 0;  // whose senders have heard that the peer did not take them
+  std::uint64_t refused_rendezvous_ = 0;  // whose senders have heard that the peer did not take them
   std::optional<error> failure_;
 
-  std::optional<fetch> fetch_;
-  std::deque<letter> letters_;
-  std::deque<envelope> envelopes_;
-  std::list<letter> returned_;
+  std::optional<rendezvous_read> read_;
+  std::deque<receive_buffer> receive_buffers_;
+  std::deque<eager_buffer> eager_buffers_;
+  std::list<receive_buffer> returned_;
 };
 
 }  // namespace verbena::detail

@@ -3,7 +3,7 @@
 
 #include "base/errors.h"
 #include "channel/channel_core.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 
 namespace verbena::detail {
 namespace {
@@ -22,7 +22,7 @@ channel_options fit(channel_options options, qp::impl const &pair) {
   if (depth < 2)
     throw failure(errno_code(EINVAL), "a channel needs a QP with a recv_depth of 2 at least, not {}", depth);
   options.window = std::min(options.window, depth / 2);
-  options.small = std::min<std::size_t>(options.small, inside::of(*pair.domain()).port.at_opening.max_msg_sz);
+  options.small = std::min<std::size_t>(options.small, impl_of(*pair.domain()).port.at_opening.max_msg_sz);
   return options;
 }
 
@@ -50,7 +50,7 @@ class [[nodiscard]] channel_core::news final : public awaiter<news>, channel_wai
 
 channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const &options)
     : qp_(std::move(connection)),
-      pair_(inside::pointer_of(*qp_)),
+      pair_(impl_access::pointer_of(*qp_)),
       cq_(pair_->send_cq),
       limits_(fit(options, *pair_)) {
   if (pair_->is_buffered || (!pair_->has_failed() && !pair_->receives.is_idle()))
@@ -61,13 +61,14 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
     limits_.window = std::min(limits_.window, pair_->receives.reserve(2 * limits_.window) / 2);
   own_limits_ = limits_;
   // No more than the QP can post, so that a send which has ended is not still waiting for a slot.
-  auto const envelopes =
+  auto const eager_count =
       pair_->has_failed() ? 1 : std::min(limits_.window + 1, pair_->sends.reserve(limits_.window + 1));
   // A device is quicker with a key that it has just used.
-  inside::of(*pair_->domain()).pool.grow_at_once_for(2 * limits_.window + envelopes, limits_.small);
-  for (auto count = 2 * limits_.window; count != 0; --count) spent_.push_back(letters_.emplace_back(*this));
-  for (auto count = envelopes; count != 0; --count) {
-    auto &added = envelopes_.emplace_back(*this);
+  impl_of(*pair_->domain()).pool.grow_at_once_for(2 * limits_.window + eager_count, limits_.small);
+  for (auto count = 2 * limits_.window; count != 0; --count)
+    spent_.push_back(receive_buffers_.emplace_back(*this));
+  for (auto count = eager_count; count != 0; --count) {
+    auto &added = eager_buffers_.emplace_back(*this);
     added.buffer = borrow(pair_->domain(), limits_.small);
     spare_.push_back(added);
   }
@@ -108,7 +109,7 @@ task<void> channel_core::say_end() {
   // A peer that leaves as soon as it has the end may not have acknowledged it.
   bool const has_left_with_all = has_sent_end_ && !has_lost_message_ && pair_->has_failed() &&
                                  pair_->failure()->code() == errc::peer_closed;
-  if (auto const lost = credits_.spent() - refused_offers_; !trouble && has_peer_ended_ && lost != 0) {
+  if (auto const lost = credits_.spent() - refused_rendezvous_; !trouble && has_peer_ended_ && lost != 0) {
     trouble = {
         errc::peer_closed,
         fmt::format(
@@ -164,7 +165,7 @@ void channel_core::wake(channel_wait &ended, error const &why) {
 }
 
 void channel_core::cancel_wait(channel_wait &cancelled, std::errc reason) {
-  if (fetch_ && fetch_->receiver == &cancelled) return;
+  if (read_ && read_->receiver == &cancelled) return;
   auto const code = std::make_error_code(reason);
   auto const *const how = cancellation_verb(reason);
   if (cancelled.now == stage::offered) {
@@ -191,10 +192,10 @@ void channel_core::withdraw(channel_wait &dropped) {
     if (dropped.now == stage::offered)
       fail(failure(errc::closed, "a send was destroyed after it was offered to the peer"));
     run_soon();
-    if (!fetch_ || fetch_->receiver != &dropped) return;
-    pair_->sends.reclaim(*fetch_);
-    cq_.ended.remove(*fetch_);
-    fetch_.reset();
+    if (!read_ || read_->receiver != &dropped) return;
+    pair_->sends.reclaim(*read_);
+    cq_.ended.remove(*read_);
+    read_.reset();
   });
 }
 

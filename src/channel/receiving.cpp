@@ -2,13 +2,13 @@
 
 #include "base/errors.h"
 #include "channel/channel_core.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 
 namespace verbena::detail {
 
-task<void> channel_core::receive_at_home(std::shared_ptr<channel_core> self, channel_wait &outer) {
-  struct at_home final : awaiter<at_home>, channel_wait {
-    at_home(channel_core &on, channel_wait &of) : channel_wait(on, of.bytes, of.whose), result(of) {}
+task<void> channel_core::receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer) {
+  struct relayed final : awaiter<relayed>, channel_wait {
+    relayed(channel_core &on, channel_wait &of) : channel_wait(on, of.bytes, of.whose), result(of) {}
     bool suspend(std::coroutine_handle<> caller, fiber *chain) { return start_receiving(caller, chain); }
     void await_resume() {
       result.has_message = has_message;
@@ -18,14 +18,14 @@ task<void> channel_core::receive_at_home(std::shared_ptr<channel_core> self, cha
     }
     channel_wait &result;
   };
-  auto const ended = co_await as_result(at_home(*self, outer));
+  auto const ended = co_await as_result(relayed(*self, outer));
   if (!ended) co_yield fail_with(ended.error());
 }
 
 inline bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller,
                                           fiber *chain) {
-  if (!cq_.is_home_of(chain)) [[unlikely]]
-    return start_detour(receive, receive_at_home(shared_from_this(), receive), caller, chain);
+  if (!cq_.is_owned_by(chain)) [[unlikely]]
+    return start_detour(receive, receive_on_owner(shared_from_this(), receive), caller, chain);
   if (!admit(receive, "a recv on a channel", *chain)) return false;
   if (!unread_.empty() || has_peer_ended_ || failure_) {
     // A reader that always finds a message never lets the loop turn.
@@ -61,8 +61,8 @@ void channel_core::put_back(pooled buffer, std::span<std::byte const> content) {
   });
 }
 
-void channel_core::forget_returned(letter const &taken) {
-  returned_.remove_if([&](letter const &each) { return &each == &taken; });
+void channel_core::forget_returned(receive_buffer const &taken) {
+  returned_.remove_if([&](receive_buffer const &each) { return &each == &taken; });
 }
 
 void channel_core::serve_receivers() {
@@ -78,7 +78,7 @@ void channel_core::serve_receivers() {
 
 // Tells whether the receive is done: it has a message, or there will be no more.
 bool channel_core::serve(channel_wait &receive) {
-  if (fetch_) return false;
+  if (read_) return false;
   if (unread_.empty()) {
     if (is_stopped_ || (failure_ && !has_peer_ended_)) throw explain("a recv");
     return has_peer_ended_;
@@ -91,7 +91,7 @@ bool channel_core::serve(channel_wait &receive) {
   }
   if (!oldest.is_here) {
     if (failure_ || has_peer_ended_) throw explain("a recv");
-    if (!pair_->has_failed()) start_fetch(oldest, receive);
+    if (!pair_->has_failed()) start_read(oldest, receive);
     return false;
   }
   if (oldest.size > room_in(receive)) {
@@ -103,7 +103,7 @@ bool channel_core::serve(channel_wait &receive) {
   return true;
 }
 
-void channel_core::start_fetch(letter &oldest, channel_wait &receive) {
+void channel_core::start_read(receive_buffer &oldest, channel_wait &receive) {
   // Behind this read, the credit for the last would come too late for the peer to offer the next meanwhile.
   restock();
   return_credit();
@@ -117,7 +117,7 @@ void channel_core::start_fetch(letter &oldest, channel_wait &receive) {
   } else if (is_unregistered) {
     registration = domain->reg_mr(receive.bytes.addr(), oldest.size, access::local_write);
   }
-  auto &read = fetch_.emplace(*this, oldest);
+  auto &read = read_.emplace(*this, oldest);
   read.into = (buffer         ? buffer.slice()
                : registration ? registration->slice()
                               : receive.bytes)
@@ -129,14 +129,14 @@ void channel_core::start_fetch(letter &oldest, channel_wait &receive) {
 }
 
 void channel_core::read_on() {
-  auto &read = *fetch_;
+  auto &read = *read_;
   read.aim_at(
       read.into.slice(read.done, std::min(read.into.length() - read.done, pair_->sends.limits.longest)));
   read.wr.rdma = {reinterpret_cast<std::uintptr_t>(read.of.range.addr()) + read.done, read.of.range.rkey()};
   pair_->sends.enqueue(read);
 }
 
-void channel_core::fetch::end() {
+void channel_core::rendezvous_read::end() {
   auto &self = core;
   done += length;
   if (status != outcome::ok) {
@@ -150,14 +150,14 @@ void channel_core::fetch::end() {
     of.buffer = std::move(buffer);
     of.is_here = true;
   }
-  self.fetch_.reset();
+  self.read_.reset();
   self.run_soon();
 }
 
 void channel_core::restock() {
   if (spent_.empty() || failure_ || has_peer_ended_) return;
   // With none posted, no flush would bring the news.
-  if (pair_->receives.is_drained()) return posted_letters_ == 0 ? fail_with_qp() : void();
+  if (pair_->receives.is_drained()) return posted_receives_ == 0 ? fail_with_qp() : void();
   try {
     for (auto &each : spent_) {
       if (!each.buffer) each.buffer = borrow(pair_->domain(), limits_.small);
@@ -168,7 +168,7 @@ void channel_core::restock() {
   while (!spent_.empty()) {
     auto &next = spent_.pop_front();
     next.aim_at({next.buffer.slice().addr(), limits_.small, next.buffer.slice().lkey()});
-    ++posted_letters_;
+    ++posted_receives_;
     spent_.empty() ? pair_->receives.post_now(&next) : pair_->receives.enqueue(next);
   }
   credits_.note_receives_posted();

@@ -9,18 +9,18 @@
 
 namespace verbena::detail {
 
-// A large message's place in line. It is taken before the grant is made, so that no later send overtakes it,
+// A large message's place in queue. It is taken before the grant is made, so that no later send overtakes it,
 // and holds up those behind it until it is awaited.
-class [[nodiscard]] channel_core::offering final : public channel_wait {
+class [[nodiscard]] channel_core::rendezvous_request final : public channel_wait {
  public:
-  offering(channel_core &on, local_slice const &message) : channel_wait(on, message, memory::lent) {
+  rendezvous_request(channel_core &on, local_slice const &message) : channel_wait(on, message, memory::lent) {
     enqueue(*this, on.senders_, stage::sending);
     on.run_soon();
   }
 
   // Ends when the peer has taken the message.
   struct taken final : awaiter<taken> {
-    explicit taken(offering &offered) : place(offered) {}
+    explicit taken(rendezvous_request &offered) : place(offered) {}
 
     bool suspend(std::coroutine_handle<> caller, fiber *chain) {
       if (place.now == stage::ended) return false;
@@ -36,7 +36,7 @@ class [[nodiscard]] channel_core::offering final : public channel_wait {
     std::optional<error> take_failure() { return place.take_failure(); }
     void await_resume() { place.conclude(); }
 
-    offering &place;
+    rendezvous_request &place;
   };
 
   remote_mr range;
@@ -62,7 +62,7 @@ void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
 }
 
 inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
-  if (!cq_.is_home_of(chain) || chain->is_cancelled() || !takes_sends_ || !is_small(send) ||
+  if (!cq_.is_owned_by(chain) || chain->is_cancelled() || !takes_sends_ || !is_small(send) ||
       !senders_.empty() || !credits_.can_spend() || !can_post()) [[unlikely]]
     return send_slowly(send, caller, chain);
   credits_.spend();
@@ -71,8 +71,8 @@ inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handl
 }
 
 bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
-  if (!cq_.is_home_of(chain))
-    return start_detour(send, send_at_home(shared_from_this(), send.bytes, send.whose), caller, chain);
+  if (!cq_.is_owned_by(chain))
+    return start_detour(send, send_on_owner(shared_from_this(), send.bytes, send.whose), caller, chain);
   if (!admit(send, "a send on a channel", *chain)) return false;
   if (!takes_sends_) throw explain("a send");
   if (send.bytes.length() > limits_.longest) {
@@ -82,7 +82,7 @@ bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> calle
                   send.bytes.length(), limits_.longest);
   }
   if (!is_small(send))
-    return send.detour.emplace(lend_and_offer(shared_from_this(), send.bytes, send.whose))
+    return send.detour.emplace(send_by_rendezvous(shared_from_this(), send.bytes, send.whose))
         .suspend(caller, chain);
   send.wait_in(caller, chain);
   enqueue(send, senders_, stage::sending);
@@ -90,16 +90,16 @@ bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> calle
   return true;
 }
 
-task<void> channel_core::send_at_home(std::shared_ptr<channel_core> self, local_slice bytes,
-                                      channel_wait::memory whose) {
+task<void> channel_core::send_on_owner(std::shared_ptr<channel_core> self, local_slice bytes,
+                                       channel_wait::memory whose) {
   auto const sent = co_await as_result(channel::sending(*self, bytes, whose));
   if (!sent) co_yield fail_with(sent.error());
 }
 
 // However this ends, the grant is revoked before the caller resumes.
-task<void> channel_core::lend_and_offer(std::shared_ptr<channel_core> self, local_slice bytes,
-                                        channel_wait::memory whose) {
-  offering place(*self, bytes);
+task<void> channel_core::send_by_rendezvous(std::shared_ptr<channel_core> self, local_slice bytes,
+                                            channel_wait::memory whose) {
+  rendezvous_request place(*self, bytes);
   auto lending = whose == channel_wait::memory::registered
                      ? self->qp_->lend(bytes, access::remote_read)
                      : self->qp_->lend(bytes.addr(), bytes.length(), access::remote_read);
@@ -107,12 +107,12 @@ task<void> channel_core::lend_and_offer(std::shared_ptr<channel_core> self, loca
   auto lent = co_await as_result(uncancellable(std::move(lending)));
   // If the QP has failed, the channel is about to, and can better say why.
   if (!self->pair_->has_failed()) place.range = lent.value().remote();
-  auto const taken = co_await as_result(offering::taken(place));
+  auto const taken = co_await as_result(rendezvous_request::taken(place));
   if (!taken) co_yield fail_with(taken.error());
 }
 
 void channel_core::serve_senders() {
-  while (!offered_.empty() && credits_.was_taken(static_cast<offering &>(offered_.front()).number))
+  while (!offered_.empty() && credits_.was_taken(static_cast<rendezvous_request &>(offered_.front()).number))
     wake(offered_.front());
   if (failure_ || has_peer_ended_) [[unlikely]]
     return refuse_senders();
@@ -124,16 +124,16 @@ void channel_core::serve_senders() {
       wake(first);
       continue;
     }
-    auto &large = static_cast<offering &>(first);
+    auto &large = static_cast<rendezvous_request &>(first);
     large.number = number;
     enqueue(large, offered_, stage::offered);
     auto const body = large.range.serialize();
-    pair_->sends.enqueue(seal(wire::kind::offer, std::as_bytes(std::span(body))));
+    pair_->sends.enqueue(seal(wire::kind::rendezvous, std::as_bytes(std::span(body))));
   }
 }
 
 void channel_core::refuse_senders() {
-  for (; !offered_.empty(); ++refused_offers_)
+  for (; !offered_.empty(); ++refused_rendezvous_)
     wake(offered_.front(), explain("a send", error::effect::possible));
   while (!senders_.empty()) wake(senders_.front(), explain("a send"));
 }
@@ -151,7 +151,7 @@ void channel_core::end_if_closing() {
   post_now(wire::kind::end, {});
 }
 
-void channel_core::envelope::end() {
+void channel_core::eager_buffer::end() {
   if (core.spare_.empty() || holds == wire::kind::end) core.run_soon();
   core.spare_.push_front(*this);
   if (holds == wire::kind::end) [[unlikely]]

@@ -58,15 +58,15 @@ channel_options parse_hello(std::span<std::uint8_t const> body) {
   return stated;
 }
 
-remote_mr parse_offer(std::span<std::uint8_t const> body, std::size_t longest) {
+remote_mr parse_rendezvous(std::span<std::uint8_t const> body, std::size_t longest) {
   if (body.size() != remote_mr::serialized_size)
-    throw failure(errc::peer_violation, "the peer's offer has {} bytes, not {}", body.size(),
+    throw failure(errc::peer_violation, "the peer's rendezvous request has {} bytes, not {}", body.size(),
                   remote_mr::serialized_size);
   remote_mr range;
   try {
     range = remote_mr::deserialize(body);
   } catch (error const &wrong) {
-    throw failure(errc::peer_violation, "the peer's offer is no range: {}", wrong.what());
+    throw failure(errc::peer_violation, "the peer's rendezvous request is no range: {}", wrong.what());
   }
   if (range.length() == 0 || range.length() > longest) {
     throw failure(errc::peer_violation, "the peer offered a message of {} bytes, and may offer 1 to {}",

@@ -15,7 +15,7 @@ inline constexpr std::size_t least_small = 64;
 inline constexpr std::size_t most_small = std::size_t{1} << 20;
 inline constexpr std::uint32_t most_window = 4096;
 
-enum class kind : std::uint8_t { hello = 1, message, offer, credit, end };
+enum class kind : std::uint8_t { hello = 1, message, rendezvous, credit, end };
 
 [[noreturn]] void refuse_header(std::uint32_t word);
 
@@ -49,7 +49,7 @@ std::vector<std::uint8_t> encode_hello(channel_options const &options);
 // Throws errc::bad_handshake.
 channel_options parse_hello(std::span<std::uint8_t const> body);
 
-// An offer's body is a serialized region. Throws errc::peer_violation.
-remote_mr parse_offer(std::span<std::uint8_t const> body, std::size_t longest);
+// A rendezvous request's body is a serialized region. Throws errc::peer_violation.
+remote_mr parse_rendezvous(std::span<std::uint8_t const> body, std::size_t longest);
 
 }  // namespace verbena::detail::wire

@@ -11,15 +11,16 @@ namespace verbena::detail {
 namespace {
 
 // Its end destroys the id, which disconnects.
-class cm_tether final : public tether {
+class cm_disconnect_watcher final : public disconnect_watcher {
  public:
-  cm_tether(qp::impl &pair, std::unique_ptr<cm_id> id) : tether(pair), pair_(pair), id_(std::move(id)) {}
+  cm_disconnect_watcher(qp::impl &pair, std::unique_ptr<cm_id> id)
+      : disconnect_watcher(pair), pair_(pair), id_(std::move(id)) {}
 
  private:
   void arrive() override { watching_.emplace().spawn(watch()); }
   void leave() override {
     watching_.reset();
-    tether::leave();
+    disconnect_watcher::leave();
   }
 
   task<void> watch() {
@@ -61,10 +62,10 @@ task<cm_event> send_request(cm_id &id, negotiation const &ours, setup const &opt
   return id.next();
 }
 
-class cm_applicant final : public applicant {
+class pending_cm_connection final : public pending_connection {
  public:
-  cm_applicant(cm_event asked, bool serves_only_this_host)
-      : applicant(asked.request->peer_address()),
+  pending_cm_connection(cm_event asked, bool serves_only_this_host)
+      : pending_connection(asked.request->peer_address()),
         asked_(std::move(asked)),
         serves_only_this_host_(serves_only_this_host) {}
 
@@ -88,7 +89,7 @@ class cm_applicant final : public applicant {
     // and rdma_destroy_id would block until that timed out.
     auto accepted = std::move(asked_.request);
     co_await accepted->expect(RDMA_CM_EVENT_ESTABLISHED, address);
-    co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(accepted)));
+    co_return ours.finish(std::make_unique<cm_disconnect_watcher>(ours.pair(), std::move(accepted)));
   }
 
   void refuse(std::string_view reason) override {
@@ -119,9 +120,9 @@ class cm_applicant final : public applicant {
   std::optional<std::uint32_t> needed_mtu_;
 };
 
-class cm_entrance final : public entrance {
+class cm_acceptor final : public acceptor {
  public:
-  cm_entrance(socket_address local, bool serves_only_this_host)
+  cm_acceptor(socket_address local, bool serves_only_this_host)
       : serves_only_this_host_(serves_only_this_host) {
     int only_ipv6 = 0;
     if (local.family() == AF_INET6)
@@ -132,10 +133,10 @@ class cm_entrance final : public entrance {
 
   socket_address address() const override { return id_.local_address(); }
 
-  task<std::unique_ptr<applicant>> next() override {
+  task<std::unique_ptr<pending_connection>> next() override {
     auto arrived = co_await id_.next();
     if (!arrived.request) throw arrived.as_failure(address());
-    co_return std::make_unique<cm_applicant>(std::move(arrived), serves_only_this_host_);
+    co_return std::make_unique<pending_cm_connection>(std::move(arrived), serves_only_this_host_);
   }
 
  private:
@@ -178,11 +179,11 @@ task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &o
   co_await ours.show_reply(std::move(answer.data.bytes));
   ours.go_live(peer);
   checked(rdma_establish(id->handle()), "confirm RDMA CM's reply (the server may have left)");
-  co_return ours.finish(std::make_unique<cm_tether>(ours.pair(), std::move(id)));
+  co_return ours.finish(std::make_unique<cm_disconnect_watcher>(ours.pair(), std::move(id)));
 }
 
-std::unique_ptr<entrance> listen_over_cm(socket_address const &address, setup const &options) {
-  return std::make_unique<cm_entrance>(address.is_wildcard() ? address : without_loopback(address, options),
+std::unique_ptr<acceptor> listen_over_cm(socket_address const &address, setup const &options) {
+  return std::make_unique<cm_acceptor>(address.is_wildcard() ? address : without_loopback(address, options),
                                        address.is_loopback());
 }
 

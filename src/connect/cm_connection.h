@@ -1,6 +1,6 @@
 #pragma once
 
-#include "connect/entrance.h"
+#include "connect/acceptor.h"
 
 // The two roles of RDMA CM. The library makes the QP itself and moves it by hand:
 //
@@ -9,6 +9,6 @@
 namespace verbena::detail {
 
 task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &options);
-std::unique_ptr<entrance> listen_over_cm(socket_address const &address, setup const &options);
+std::unique_ptr<acceptor> listen_over_cm(socket_address const &address, setup const &options);
 
 }  // namespace verbena::detail

@@ -24,7 +24,7 @@ std::optional<socket_address> own_address(socket_address const &wanted, setup co
   return socket_address(gid_at(*port, options.gid_index_for(*port, wanted)), wanted.port());
 }
 
-int patience_ms(setup const &options) {
+int timeout_ms(setup const &options) {
   return static_cast<int>(
       std::clamp<std::int64_t>(options.timeout.count(), 1, std::numeric_limits<int>::max()));
 }
@@ -36,7 +36,7 @@ task<std::unique_ptr<cm_id>> find_port(socket_address peer, bool binds_source, s
     throw system_failure(EAFNOSUPPORT, "cannot reach {} from the chosen GID, {}", peer.text(),
                          gid_text(source->as_gid()));
   }
-  if (rdma_resolve_addr(id->handle(), source ? source->get() : nullptr, peer.get(), patience_ms(options)) !=
+  if (rdma_resolve_addr(id->handle(), source ? source->get() : nullptr, peer.get(), timeout_ms(options)) !=
       0) {
     int const number = errno;
     throw system_failure(number, "no RDMA device has a route to {}", peer.text());
@@ -67,7 +67,7 @@ task<std::unique_ptr<cm_id>> find_route(socket_address peer, setup const &option
   if (!has_gid && !options.allows(id->device_name(), id->port_num()))
     id = co_await find_port(peer, true, options);
   check_port(*id, options);
-  checked(rdma_resolve_route(id->handle(), patience_ms(options)), "resolve a route with RDMA CM");
+  checked(rdma_resolve_route(id->handle(), timeout_ms(options)), "resolve a route with RDMA CM");
   co_await id->expect(RDMA_CM_EVENT_ROUTE_RESOLVED, peer);
   co_return id;
 }

@@ -3,26 +3,26 @@
 #include <verbena/sleep.h>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "connect/cm_connection.h"
-#include "connect/open_listener.h"
+#include "connect/listener_impl.h"
 #include "connect/tcp_connection.h"
 
 namespace verbena {
-namespace detail {
 
-open_listener::open_listener(std::unique_ptr<entrance> opened, setup options,
-                             std::shared_ptr<device> kept_open)
-    : entrance_(std::move(opened)), options_(std::move(options)), kept_open_(std::move(kept_open)) {
+using namespace detail;
+
+listener::impl::impl(std::unique_ptr<acceptor> opened, setup options, std::shared_ptr<device> kept_open)
+    : acceptor_(std::move(opened)), options_(std::move(options)), kept_open_(std::move(kept_open)) {
   tasks_.spawn(admit_clients());
 }
 
-open_listener::~open_listener() {
+listener::impl::~impl() {
   arrived->is_closed = true;
   arrived->end(failure(errc::closed, "the listener was destroyed"), true);
 }
 
-void open_listener::arrivals::add(result<std::shared_ptr<qp>> outcome, bool is_oldest) {
+void listener::impl::arrivals::add(result<std::shared_ptr<qp>> outcome, bool is_oldest) {
   {
     std::scoped_lock const lock(mutex_);
     is_oldest ? queue_.push_front(std::move(outcome)) : queue_.push_back(std::move(outcome));
@@ -30,7 +30,7 @@ void open_listener::arrivals::add(result<std::shared_ptr<qp>> outcome, bool is_o
   news_.set();
 }
 
-void open_listener::arrivals::end(error const &why, bool drops) {
+void listener::impl::arrivals::end(error const &why, bool drops) {
   decltype(queue_) dropped;
   {
     std::scoped_lock const lock(mutex_);
@@ -40,12 +40,12 @@ void open_listener::arrivals::end(error const &why, bool drops) {
   news_.set();
 }
 
-std::size_t open_listener::arrivals::size() {
+std::size_t listener::impl::arrivals::size() {
   std::scoped_lock const lock(mutex_);
   return queue_.size();
 }
 
-std::optional<result<std::shared_ptr<qp>>> open_listener::arrivals::take() {
+std::optional<result<std::shared_ptr<qp>>> listener::impl::arrivals::take() {
   std::scoped_lock const lock(mutex_);
   if (queue_.empty() && ending_) return result<std::shared_ptr<qp>>(*ending_);
   if (queue_.empty()) {
@@ -57,7 +57,7 @@ std::optional<result<std::shared_ptr<qp>>> open_listener::arrivals::take() {
   return first;
 }
 
-task<std::shared_ptr<qp>> open_listener::arrivals::next(std::shared_ptr<arrivals> self) {
+task<std::shared_ptr<qp>> listener::impl::arrivals::next(std::shared_ptr<arrivals> self) {
   self->mark_.refuse_if_inherited("this listener");
   while (true) {
     if (auto first = self->take()) {
@@ -69,9 +69,9 @@ task<std::shared_ptr<qp>> open_listener::arrivals::next(std::shared_ptr<arrivals
   }
 }
 
-task<void> open_listener::admit_clients() {
+task<void> listener::impl::admit_clients() {
   while (true) {
-    auto client = co_await as_result(entrance_->next());
+    auto client = co_await as_result(acceptor_->next());
     if (!client && client.error().code() == errc::device_failed)
       co_return arrived->end(client.error(), false);
     if (!client) {
@@ -98,15 +98,15 @@ task<void> open_listener::admit_clients() {
   }
 }
 
-bool open_listener::evict_oldest() {
-  auto const evicted = std::ranges::find_if(handshakes_, &applicant::evict);
+bool listener::impl::evict_oldest() {
+  auto const evicted = std::ranges::find_if(handshakes_, &pending_connection::evict);
   if (evicted == handshakes_.end()) return false;
   handshakes_.erase(evicted);
   return true;
 }
 
-task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
-                                      std::list<applicant *>::iterator place) {
+task<void> listener::impl::shake_hands(std::unique_ptr<pending_connection> client,
+                                       std::list<pending_connection *>::iterator place) {
   auto const evicted = client->evicted();
   std::optional<error> refusal;
   try {
@@ -132,13 +132,13 @@ task<void> open_listener::shake_hands(std::unique_ptr<applicant> client,
   if (refusal) turn_away(*client, *refusal);
 }
 
-void open_listener::turn_away(applicant &client, error const &why) const {
+void listener::impl::turn_away(pending_connection &client, error const &why) const {
   client.refuse(why.what());
   report(client.address, why);
 }
 
 // As a job of its own, so that the callback may destroy the listener, or throw.
-void open_listener::report(socket_address const &client, error const &why) const {
+void listener::impl::report(socket_address const &client, error const &why) const {
   if (!on_refusal) return;
   auto told = client.port() == 0 ? why : failure(why.code(), "refused {}: {}", client.text(), why.what());
   run_soon(make_job([callback = on_refusal, alive = arrived, told = std::move(told)] {
@@ -162,7 +162,7 @@ task<listener> listen_with(std::string address, setup options) {
   auto const candidates = co_await resolve(where, purpose::listening);
   for (auto const &candidate : candidates) {
     auto kept_open = options.device_for(candidate);
-    std::unique_ptr<entrance> opened;
+    std::unique_ptr<acceptor> opened;
     try {
       opened = options.via == via::tcp ? listen_over_tcp(candidate) : listen_over_cm(candidate, options);
     } catch (error const &refusal) {
@@ -170,46 +170,45 @@ task<listener> listen_with(std::string address, setup options) {
       if (refusal.code() == std::errc::address_in_use || &candidate == &candidates.back()) throw;
       continue;
     }
-    co_return inside::wrap<listener>(
-        std::make_unique<open_listener>(std::move(opened), std::move(options), std::move(kept_open)));
+    co_return impl_access::wrap<listener>(
+        std::make_unique<listener::impl>(std::move(opened), std::move(options), std::move(kept_open)));
   }
   throw failure(errc::bad_address, "{:?} has no address", address);
 }
 
 }  // namespace
-}  // namespace detail
 
-listener::listener(std::unique_ptr<detail::open_listener> opened) : inside_(std::move(opened)) {}
+listener::listener(std::unique_ptr<impl> opened) : impl_(std::move(opened)) {}
 listener::listener(listener &&other) noexcept = default;
 
 listener &listener::operator=(listener &&other) noexcept {
-  listener const replaced(std::exchange(inside_, std::move(other.inside_)));
+  listener const replaced(std::exchange(impl_, std::move(other.impl_)));
   return *this;
 }
 
 listener::~listener() {
-  if (inside_ && inside_->is_inherited()) detail::leave_alone(std::move(inside_));
+  if (impl_ && impl_->is_inherited()) detail::leave_alone(std::move(impl_));
 }
 
 detail::returnable<std::shared_ptr<qp>> listener::accept() {
-  using arrivals = detail::open_listener::arrivals;
-  return {arrivals::next(inside_->arrived), inside_->arrived,
+  using arrivals = impl::arrivals;
+  return {arrivals::next(impl_->arrived), impl_->arrived,
           [](std::shared_ptr<void> const &queue, std::shared_ptr<qp> &taken) {
             static_cast<arrivals *>(queue.get())->add(result<std::shared_ptr<qp>>(std::move(taken)), true);
           }};
 }
 
 void listener::on_request(std::function<void(connection_request &)> callback) {
-  inside_->on_request(detail::with_shared_state(std::move(callback)));
+  impl_->on_request(with_shared_state(std::move(callback)));
 }
 void listener::on_refusal(std::function<void(error const &)> callback) {
-  inside_->on_refusal = detail::with_shared_state(std::move(callback));
+  impl_->on_refusal = with_shared_state(std::move(callback));
 }
-std::string listener::address() const { return inside_->address().text(); }
-std::uint16_t listener::port() const { return inside_->address().port(); }
+std::string listener::address() const { return impl_->address().text(); }
+std::uint16_t listener::port() const { return impl_->address().port(); }
 
 task<listener> listen(std::string_view address, connection_options const &options) {
-  return detail::listen_with(std::string(address), detail::setup(options));
+  return listen_with(std::string(address), detail::setup(options));
 }
 
 }  // namespace verbena

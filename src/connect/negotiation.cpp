@@ -3,7 +3,7 @@
 #include <verbena/sleep.h>
 
 #include "base/errors.h"
-#include "connect/entrance.h"
+#include "connect/acceptor.h"
 
 namespace verbena::detail {
 namespace {
@@ -67,8 +67,8 @@ void negotiation::go_live(socket_address const &peer) {
   pair().move_to_rts();
 }
 
-std::shared_ptr<qp> negotiation::finish(std::unique_ptr<tether> line) {
-  pair().host(std::move(line));
+std::shared_ptr<qp> negotiation::finish(std::unique_ptr<disconnect_watcher> watcher) {
+  pair().host(std::move(watcher));
   pair().start_keep_alive(default_keep_alive);
   return std::move(face_);
 }

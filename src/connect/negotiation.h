@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/inside.h"
+#include "base/impl_of.h"
+#include "connect/disconnect_watcher.h"
 #include "connect/setup.h"
-#include "connect/tether.h"
 
 namespace verbena::detail {
 
@@ -14,7 +14,7 @@ class negotiation {
   // Closes a QP that was not finished, since a callback may have kept it, with receives posted.
   ~negotiation();
 
-  qp::impl &pair() const { return inside::of(*face_); }
+  qp::impl &pair() const { return impl_of(*face_); }
   device const &port() const { return *face_->pd_ptr()->device_ptr(); }
 
   // Lowers our terms to what the peer can take.
@@ -27,7 +27,7 @@ class negotiation {
 
   void go_live(socket_address const &peer);
   // Once the peer is live too.
-  std::shared_ptr<qp> finish(std::unique_ptr<tether> line);
+  std::shared_ptr<qp> finish(std::unique_ptr<disconnect_watcher> watcher);
 
  private:
   setup const &options_;

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "connect/private_data.h"
 #include "queue/srq_impl.h"
 #include "verbs/gid.h"
@@ -36,12 +36,12 @@ std::shared_ptr<cq> default_cq(std::shared_ptr<device> const &opened, std::share
   constexpr std::size_t largest_size = 1 << 18;
   static thread_local std::vector<std::weak_ptr<cq>> known;
   std::erase_if(known, [](auto const &each) { return each.expired(); });
-  auto const *const wanted_srq = shared ? &inside::of(*shared) : nullptr;
+  auto const *const wanted_srq = shared ? &impl_of(*shared) : nullptr;
   std::size_t size = std::max<std::size_t>(first_size, shared ? 4 * wanted_srq->depth() : 0);
   for (auto const &each : known) {
     auto found = each.lock();
     if (!found || found->device_ptr() != opened) continue;
-    auto &completions = inside::of(*found);
+    auto &completions = impl_of(*found);
     if (!completions.is_owned_here() || completions.breakage()) continue;
     std::scoped_lock const lock(completions.srq_users_mutex);
     auto const for_srq = shared && !completions.srq_users.contains(wanted_srq) ? wanted_srq->depth() : 0;

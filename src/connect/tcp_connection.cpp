@@ -11,16 +11,17 @@
 namespace verbena::detail {
 namespace {
 
-class tcp_tether final : public tether, watcher {
+class tcp_disconnect_watcher final : public disconnect_watcher, watcher {
  public:
-  tcp_tether(qp::impl &pair, tcp_socket socket) : tether(pair), socket_(std::move(socket)) {}
-  ~tcp_tether() override { watcher::stop(); }
+  tcp_disconnect_watcher(qp::impl &pair, tcp_socket socket)
+      : disconnect_watcher(pair), socket_(std::move(socket)) {}
+  ~tcp_disconnect_watcher() override { watcher::stop(); }
 
  private:
   void arrive() override { watcher::start(socket_.fd(), interest::readable); }
   void leave() override {
     watcher::stop();
-    tether::leave();
+    disconnect_watcher::leave();
   }
 
   void part(std::error_code reason) override {
@@ -103,9 +104,10 @@ void agree(negotiation &ours, handshake::offer const &own, handshake::offer cons
   ours.narrow(theirs.mtu, theirs.incoming_reads, theirs.outgoing_reads);
 }
 
-class tcp_applicant final : public applicant {
+class pending_tcp_connection final : public pending_connection {
  public:
-  explicit tcp_applicant(tcp_socket socket) : applicant(socket.peer_address()), socket_(std::move(socket)) {}
+  explicit pending_tcp_connection(tcp_socket socket)
+      : pending_connection(socket.peer_address()), socket_(std::move(socket)) {}
 
   task<std::shared_ptr<qp>> admit(setup const &options) override {
     auto theirs = co_await read_offer(socket_, handshake::kind::request);
@@ -124,7 +126,7 @@ class tcp_applicant final : public applicant {
       throw failure(errc::bad_handshake, "the handshake is foreign: its confirmation is the byte {:#04x}",
                     word);
     }
-    co_return ours.finish(std::make_unique<tcp_tether>(ours.pair(), std::move(socket_)));
+    co_return ours.finish(std::make_unique<tcp_disconnect_watcher>(ours.pair(), std::move(socket_)));
   }
 
   void refuse(std::string_view reason) override { socket_.try_write(handshake::encode_refusal(reason)); }
@@ -133,16 +135,16 @@ class tcp_applicant final : public applicant {
   tcp_socket socket_;
 };
 
-class tcp_entrance final : public entrance {
+class tcp_acceptor final : public acceptor {
  public:
-  explicit tcp_entrance(socket_address const &local) : socket_(tcp_socket::listen_on(local)) {}
+  explicit tcp_acceptor(socket_address const &local) : socket_(tcp_socket::listen_on(local)) {}
   // A forked child's copy of the descriptor would keep the port listening.
-  ~tcp_entrance() override { shutdown(socket_.fd(), SHUT_RDWR); }
+  ~tcp_acceptor() override { shutdown(socket_.fd(), SHUT_RDWR); }
 
   socket_address address() const override { return socket_.local_address(); }
-  task<std::unique_ptr<applicant>> next() override {
+  task<std::unique_ptr<pending_connection>> next() override {
     auto client = co_await socket_.accept();
-    co_return std::make_unique<tcp_applicant>(std::move(client));
+    co_return std::make_unique<pending_tcp_connection>(std::move(client));
   }
 
  private:
@@ -163,11 +165,11 @@ task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &
   co_await ours.show_reply(std::move(theirs.user_data));
   ours.go_live(address);
   co_await socket.write(std::vector(1, static_cast<std::uint8_t>(handshake::signal::ready)));
-  co_return ours.finish(std::make_unique<tcp_tether>(ours.pair(), std::move(socket)));
+  co_return ours.finish(std::make_unique<tcp_disconnect_watcher>(ours.pair(), std::move(socket)));
 }
 
-std::unique_ptr<entrance> listen_over_tcp(socket_address const &address) {
-  return std::make_unique<tcp_entrance>(address);
+std::unique_ptr<acceptor> listen_over_tcp(socket_address const &address) {
+  return std::make_unique<tcp_acceptor>(address);
 }
 
 }  // namespace verbena::detail

@@ -96,7 +96,7 @@ class completion_queue : public cq_head {
 
 // The last request of a chain is signalled, and its completion retires those before it.
 template <bool IsShared>
-VERBENA_DETAIL_INLINE inline int work_queue::offer(request &first, request &last) {
+VERBENA_DETAIL_INLINE inline int work_queue::ring_doorbell(request &first, request &last) {
   last.next = nullptr;
   auto *const receives = reinterpret_cast<ibv_recv_wr *>(static_cast<ibv_send_wr *>(&first));
   auto **const refused = reinterpret_cast<ibv_recv_wr **>(&refused_);
@@ -107,7 +107,7 @@ VERBENA_DETAIL_INLINE inline int work_queue::offer(request &first, request &last
 }
 
 VERBENA_DETAIL_INLINE inline void work_queue::post_all(request &first, request &last) {
-  if (int const number = offer(first, last); number != 0) [[unlikely]]
+  if (int const number = ring_doorbell(first, last); number != 0) [[unlikely]]
     return post_after_refusal(number);
   pending_.clear();
   posted_.push_back<true>(first, last);

@@ -3,7 +3,7 @@
 #include <verbena/completion_status.h>
 
 #include "base/errors.h"
-#include "memory/grant_ledger.h"
+#include "memory/grant_registry.h"
 
 namespace verbena {
 namespace detail {

@@ -1,7 +1,7 @@
 #include "datapath/receive_ring.h"
 
 #include "datapath/explain.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 
 namespace verbena::detail {
 
@@ -20,7 +20,7 @@ receive_ring::buffer &receive_ring::spare_buffer() {
 void receive_ring::refill() {
   while ((posted_count_ < wait_count_ || posted_count_ + unread_count_ < ahead_ + (waits_.empty() ? 0 : 1)) &&
          may_refill()) {
-    auto const &port = inside::of(*domain_).port;
+    auto const &port = impl_of(*domain_).port;
     auto const wanted = waits_.empty() ? 0
                                        : std::max(static_cast<wait &>(waits_.front()).wanted,
                                                   static_cast<wait &>(waits_.back()).wanted);
@@ -55,7 +55,7 @@ void receive_ring::shrink_to_fit(buffer &filled) try {
 } catch (error const &) {  // NOLINT(bugprone-empty-catch): the message is still whole in its large buffer.
 }
 
-void receive_ring::arrive(buffer &ended, line *from, bool is_filled) {
+void receive_ring::arrive(buffer &ended, sender_queue *from, bool is_filled) {
   --posted_count_;
   if (!is_filled) {
     ended.content = {};
@@ -66,13 +66,13 @@ void receive_ring::arrive(buffer &ended, line *from, bool is_filled) {
   content.length_ = report.byte_len;
   content.has_bytes_ = report.opcode == IBV_WC_RECV;
   if ((report.wc_flags & IBV_WC_WITH_IMM) != 0) content.immediate_ = report.imm_data;
-  if ((report.wc_flags & inside::of(*domain_).port.invalidation_flags()) != 0)
+  if ((report.wc_flags & impl_of(*domain_).port.invalidation_flags()) != 0)
     content.invalidated_key_ = report.invalidated_rkey;
   content.sender_ = {report.src_qp, report.slid, report.sl, static_cast<std::uint8_t>(report.wc_flags)};
   file(ended, from, false);
 }
 
-void receive_ring::file(buffer &filled, line *from, bool is_oldest) {
+void receive_ring::file(buffer &filled, sender_queue *from, bool is_oldest) {
   ++unread_count_;
   if (auto &takers = from != nullptr && !from->waiting.empty() ? from->waiting : waiting_for_any_;
       !takers.empty()) {
@@ -94,7 +94,7 @@ void receive_ring::hand_out(buffer &filled, wait *taker) {
   spare_.push_back(filled);
 }
 
-void receive_ring::put_back(message returned, line *from) {
+void receive_ring::put_back(message returned, sender_queue *from) {
   auto &holder = spare_buffer();
   holder.sender = std::exchange(returned.from_, nullptr);
   holder.content = std::move(returned);
@@ -128,7 +128,7 @@ void receive_ring::wake(wait &ended) {
   woken_.push_back(ended);
 }
 
-void receive_ring::fail_waits(line *from, error const &cause, bool only_with_buffers) {
+void receive_ring::fail_waits(sender_queue *from, error const &cause, bool only_with_buffers) {
   auto &takers = from != nullptr ? from->waiting : waiting_for_any_;
   for (auto next = takers.begin(); next != takers.end();) {
     auto &each = static_cast<wait &>(*next);
@@ -139,7 +139,7 @@ void receive_ring::fail_waits(line *from, error const &cause, bool only_with_buf
   }
 }
 
-void receive_ring::drop_unread(line *from) {
+void receive_ring::drop_unread(sender_queue *from) {
   while (from != nullptr && !from->unread.empty())
     hand_out(static_cast<buffer &>(from->unread.front()), nullptr);
   while (from == nullptr && !unread_.empty()) hand_out(static_cast<buffer &>(unread_.front()), nullptr);

@@ -9,7 +9,7 @@
 
 namespace verbena::detail {
 
-// Receives through buffers of the library's own, for a QP or an SRQ. A caller only waits in line for the next
+// Receives through buffers of the library's own, for a QP or an SRQ. A caller only queues for the next
 // message, so it can leave at any time, and the message goes to the one behind it. Its user does the locking.
 class receive_ring {
  public:
@@ -18,7 +18,7 @@ class receive_ring {
   class wait;
 
   // What one QP of an SRQ has sent, and who waits for that alone.
-  struct line {
+  struct sender_queue {
     list<from_sender> unread;
     list<waiter> waiting;
   };
@@ -34,8 +34,8 @@ class receive_ring {
 
   class wait : public waiter, public in_ring {
    public:
-    line *from = nullptr;    // or from any
-    std::size_t wanted = 0;  // A buffer that is posted for it is at least that large.
+    sender_queue *from = nullptr;  // or from any
+    std::size_t wanted = 0;        // A buffer that is posted for it is at least that large.
     std::optional<message> taken;
     std::optional<error> failure;
   };
@@ -56,10 +56,10 @@ class receive_ring {
   void expect(wait &taker);
   // Tells whether it was still waiting.
   bool withdraw(wait &leaver);
-  void put_back(message returned, line *from);
-  // With no line, those who take from any.
-  void fail_waits(line *from, error const &cause, bool only_with_buffers = false);
-  void drop_unread(line *from);
+  void put_back(message returned, sender_queue *from);
+  // With no sender, those who take from any.
+  void fail_waits(sender_queue *from, error const &cause, bool only_with_buffers = false);
+  void drop_unread(sender_queue *from);
 
  protected:
   receive_ring(work_queue &queue, std::shared_ptr<pd> domain, std::size_t message_size);
@@ -74,7 +74,7 @@ class receive_ring {
   // Keeps a short message from holding a buffer that was posted for somebody's long one.
   void shrink_to_fit(buffer &filled);
   // For a buffer whose request has ended.
-  void arrive(buffer &ended, line *from, bool is_filled);
+  void arrive(buffer &ended, sender_queue *from, bool is_filled);
 
   list<waiter> woken_;  // for the user to resume
 
@@ -84,7 +84,7 @@ class receive_ring {
   }
   buffer &spare_buffer();
   void hand_out(buffer &filled, wait *taker);
-  void file(buffer &filled, line *from, bool is_oldest);
+  void file(buffer &filled, sender_queue *from, bool is_oldest);
   void wake(wait &ended);
 
   work_queue &queue_;

@@ -113,7 +113,7 @@ void work_queue::enqueue(std::span<request> chain, std::uint64_t bytes) {
 int work_queue::post_shared(request &receive) {
   receive.status = outcome::ok;
   append(receive);
-  int const number = offer<true>(receive, receive);
+  int const number = ring_doorbell<true>(receive, receive);
   pending_.clear();
   return number;
 }
@@ -154,14 +154,14 @@ void work_queue::close_window() {
 }
 
 bool completion_queue::recall_credits(side which, std::size_t most_busy) {
-  auto &line = borrowers[index(which)];
+  auto &queue = borrowers[index(which)];
   std::size_t busy = 0;
-  while (!line.empty() && busy < most_busy) {
-    auto &next = static_cast<work_queue &>(line.pop_front());
+  while (!queue.empty() && busy < most_busy) {
+    auto &next = static_cast<work_queue &>(queue.pop_front());
     if (next.posted().empty()) {
       next.close_window();
     } else {
-      line.push_back(next);
+      queue.push_back(next);
       ++busy;
     }
   }
@@ -201,7 +201,7 @@ bool work_queue::post_some(std::uint64_t through) {
            !last->following().posts_itself())
       last = &last->following();
     auto *const rest = last->next;
-    number = offer(pending_.front(), *last);
+    number = ring_doorbell(pending_.front(), *last);
     last->next = rest;
   }
   if (last != &pending_.back()) ++splits_;
@@ -238,7 +238,7 @@ void work_queue::refuse(request &last, int number) {
   marker.number = refused.number;
   auto rest = std::exchange(pending_, {});
   pending_.push_back(marker, marker);
-  number = offer(marker, marker);
+  number = ring_doorbell(marker, marker);
   if (number == 0) mark_posted(marker);
   if (!rest.empty()) pending_.push_back(rest.front(), rest.back());
   if (number != 0) connection_->abort(explain_refused_post(marker, number, connection_->capacities()));
@@ -247,8 +247,8 @@ void work_queue::refuse(request &last, int number) {
 queue_stats work_queue::stats() const {
   std::uint64_t queued = 0;
   std::uint64_t bytes = 0;
-  for (auto const *line : {&posted_, &pending_}) {
-    line->for_each([&](request const &each) {
+  for (auto const *requests : {&posted_, &pending_}) {
+    requests->for_each([&](request const &each) {
       ++queued;
       bytes += each.length;
     });

@@ -126,7 +126,7 @@ class work_queue final : public queue_tail, public borrower, public watched {
   friend queue_tail;
 
   template <bool IsShared = false>
-  inline int offer(request &first, request &last);
+  inline int ring_doorbell(request &first, request &last);
   inline void post_all(request &first, request &last);
   inline void retire(request &last, ibv_wc const &report, completion_queue &from);
   void mark_posted(request &last) { posted_.push_terminated(pending_.pop_through(last), last); }

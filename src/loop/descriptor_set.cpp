@@ -20,10 +20,10 @@ std::uint32_t events_for(watcher::interest wanted) {
 
 descriptor_set::descriptor_set()
     : epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create a loop's epoll set")),
-      bell_(checked(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "create a loop's eventfd")),
+      eventfd_(checked(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), "create a loop's eventfd")),
       alarm_(
           checked(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "create a loop's timerfd")) {
-  for (int const own : {bell_.get(), alarm_.get()}) {
+  for (int const own : {eventfd_.get(), alarm_.get()}) {
     epoll_event event{.events = EPOLLIN, .data = {.fd = own}};
     checked(epoll_ctl(fd(), EPOLL_CTL_ADD, own, &event), "fill a loop's epoll set");
   }
@@ -63,7 +63,7 @@ int descriptor_set::update(int watched, int operation) {
   return epoll_ctl(fd(), operation, watched, &event) == 0 ? 0 : errno;
 }
 
-void descriptor_set::ring() const { eventfd_write(bell_.get(), 1); }
+void descriptor_set::wake() const { eventfd_write(eventfd_.get(), 1); }
 
 // An alarm that is set too early only costs one idle turn, so it is never put back.
 void descriptor_set::set_alarm(clock::time_point due) {
@@ -81,7 +81,7 @@ void descriptor_set::collect(list<job> &ready, bool block) {
   int const count = epoll_wait(fd(), events.data(), events.size(), block ? -1 : 0);
   for (auto const &event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
     int const woken = event.data.fd;
-    if (woken == bell_.get() || woken == alarm_.get()) {
+    if (woken == eventfd_.get() || woken == alarm_.get()) {
       eventfd_t ignored = 0;
       eventfd_read(woken, &ignored);
       if (woken == alarm_.get()) alarm_due_ = clock::time_point::max();

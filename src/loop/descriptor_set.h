@@ -10,7 +10,8 @@
 
 namespace verbena::detail {
 
-// A loop's one descriptor: an epoll set of what its watchers want, a bell for other threads, and an alarm.
+// A loop's one descriptor: an epoll set of what its watchers want, an eventfd for other threads, and an
+// alarm.
 class descriptor_set {
  public:
   descriptor_set();
@@ -22,7 +23,7 @@ class descriptor_set {
   void remove(watcher &removed);
 
   // Makes fd() readable. From any thread.
-  void ring() const;
+  void wake() const;
   // Makes fd() readable no later than `due`.
   void set_alarm(clock::time_point due);
 
@@ -34,7 +35,7 @@ class descriptor_set {
 
   process_mark mark_;
   file_descriptor epoll_;
-  file_descriptor bell_;
+  file_descriptor eventfd_;
   file_descriptor alarm_;
   clock::time_point alarm_due_ = clock::time_point::max();
   std::unordered_map<int, std::vector<watcher *>> watchers_;

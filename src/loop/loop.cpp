@@ -7,13 +7,13 @@ namespace verbena {
 using detail::make_job;
 using detail::reactor;
 
-loop::loop(loop_options options) : inside_(std::make_unique<reactor>(*this, options)) {}
+loop::loop(loop_options options) : impl_(std::make_unique<reactor>(*this, options)) {}
 
 loop::~loop() {
-  if (inside_->is_inherited()) {
-    detail::leave_alone(std::move(inside_));
+  if (impl_->is_inherited()) {
+    detail::leave_alone(std::move(impl_));
   } else {
-    inside_->shut_down();
+    impl_->shut_down();
   }
 }
 
@@ -21,26 +21,26 @@ loop *loop::current() noexcept {
   return reactor::current() != nullptr ? &reactor::current()->face() : nullptr;
 }
 
-void loop::run_with(task<void> work) { inside_->run(std::move(work)); }
+void loop::run_with(task<void> work) { impl_->run(std::move(work)); }
 
 void loop::spawn_task(task<void> work) {
   if (current() == this) {
-    inside_->spawn(std::move(work));
+    impl_->spawn(std::move(work));
   } else {
-    inside_->post(make_job([work = std::move(work)]() mutable { detail::spawn_here(std::move(work)); }));
+    impl_->post(make_job([work = std::move(work)]() mutable { detail::spawn_here(std::move(work)); }));
   }
 }
 
-void loop::post(std::function<void()> function) { inside_->post(make_job(std::move(function))); }
+void loop::post(std::function<void()> function) { impl_->post(make_job(std::move(function))); }
 
 void loop::cancel() {
-  inside_->schedule(make_job([] { reactor::current()->cancel_tasks(); }));
+  impl_->schedule(make_job([] { reactor::current()->cancel_tasks(); }));
 }
 
-int loop::fd() const noexcept { return inside_->descriptors.fd(); }
-bool loop::step() { return inside_->step(); }
-bool loop::prepare_to_sleep() { return inside_->prepare_to_sleep(); }
-bool loop::has_tasks() const { return inside_->has_tasks(); }
+int loop::fd() const noexcept { return impl_->descriptors.fd(); }
+bool loop::step() { return impl_->step(); }
+bool loop::prepare_to_sleep() { return impl_->prepare_to_sleep(); }
+bool loop::has_tasks() const { return impl_->has_tasks(); }
 
 void detail::spawn_here(task<void> work) { reactor::required().spawn(std::move(work)); }
 

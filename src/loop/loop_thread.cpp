@@ -1,7 +1,7 @@
 #include <verbena/loop_thread.h>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "loop/reactor.h"
 
 namespace verbena {
@@ -23,14 +23,14 @@ void print_failure(std::exception_ptr const &thrown) {
 
 loop_thread::loop_thread(loop_options options, std::function<void(std::exception_ptr)> on_failure)
     : loop_(std::in_place, options) {
-  detail::inside::of(*loop_).on_failure(on_failure ? std::move(on_failure) : print_failure);
+  detail::impl_of(*loop_).on_failure(on_failure ? std::move(on_failure) : print_failure);
   thread_ = std::thread(&loop_thread::serve, this);
 }
 
 loop_thread::~loop_thread() { end(); }
 
 void loop_thread::serve() {
-  auto &inside = detail::inside::of(*loop_);
+  auto &inside = detail::impl_of(*loop_);
   while (!stopping_.is_set()) {
     try {
       loop_->run(detail::discard(as_result(stopping_.wait())));
@@ -44,7 +44,7 @@ void loop_thread::serve() {
 void loop_thread::end() {
   if (!thread_.joinable()) return;
   // A forked child has no such thread to wait for.
-  if (detail::inside::of(*loop_).is_inherited()) return detail::leave_alone(std::move(thread_));
+  if (detail::impl_of(*loop_).is_inherited()) return detail::leave_alone(std::move(thread_));
   loop_->post([this] {
     stopping_.set();
     detail::reactor::current()->dismiss_tasks();

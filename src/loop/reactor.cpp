@@ -12,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // Reading the clock costs more than a turn, and asking the descriptors far more.
-constexpr int most_turns_between_chores = 256;
-constexpr auto longest_between_chores = 20us;
+constexpr int most_turns_between_housekeeping = 256;
+constexpr auto longest_between_housekeeping = 20us;
 constexpr auto collect_when_idle = 20us;
 constexpr auto collect_when_busy = 1ms;
 
@@ -45,7 +45,7 @@ reactor::entry::entry(reactor &entered)
 reactor::entry::~entry() {
   thread_state::running = outer_;
   // Work queued from outside a turn must reach a foreign event loop that is waiting on our descriptor.
-  if (entered_.asleep_ && !entered_.ready_.empty()) entered_.descriptors.ring();
+  if (entered_.asleep_ && !entered_.ready_.empty()) entered_.descriptors.wake();
 }
 
 reactor::reactor(verbena::loop &face, loop_options options)
@@ -58,7 +58,7 @@ void reactor::disown_in_child() noexcept {
   auto *const loop = current();
   if (loop == nullptr) return;
   for (auto const &each : loop->sources_) each->disown();
-  loop->until_chores_ = loop->idle_rounds_ = 0;
+  loop->until_housekeeping_ = loop->idle_rounds_ = 0;
 }
 
 reactor &reactor::required() {
@@ -70,22 +70,22 @@ reactor &reactor::required() {
 }
 
 void reactor::post(job &ready) {
-  // The bell rings under the lock, since the job may be what lets the loop be destroyed.
-  std::scoped_lock const lock(mail_mutex_);
-  mail_.push_back(ready);
-  has_mail_ = true;
-  if (std::exchange(wants_bell_, false)) descriptors.ring();
+  // The eventfd is written under the lock, since the job may be what lets the loop be destroyed.
+  std::scoped_lock const lock(inbox_mutex_);
+  inbox_.push_back(ready);
+  has_inbox_jobs_ = true;
+  if (std::exchange(wants_wakeup_, false)) descriptors.wake();
 }
 
 void reactor::withdraw(job &queued) {
-  std::scoped_lock const lock(mail_mutex_);
+  std::scoped_lock const lock(inbox_mutex_);
   queued.unlink();
 }
 
-void reactor::take_mail() {
-  std::scoped_lock const lock(mail_mutex_);
-  ready_.take_all(mail_);
-  has_mail_ = wants_bell_ = false;
+void reactor::take_inbox() {
+  std::scoped_lock const lock(inbox_mutex_);
+  ready_.take_all(inbox_);
+  has_inbox_jobs_ = wants_wakeup_ = false;
 }
 
 void reactor::add(std::shared_ptr<source> added) {
@@ -119,14 +119,14 @@ void reactor::run_ready() {
 
 // What the jobs of one turn start is posted by the polls that end it.
 bool reactor::turn() {
-  if (has_mail()) [[unlikely]]
-    take_mail();
-  if (--until_chores_ <= 0) [[unlikely]]
-    do_chores();
+  if (has_inbox_jobs()) [[unlikely]]
+    take_inbox();
+  if (--until_housekeeping_ <= 0) [[unlikely]]
+    do_housekeeping();
   bool worked = has_jobs();
   try {
     if (worked) run_ready();
-    if (sources_.size() == 1 && ready_.empty()) idle_rounds_ = std::exchange(until_chores_, 0);
+    if (sources_.size() == 1 && ready_.empty()) idle_rounds_ = std::exchange(until_housekeeping_, 0);
     // NOLINTNEXTLINE(modernize-loop-convert): whoever is resumed may add one.
     for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
   } catch (...) {
@@ -137,16 +137,16 @@ bool reactor::turn() {
   return worked;
 }
 
-void reactor::do_chores() {
+void reactor::do_housekeeping() {
   refuse_if_inherited();
   has_fresh_clock_ = true;
   auto const before = std::exchange(now_, clock::now());
-  between_chores_ = now_ - before > longest_between_chores
-                        ? std::max(between_chores_ / 4, 1)
-                        : std::min(2 * between_chores_, most_turns_between_chores);
-  until_chores_ = between_chores_;
+  between_housekeeping_ = now_ - before > longest_between_housekeeping
+                              ? std::max(between_housekeeping_ / 4, 1)
+                              : std::min(2 * between_housekeeping_, most_turns_between_housekeeping);
+  until_housekeeping_ = between_housekeeping_;
   if (may_spin_)
-    spins_in_place_ = static_cast<unsigned>(std::min(spin_.allowance(), longest_in_place) / time_of_a_poll);
+    spins_in_place_ = static_cast<unsigned>(std::min(spin_.limit(), longest_in_place) / time_of_a_poll);
   timers.take_due(now_, ready_);
   bool const long_idle = idle_since_ != clock::time_point() && now_ - idle_since_ > collect_when_idle;
   if (now_ - last_collected_ < (long_idle ? collect_when_idle : collect_when_busy)) return;
@@ -154,13 +154,13 @@ void reactor::do_chores() {
   descriptors.collect(ready_, false);
 }
 
-bool reactor::settle_down() {
+bool reactor::arm_for_sleep() {
   bool news = false;
   for (auto const &each : sources_) news |= each->arm();
   if (news || has_jobs()) return false;
   if (auto const due = timers.earliest()) descriptors.set_alarm(*due);
-  std::scoped_lock const lock(mail_mutex_);
-  return wants_bell_ = mail_.empty();
+  std::scoped_lock const lock(inbox_mutex_);
+  return wants_wakeup_ = inbox_.empty();
 }
 
 void reactor::wake_up(bool block) {
@@ -168,15 +168,15 @@ void reactor::wake_up(bool block) {
   descriptors.collect(ready_, block);
   last_collected_ = now_ = clock::now();
   timers.take_due(now_, ready_);
-  take_mail();
+  take_inbox();
 }
 
-// Called after an idle turn. Uses the clock of the chores, so that spinning stays cheap.
+// Called after an idle turn. Uses the clock of the housekeeping, so that spinning stays cheap.
 bool reactor::may_sleep() {
   if (policy_ == waiting::sleep || (policy_ == waiting::adaptive && sources_.empty())) return true;
   if (!std::exchange(has_fresh_clock_, false)) return false;
   if (idle_since_ == clock::time_point()) idle_since_ = now_;
-  if (policy_ == waiting::busy_poll || now_ - idle_since_ < spin_.allowance()) return false;
+  if (policy_ == waiting::busy_poll || now_ - idle_since_ < spin_.limit()) return false;
   spin_.was_wasted();
   return true;
 }
@@ -192,7 +192,7 @@ void reactor::run_while(Condition condition) {
       spin_.paid_off();
     } else if (!may_sleep()) {
       continue;
-    } else if (condition() && settle_down()) {
+    } else if (condition() && arm_for_sleep()) {
       wake_up(true);
     }
     idle_since_ = {};
@@ -223,8 +223,8 @@ bool reactor::step() {
 bool reactor::prepare_to_sleep() {
   entry const entered(*this);
   asleep_ = true;
-  if (settle_down()) return true;
-  descriptors.ring();
+  if (arm_for_sleep()) return true;
+  descriptors.wake();
   return false;
 }
 
@@ -238,9 +238,9 @@ void reactor::shut_down() {
     auto const detached = std::exchange(sources_, {});
     for (auto const &each : detached) each->detach();
     // A coroutine that a CQ resumed as it left may have brought it back.
-  } while (has_mail_ || has_jobs() || !sources_.empty());
+  } while (has_inbox_jobs_ || has_jobs() || !sources_.empty());
   // A thread that has just posted may still be inside post().
-  std::scoped_lock const lock(mail_mutex_);
+  std::scoped_lock const lock(inbox_mutex_);
 }
 
 void run_soon(job &queued) { reactor::required().push(queued); }

@@ -47,7 +47,7 @@ class source {
   virtual void detach() = 0;
 };
 
-// The inside of a loop. Only post(), schedule() and on_own_thread() may be called from other threads.
+// The hidden half of a loop. Only post(), schedule() and on_own_thread() may be called from other threads.
 class reactor {
  public:
   reactor(verbena::loop &face, loop_options options);
@@ -81,7 +81,7 @@ class reactor {
   unsigned spins_in_place() const { return spins_in_place_; }
   // Work that was started between two steps must reach a foreign event loop that waits on our descriptor.
   void wake_if_asleep() const {
-    if (asleep_) descriptors.ring();
+    if (asleep_) descriptors.wake();
   }
   // For a thread that is blocked on another, which may be blocked on this one.
   void serve_while_blocked();
@@ -99,7 +99,7 @@ class reactor {
   void on_failure(std::function<void(std::exception_ptr)> report) { tasks_.on_failure_ = std::move(report); }
   // Cancels them as an orderly end, whose errors nobody wants.
   void dismiss_tasks() { tasks_.cancel(); }
-  bool has_tasks() const { return !tasks_.empty() || has_mail_; }
+  bool has_tasks() const { return !tasks_.empty() || has_inbox_jobs_; }
 
   void run(task<void> work);
   bool step();
@@ -148,31 +148,31 @@ class reactor {
   template <class Condition>
   void run_while(Condition condition);
   static void disown_in_child() noexcept;
-  void end_idle_rounds() { until_chores_ += std::max(std::exchange(idle_rounds_, 0), 0); }
+  void end_idle_rounds() { until_housekeeping_ += std::max(std::exchange(idle_rounds_, 0), 0); }
   // The mutex orders the jobs; this only says when to take it.
-  bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
+  bool has_inbox_jobs() const { return has_inbox_jobs_.load(std::memory_order_relaxed); }
   bool has_jobs() const { return !ready_.empty() || !running_.empty(); }
   bool turn();
   void run_ready();
-  void do_chores();
-  void take_mail();
+  void do_housekeeping();
+  void take_inbox();
   bool may_sleep();
-  bool settle_down();
+  bool arm_for_sleep();
   void wake_up(bool block);
 
   list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
-  int until_chores_ = 1;  // in turns and idle rounds
-  int between_chores_ = 1;
-  int idle_rounds_ = 0;  // on loan from until_chores_
+  int until_housekeeping_ = 1;  // in turns and idle rounds
+  int between_housekeeping_ = 1;
+  int idle_rounds_ = 0;  // on loan from until_housekeeping_
   unsigned spins_in_place_ = 0;
   bool has_fresh_clock_ = false;
   bool may_spin_ = false;  // not inside another event loop
   bool asleep_ = false;
   bool turning_ = false;
   bool ending_ = false;
-  clock::time_point now_;             // as of the last chores
+  clock::time_point now_;             // as of the last housekeeping
   clock::time_point last_collected_;  // from the descriptors
   clock::time_point idle_since_;      // zero while there is work
 
@@ -184,10 +184,10 @@ class reactor {
   std::shared_ptr<address> const address_ = std::make_shared<address>(*this);
   std::atomic<std::thread::id> thread_;
 
-  std::atomic<bool> has_mail_ = false;
-  std::mutex mail_mutex_;
-  list<job> mail_;
-  bool wants_bell_ = true;  // guarded by mail_mutex_
+  std::atomic<bool> has_inbox_jobs_ = false;
+  std::mutex inbox_mutex_;
+  list<job> inbox_;
+  bool wants_wakeup_ = true;  // guarded by inbox_mutex_
 };
 
 }  // namespace verbena::detail

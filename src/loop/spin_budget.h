@@ -13,7 +13,7 @@ class spin_budget {
   explicit spin_budget(std::chrono::nanoseconds most)
       : most_(std::max(most, std::chrono::nanoseconds::zero())), current_(most_) {}
 
-  std::chrono::nanoseconds allowance() const { return sleeps_ % retry_every == 0 ? most_ : current_; }
+  std::chrono::nanoseconds limit() const { return sleeps_ % retry_every == 0 ? most_ : current_; }
 
   void paid_off() { current_ = most_; }
   void was_wasted() {

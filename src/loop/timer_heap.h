@@ -20,14 +20,14 @@ class timer_heap {
     timers_.push_back(&added);
     added.loop_ = &loop;
     added.due_ = due;
-    settle(added, timers_.size() - 1);
+    sift(added, timers_.size() - 1);
   }
 
   void remove(timer &removed) {
     removed.loop_ = nullptr;
     auto &last = *timers_.back();
     timers_.pop_back();
-    if (&last != &removed) settle(last, removed.place_);
+    if (&last != &removed) sift(last, removed.place_);
   }
 
   std::optional<clock::time_point> earliest() const {
@@ -44,7 +44,7 @@ class timer_heap {
 
  private:
   // Moves the hole at `place` up or down until `moving` fits it.
-  void settle(timer &moving, std::size_t place) {
+  void sift(timer &moving, std::size_t place) {
     for (; place > 0 && moving.due_ < timers_[(place - 1) / 2]->due_; place = (place - 1) / 2)
       put(*timers_[(place - 1) / 2], place);
     for (auto child = 2 * place + 1; child < timers_.size(); place = child, child = 2 * child + 1) {

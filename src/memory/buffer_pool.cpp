@@ -2,12 +2,12 @@
 
 #include "base/errors.h"
 #include "loop/reactor.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 
 namespace verbena {
 
 buffer_pool::buffer_pool(std::shared_ptr<pd> const &domain, pool_options const &options)
-    : store_(detail::buffer_store::open(detail::inside::of(detail::required(domain, "a pool's pd")).shared,
+    : store_(detail::buffer_store::open(detail::impl_of(detail::required(domain, "a pool's pd")).shared,
                                         options)) {}
 
 buffer_pool::~buffer_pool() { store_->close(); }

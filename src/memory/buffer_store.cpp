@@ -43,7 +43,7 @@ void buffer_store::close() noexcept {
   seize_heap();
   end_quarantine();
   heap_.merge_all();
-  settle(std::move(held));
+  serve_waiters(std::move(held));
 }
 
 buffer_store::lock buffer_store::lock_in_this_process() {
@@ -151,7 +151,7 @@ bool buffer_store::leave_queue(buffer_pool::taking &leaving) {
   if (!std::exchange(leaving.queued_, false)) return false;
   leaving.unlink();
   // Those behind it may want less. Cancelling must resume nobody.
-  settle(std::move(held), leaving.home());
+  serve_waiters(std::move(held), leaving.home());
   return true;
 }
 
@@ -171,7 +171,7 @@ void buffer_store::give_back_slowly(block &returned) noexcept {
   } else {
     heap_.push(returned);
   }
-  settle(std::move(held));
+  serve_waiters(std::move(held));
 }
 
 // Tells whether its wait is over.
@@ -187,7 +187,7 @@ bool buffer_store::serve(buffer_pool::taking &first) noexcept {
 }
 
 // Acts on whatever has changed, and unlocks. It may destroy the store.
-void buffer_store::settle(lock held, reactor *for_homeless) noexcept {
+void buffer_store::serve_waiters(lock held, reactor *for_homeless) noexcept {
   list<waiter> homeless;
   while (!waiters_.empty() && serve(static_cast<buffer_pool::taking &>(waiters_.front()))) {
     auto &served = static_cast<buffer_pool::taking &>(waiters_.pop_front());

@@ -8,7 +8,7 @@
 
 namespace verbena::detail {
 
-// The inside of a pool, the user's or the library's: a heap, who may touch it, and who waits for it.
+// The hidden half of a pool, the user's or the library's: a heap, who may touch it, and who waits for it.
 //
 // Its owner takes and returns without the mutex, and other threads leave what they return among the strays.
 // While somebody waits, and once it is closed, nobody is favoured and every return is merged at once.
@@ -68,7 +68,7 @@ class buffer_store {
   bool sweep();
   loan *take_in_turn(std::size_t size);
   bool serve(buffer_pool::taking &first) noexcept;
-  void settle(lock held, reactor *for_homeless = nullptr) noexcept;
+  void serve_waiters(lock held, reactor *for_homeless = nullptr) noexcept;
 
   thread_bias bias_;
   buddy_heap heap_;

@@ -22,27 +22,25 @@ remote_grant remote_grant::parse(std::span<std::uint8_t const, serialized_size> 
 
 grant &grant::operator=(grant &&other) noexcept {
   grant taken(std::move(other));
-  std::swap(inside_, taken.inside_);
+  std::swap(impl_, taken.impl_);
   remote_ = taken.remote_;
   return *this;
 }
 
 grant::~grant() {
-  if (inside_) inside_->domain->ledger.revoke(*inside_);
+  if (impl_) impl_->domain->registry.revoke(*impl_);
 }
 
-grant::kind grant::made_of() const {
-  return inside_ ? inside_->domain->ledger.kind_of(*inside_) : kind::none;
-}
+grant::kind grant::made_of() const { return impl_ ? impl_->domain->registry.kind_of(*impl_) : kind::none; }
 
 void grant::revoke_after(std::optional<std::uint32_t> invalidated_key) {
-  if (!inside_) return;
-  if (!inside_->domain->ledger.revoke(*inside_, invalidated_key == remote_.rkey())) {
+  if (!impl_) return;
+  if (!impl_->domain->registry.revoke(*impl_, invalidated_key == remote_.rkey())) {
     throw detail::failure(errc::device_failed,
                           "{} refused to revoke key {:#x}: close the connection before reusing its {} bytes",
-                          inside_->domain->port.name, remote_.rkey(), remote_.length());
+                          impl_->domain->port.name, remote_.rkey(), remote_.length());
   }
-  inside_.reset();
+  impl_.reset();
 }
 
 }  // namespace verbena

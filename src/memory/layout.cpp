@@ -1,14 +1,15 @@
 #include "base/errors.h"
-#include "memory/layout_body.h"
+#include "memory/layout_impl.h"
 
 namespace verbena {
-namespace detail {
 
-layout_body::layout_body(pattern described)
+using namespace detail;
+
+layout::impl::impl(pattern described)
     : shape(std::move(described)),
       gather_list(shape.piece_count() <= most_gathered ? shape.pieces() : std::vector<local_slice>()) {}
 
-void layout_body::check_writable() {
+void layout::impl::check_writable() {
   if (is_known_writable_) return;
   if (shape.overlaps_itself()) {
     throw failure(
@@ -19,7 +20,7 @@ void layout_body::check_writable() {
   is_known_writable_ = true;
 }
 
-std::shared_ptr<configured_key> layout_body::key_for(native_domain const &domain, void const *queue) {
+std::shared_ptr<configured_key> layout::impl::key_for(native_domain const &domain, void const *queue) {
   std::scoped_lock const lock(mutex_);
   if (!key_ || key_->domain.get() != &domain) return nullptr;
   auto const now = key_->now.load();
@@ -27,13 +28,11 @@ std::shared_ptr<configured_key> layout_body::key_for(native_domain const &domain
   return now == configured_key::state::ready || is_ahead ? key_ : nullptr;
 }
 
-void layout_body::offer(std::shared_ptr<configured_key> const &key) {
+void layout::impl::offer(std::shared_ptr<configured_key> const &key) {
   std::scoped_lock const lock(mutex_);
   // One that is still pending may be behind a stalled send.
   if (!key_ || key_->now != configured_key::state::ready || key_->domain != key->domain) key_ = key;
 }
-
-}  // namespace detail
 
 layout::layout() : layout(list({})) {}
 
@@ -41,12 +40,11 @@ layout layout::list(std::span<local_slice const> slices) {
   std::vector<strand> strands;
   strands.reserve(slices.size());
   for (auto const &each : slices) strands.push_back({each, each.length(), each.length()});
-  return layout(std::make_shared<detail::layout_body>(detail::pattern(std::move(strands), 1)));
+  return layout(std::make_shared<impl>(detail::pattern(std::move(strands), 1)));
 }
 
 layout layout::interleaved(std::span<strand const> strands, std::size_t rounds) {
-  return layout(
-      std::make_shared<detail::layout_body>(detail::pattern({strands.begin(), strands.end()}, rounds)));
+  return layout(std::make_shared<impl>(detail::pattern({strands.begin(), strands.end()}, rounds)));
 }
 
 layout layout::strided(local_slice const &memory, std::size_t size, std::size_t stride, std::size_t count) {
@@ -54,7 +52,7 @@ layout layout::strided(local_slice const &memory, std::size_t size, std::size_t 
   return interleaved({&only, 1}, count);
 }
 
-std::size_t layout::length() const { return inside_->shape.length(); }
+std::size_t layout::length() const { return impl_->shape.length(); }
 
 layout layout::only_by(way required) const {
   auto copy = *this;
@@ -62,7 +60,7 @@ layout layout::only_by(way required) const {
   return copy;
 }
 
-layout::way layout::way_taken() const { return inside_->taken; }
+layout::way layout::way_taken() const { return impl_->taken; }
 
 char const *to_string(layout::way named) {
   switch (named) {

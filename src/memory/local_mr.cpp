@@ -2,7 +2,7 @@
 #include <verbena/pd.h>
 
 #include "base/errors.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 #include "memory/registration.h"
 
 namespace verbena {
@@ -10,7 +10,7 @@ namespace {
 
 detail::registration adopt(pd const &domain, ibv_mr *registered, bool is_owned) {
   if (registered != nullptr && registered->pd == domain.native_handle())
-    return detail::registration::of_native(*detail::inside::of(domain).shared, registered, is_owned);
+    return detail::registration::of_native(*detail::impl_of(domain).shared, registered, is_owned);
   throw detail::failure(detail::errno_code(EINVAL),
                         "cannot adopt an ibv_mr that {}: register it with this pd's native_handle()",
                         registered == nullptr ? "is null" : "belongs to another protection domain");

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "memory/grant_ledger.h"
+#include "memory/grant_registry.h"
 #include "memory/indirect_key_store.h"
-#include "verbs/open_port.h"
+#include "verbs/device_impl.h"
 
 namespace verbena::detail {
 
@@ -11,9 +11,9 @@ struct native_domain {
   explicit native_domain(std::shared_ptr<device> parent);
 
   std::shared_ptr<device> const opened;
-  open_port &port;
+  device::impl &port;
   native<ibv_pd, ibv_dealloc_pd> const handle;
-  mutable grant_ledger ledger;
+  mutable grant_registry registry;
   mutable indirect_key_store indirect_keys;
 };
 

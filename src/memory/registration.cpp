@@ -27,10 +27,10 @@ std::string remedy_for(int error) {
                                locked.rlim_cur);
   return fmt::format(
       "; with idle pool memory freed, this process's regions, pools and grants have {} bytes pinned, and {}",
-      grant_ledger::pinned_everywhere(), limit);
+      grant_registry::pinned_everywhere(), limit);
 }
 
-std::size_t registrable(open_port const &port, std::size_t size) {
+std::size_t registrable(device::impl const &port, std::size_t size) {
   port.mark.refuse_if_inherited("a pd");
   if (size <= port.limits.max_mr_size) return size;
   throw failure(errc::too_long, "cannot register {} bytes: a region on {} holds at most {}", size, port.name,
@@ -54,7 +54,7 @@ ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, ac
                 data, flags, in.port.name, errno_code(number).message(), remedy_for(number));
 }
 
-void check_rights(open_port const &port, access rights) {
+void check_rights(device::impl const &port, access rights) {
   if (allows(rights, access::on_demand) && !port.capabilities.on_demand_paging) {
     throw failure(errno_code(EOPNOTSUPP),
                   "{} has no on-demand paging: leave out access::on_demand, and the memory will be pinned",
@@ -135,13 +135,13 @@ void registration::hold(native_domain const &in, ibv_mr *registered, access righ
   native_.reset(registered);
   if (registered == nullptr) return;
   whole_ = {registered->addr, registered->length, registered->lkey};
-  ledger_ = &in.ledger;
-  ledger_->add_region(registered, rights);
+  registry_ = &in.registry;
+  registry_->add_region(registered, rights);
 }
 
 registration::~registration() {
   if (!native_ || mark_.is_inherited()) return;
-  bool const has_no_grants = ledger_->remove_region(whole_.lkey(), is_owned_);
+  bool const has_no_grants = registry_->remove_region(whole_.lkey(), is_owned_);
   if (!is_owned_ || (destroy_native(ibv_dereg_mr, get()) && has_no_grants)) return;
   // While the key lives, a peer could write into the memory's next user.
   carved_.abandon();

@@ -12,7 +12,7 @@
 namespace verbena::detail {
 
 // Throws if they ask for something that the device lacks.
-void check_rights(open_port const &port, access rights);
+void check_rights(device::impl const &port, access rights);
 // Null for an empty range. The caller deregisters it.
 ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights);
 
@@ -47,7 +47,7 @@ class registration {
   allocation carved_;
   mapped_file mapped_;
   std::unique_ptr<ibv_mr, keep> native_;
-  grant_ledger *ledger_ = nullptr;
+  grant_registry *registry_ = nullptr;
   local_slice whole_;
   process_mark mark_;
   bool is_owned_ = true;

@@ -4,7 +4,7 @@
 #include <future>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "queue/cq_impl.h"
 #include "queue/raw_post.h"
 
@@ -48,7 +48,7 @@ cq_handles::cq_handles(std::shared_ptr<device> parent, std::size_t entries)
 cq::impl::impl(std::shared_ptr<device> parent, cq_options const &options)
     : cq_handles(std::move(parent), options.entries),
       completion_queue(*handle, sizes),
-      events_(detail::inside::of(*opened).events) {
+      events_(detail::impl_of(*opened).events) {
   counts_senders = options.wake == wake_on::solicited;
 }
 
@@ -111,41 +111,41 @@ std::size_t cq::impl::take_raw(std::span<ibv_wc> into) {
 }
 
 cq::cq(std::shared_ptr<device> opened, cq_options const &options)
-    : inside_(std::make_shared<impl>(std::move(opened), options)) {}
+    : impl_(std::make_shared<impl>(std::move(opened), options)) {}
 
 cq::~cq() {
-  if (inside_->mark.is_inherited()) {
-    detail::leave_alone(std::move(inside_));
+  if (impl_->mark.is_inherited()) {
+    detail::leave_alone(std::move(impl_));
   } else {
-    inside_->retire();
+    impl_->retire();
   }
 }
 
-std::shared_ptr<device> const &cq::device_ptr() const { return inside_->opened; }
-ibv_cq *cq::native_handle() const { return inside_->handle.get(); }
+std::shared_ptr<device> const &cq::device_ptr() const { return impl_->opened; }
+ibv_cq *cq::native_handle() const { return impl_->handle.get(); }
 
 void cq::attach() {
   detail::reactor::required();
-  inside_->attach_to_current_loop();
+  impl_->attach_to_current_loop();
 }
 
 std::size_t cq::poll(std::span<ibv_wc> into) {
-  auto const kept = inside_;  // What this resumes may drop the CQ.
+  auto const kept = impl_;  // What this resumes may drop the CQ.
   return kept->take_raw(into);
 }
 
 void cq::on_completion(std::function<void(ibv_wc const &)> callback) {
-  inside_->set_callback(std::move(callback));
+  impl_->set_callback(std::move(callback));
 }
 
 cq_poller::cq_poller(std::shared_ptr<cq> driven, loop_options options,
                      std::function<void(std::coroutine_handle<>)> resume)
     : cq_(std::move(driven)), thread_(options) {
-  auto &completions = detail::inside::of(detail::required(cq_, "a cq_poller's cq"));
+  auto &completions = detail::impl_of(detail::required(cq_, "a cq_poller's cq"));
   completions.mark.refuse_if_inherited("this CQ");
   std::packaged_task<bool()> attach([&] { return completions.attach_to_poller(std::move(resume)); });
   auto attached = attach.get_future();
-  detail::inside::of(thread_.loop()).post(detail::make_job(std::move(attach)));
+  detail::impl_of(thread_.loop()).post(detail::make_job(std::move(attach)));
   if (!attached.get())
     throw detail::failure(detail::errno_code(EBUSY), "a loop or another poller drives this CQ already");
 }

@@ -28,8 +28,8 @@ bool cq::impl::poll() {
 
 // While other threads do their own rounds, taking the lock would only be in their way.
 bool cq::impl::poll_as_poller() {
-  if (auto const visits = visits_.load(std::memory_order_relaxed);
-      std::exchange(visits_seen_, visits) != visits) {
+  if (auto const contention = contention_.load(std::memory_order_relaxed);
+      std::exchange(contention_seen_, contention) != contention) {
     for (auto const until = clock::now() + 5us; clock::now() < until;) std::this_thread::yield();
     return true;
   }

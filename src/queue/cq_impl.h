@@ -6,7 +6,7 @@
 
 #include "datapath/completion_queue.h"
 #include "loop/reactor.h"
-#include "verbs/open_port.h"
+#include "verbs/device_impl.h"
 
 namespace verbena {
 namespace detail {
@@ -60,7 +60,7 @@ class cq::impl final : public detail::cq_handles,
                                     : holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
   // Whether the fiber may use the data path itself. One with no home is a hand-over's, and goes with the CQ.
-  bool is_home_of(detail::fiber const *chain) const {
+  bool is_owned_by(detail::fiber const *chain) const {
     return chain != nullptr && (chain->home == nullptr || chain->home == owning_loop()) && is_owned_here();
   }
 
@@ -180,8 +180,8 @@ class cq::impl final : public detail::cq_handles,
   detail::list<detail::job> local_;  // run before the lock is let go
   std::atomic<bool> retired_ = false;
   unsigned undriven_polls_ = 0;
-  alignas(64) std::atomic<unsigned> visits_ = 0;  // of threads that want the poller to keep off
-  alignas(64) unsigned visits_seen_ = 0;
+  alignas(64) std::atomic<unsigned> contention_ = 0;  // of threads that want the poller to keep off
+  alignas(64) unsigned contention_seen_ = 0;
 
   mutable std::mutex inbox_mutex_;
   std::atomic<detail::reactor *> driver_ = nullptr;  // changed under both mutexes

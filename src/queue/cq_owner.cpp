@@ -17,7 +17,7 @@ cq::impl::hold::hold(impl &of, bool may_wait) : cq_(of), lock_(of.lock_, std::de
 bool cq::impl::hold::take(bool may_wait) {
   while (!lock_.try_lock()) {
     if (!may_wait) return false;
-    cq_.visits_.fetch_add(1, std::memory_order_relaxed);
+    cq_.contention_.fetch_add(1, std::memory_order_relaxed);
     std::this_thread::yield();
   }
   if (cq_.owning_loop() != nullptr) {
@@ -42,7 +42,7 @@ cq::impl::hold::~hold() {
     // Whoever found the lock taken has left its call here.
     std::unique_lock inbox(cq_.inbox_mutex_);
     // The poller may be asleep, and armed for solicited messages alone.
-    if (has_sends && cq_.is_driven_elsewhere()) cq_.driver_.load()->descriptors.ring();
+    if (has_sends && cq_.is_driven_elsewhere()) cq_.driver_.load()->descriptors.wake();
     if (cq_.inbox_.empty()) return;
     inbox.unlock();
     take(false);
@@ -97,9 +97,9 @@ void cq::impl::call(std::function<void()> const &function) {
     own->wake_if_asleep();
     return function();
   }
-  std::packaged_task<void()> errand(std::cref(function));
-  auto done = errand.get_future();
-  post_job(make_job(std::move(errand)));
+  std::packaged_task<void()> task(std::cref(function));
+  auto done = task.get_future();
+  post_job(make_job(std::move(task)));
   while (done.wait_for(std::chrono::microseconds(100)) != std::future_status::ready) {
     if (auto *const loop = reactor::current()) loop->serve_while_blocked();
   }
@@ -107,7 +107,7 @@ void cq::impl::call(std::function<void()> const &function) {
 }
 
 bool cq::impl::help_poller() {
-  visits_.fetch_add(1, std::memory_order_relaxed);
+  contention_.fetch_add(1, std::memory_order_relaxed);
   hold const held(*this, false);
   if (held) completion_queue::poll<most_at_once>();
   return handing_poller_ != 0;

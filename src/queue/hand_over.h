@@ -36,8 +36,8 @@ class [[nodiscard]] on_owner : public awaiter<on_owner<Work>> {
   }
 
   bool suspend(std::coroutine_handle<> caller, fiber *chain) {
-    if (!cq_.is_home_of(chain)) cq_.attach_to_current_loop();
-    if (cq_.is_home_of(chain)) return work_.suspend(caller, chain);
+    if (!cq_.is_owned_by(chain)) cq_.attach_to_current_loop();
+    if (cq_.is_owned_by(chain)) return work_.suspend(caller, chain);
     return elsewhere_.emplace(cq_, relay(std::move(work_), value_)).suspend(caller, chain);
   }
   std::optional<error> take_failure() { return elsewhere_ ? elsewhere_->take_failure() : failure_in(work_); }

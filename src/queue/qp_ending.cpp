@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "datapath/explain.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 #include "queue/srq_impl.h"
 #include "verbs/gid.h"
 
@@ -199,7 +199,7 @@ void qp::impl::destroy() {
   std::scoped_lock const alone(destroying_);
   if (is_destroyed_) return;
   // Some devices refuse to destroy a QP while a window is bound through it, and Soft-RoCE waits for that.
-  inside::of(*domain()).shared->ledger.revoke_all(windows);
+  impl_of(*domain()).shared->registry.revoke_all(windows);
   port_.events.remove_owner(handle_if_open());
   std::unique_lock lock(mutex_);
   auto doomed = std::move(handle_);

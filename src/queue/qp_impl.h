@@ -3,7 +3,7 @@
 #include <verbena/event.h>
 #include <verbena/qp.h>
 
-#include "memory/grant_ledger.h"
+#include "memory/grant_registry.h"
 #include "queue/qp_ring.h"
 #include "verbs/transitions.h"
 
@@ -78,11 +78,11 @@ class qp::impl final : public detail::event_listener,
 
   event ended;
   event closed;
-  detail::list<detail::through_qp> windows;  // that it has bound; the ledger guards this
+  detail::list<detail::through_qp> windows;  // that it has bound; the registry guards this
   detail::process_mark const mark;
 
   // The SRQ's mutex guards this.
-  struct srq_line : detail::receive_ring::line {
+  struct srq_sender : detail::receive_ring::sender_queue {
     queue_stats counts;
     bool has_left = false;
   } from_srq;
@@ -106,7 +106,7 @@ class qp::impl final : public detail::event_listener,
 
   parents const parents_;
   qp_options const options_;
-  detail::open_port &port_;
+  device::impl &port_;
   ibv_qp_cap granted_;
   std::uint32_t umr_entries_ = 0;
   detail::native<ibv_qp, ibv_destroy_qp> handle_;

@@ -1,8 +1,8 @@
 #include <random>
 
 #include "base/errors.h"
-#include "base/inside.h"
-#include "memory/domain.h"
+#include "base/impl_of.h"
+#include "memory/pd_impl.h"
 #include "queue/keep_alive.h"
 #include "queue/qp_impl.h"
 #include "queue/srq_impl.h"
@@ -22,15 +22,15 @@ qp::impl::parents checked_parents(qp::impl::parents from) {
     if (required(completions, "a qp's cq").device_ptr()->native_handle() != context) {
       throw failure(errno_code(EINVAL), "a qp's pd and cq must be made from the same device object");
     }
-    inside::of(*completions).mark.refuse_if_inherited("this CQ");
-    if (auto const broken = inside::of(*completions).breakage()) throw error(*broken);
+    impl_of(*completions).mark.refuse_if_inherited("this CQ");
+    if (auto const broken = impl_of(*completions).breakage()) throw error(*broken);
   }
   if (from.shared && from.shared->pd_ptr()->device_ptr()->native_handle() != context)
     throw failure(errno_code(EINVAL), "a qp's pd and srq must be made from the same device object");
   return from;
 }
 
-work_queue::shape send_shape(qp::impl const &of, open_port const &port) {
+work_queue::shape send_shape(qp::impl const &of, device::impl const &port) {
   bool const is_datagram = of.family().type == IBV_QPT_UD;
   std::uint64_t const longest =
       is_datagram ? bytes_of(port.at_opening.active_mtu) : port.at_opening.max_msg_sz;
@@ -74,13 +74,13 @@ ibv_qp *qp::impl::create_handle() {
 qp::impl::impl(parents from, qp_options const &options, qp *face)
     : parents_(checked_parents(std::move(from))),
       options_(checked_options(options)),
-      port_(inside::of(*domain()->device_ptr())),
+      port_(impl_of(*domain()->device_ptr())),
       granted_(qp_sizes(*domain()->device_ptr(), options, parents_.shared != nullptr)),
       handle_(create_handle()),
       number_(handle_->qp_num),
       psn_(std::random_device()() & number_bits),
-      send_cq(inside::of(*parents_.send_cq)),
-      recv_cq(inside::of(*parents_.recv_cq)),
+      send_cq(impl_of(*parents_.send_cq)),
+      recv_cq(impl_of(*parents_.recv_cq)),
       sends(*this, handle_.get(), send_cq, side::sends, send_shape(*this, port_)),
       receives(*this, handle_.get(), recv_cq, side::receives,
                {granted_.max_recv_wr, port_.at_opening.max_msg_sz}),
@@ -105,7 +105,7 @@ std::shared_ptr<qp::impl> qp::impl::create(parents from, qp_options const &optio
   return made;
 }
 
-srq::impl *qp::impl::shared() const { return parents_.shared ? &inside::of(*parents_.shared) : nullptr; }
+srq::impl *qp::impl::shared() const { return parents_.shared ? &impl_of(*parents_.shared) : nullptr; }
 
 std::uint32_t qp::impl::entries_for(verb what) const {
   if (what == verb::receive) return granted_.max_recv_sge;

@@ -1,7 +1,7 @@
 #include "base/errors.h"
 #include "datapath/explain.h"
 #include "loop/pooled_task.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 #include "queue/qp_impl.h"
 #include "queue/raw_post.h"
 #include "queue/srq_impl.h"
@@ -170,7 +170,7 @@ void srq::impl::note_release(std::size_t bytes) noexcept {
 
 void srq::impl::put_back(message returned, qp::impl *sender) {
   auto const kept = returned.qp_ptr();  // Its end would take the mutex.
-  if (sender == nullptr && kept) sender = &detail::inside::of(*kept);
+  if (sender == nullptr && kept) sender = &detail::impl_of(*kept);
   guard const locked(*this, nullptr);
   auto *const from = sender != nullptr && !sender->is_closing() ? &sender->from_srq : nullptr;
   if (from == nullptr && !serves_any_) return;  // Nobody could take it.
@@ -297,31 +297,31 @@ srq::impl::waiting::~waiting() {
 srq::srq(std::shared_ptr<pd> domain, std::size_t max_wr) : srq(domain, detail::with_depth(domain, max_wr)) {}
 
 srq::srq(std::shared_ptr<pd> domain, srq_options const &options)
-    : inside_(std::make_shared<impl>(std::move(domain), options)) {}
+    : impl_(std::make_shared<impl>(std::move(domain), options)) {}
 
 srq::~srq() {
-  if (inside_->mark.is_inherited()) {
-    detail::leave_alone(std::move(inside_));
+  if (impl_->mark.is_inherited()) {
+    detail::leave_alone(std::move(impl_));
   } else {
-    inside_->close();
+    impl_->close();
   }
 }
 
-std::shared_ptr<pd> const &srq::pd_ptr() const { return inside_->domain; }
-ibv_srq *srq::native_handle() const { return inside_->handle(); }
+std::shared_ptr<pd> const &srq::pd_ptr() const { return impl_->domain; }
+ibv_srq *srq::native_handle() const { return impl_->handle(); }
 
 detail::returnable<message> srq::receive() {
-  return {detail::next_from_any(inside_), inside_, [](std::shared_ptr<void> const &self, message &taken) {
+  return {detail::next_from_any(impl_), impl_, [](std::shared_ptr<void> const &self, message &taken) {
             static_cast<impl *>(self.get())->put_back(std::move(taken), nullptr);
           }};
 }
 
 void srq::set_limit(std::uint32_t receives) {
-  inside_->mark.refuse_if_inherited("this SRQ");
+  impl_->mark.refuse_if_inherited("this SRQ");
   ibv_srq_attr attributes{.srq_limit = receives};
   if (int const error = ibv_modify_srq(native_handle(), &attributes, IBV_SRQ_LIMIT); error != 0) {
     throw detail::system_failure(error, "cannot set a limit of {} on an SRQ of {} receives", receives,
-                                 inside_->depth());
+                                 impl_->depth());
   }
 }
 

@@ -1,7 +1,7 @@
 #include <verbena/batch.h>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "transfer/request_chain.h"
 #include "transfer/staging.h"
 
@@ -12,7 +12,8 @@ using detail::verb;
 class batch::impl final : public detail::request_chain {
  public:
   explicit impl(std::shared_ptr<qp> through)
-      : request_chain(detail::inside::pointer_of(detail::required(through, "a batch's qp")), true, "a batch"),
+      : request_chain(detail::impl_access::pointer_of(detail::required(through, "a batch's qp")), true,
+                      "a batch"),
         qp_(std::move(through)) {}
 
   void add_one(verb what, remote_mr const &remote, memory const &local, std::uint64_t operand = 0,
@@ -90,58 +91,56 @@ class batch::impl final : public detail::request_chain {
 batch::memory::memory(std::shared_ptr<local_mr> whole)
     : slice(detail::required(whole, "an operation's region").slice()), region(std::move(whole)) {}
 
-batch::batch(std::shared_ptr<qp> through) : inside_(std::make_shared<impl>(std::move(through))) {}
+batch::batch(std::shared_ptr<qp> through) : impl_(std::make_shared<impl>(std::move(through))) {}
 
 void batch::write(remote_mr const &remote, memory const &local) {
-  inside_->add_one(verb::write, remote, local);
+  impl_->add_one(verb::write, remote, local);
 }
-void batch::read(remote_mr const &remote, memory const &local) {
-  inside_->add_one(verb::read, remote, local);
-}
-void batch::send(memory const &local) { inside_->add_one(verb::send, {}, local); }
+void batch::read(remote_mr const &remote, memory const &local) { impl_->add_one(verb::read, remote, local); }
+void batch::send(memory const &local) { impl_->add_one(verb::send, {}, local); }
 
 void batch::write_with_imm(remote_mr const &remote, memory const &local, std::uint32_t imm) {
-  inside_->add_one(verb::write_with_imm, remote, local, imm);
+  impl_->add_one(verb::write_with_imm, remote, local, imm);
 }
 
 void batch::send_with_imm(memory const &local, std::uint32_t imm) {
-  inside_->add_one(verb::send_with_imm, {}, local, imm);
+  impl_->add_one(verb::send_with_imm, {}, local, imm);
 }
 
 void batch::fetch_and_add(remote_mr const &remote, memory const &local, std::uint64_t add) {
-  inside_->add_one(verb::fetch_and_add, remote, local, add);
+  impl_->add_one(verb::fetch_and_add, remote, local, add);
 }
 
 void batch::compare_and_swap(remote_mr const &remote, memory const &local, std::uint64_t compare,
                              std::uint64_t swap) {
-  inside_->add_one(verb::compare_and_swap, remote, local, compare, swap);
+  impl_->add_one(verb::compare_and_swap, remote, local, compare, swap);
 }
 
 void batch::write_pages(remote_mr const &remote, pages remote_pages, memory const &local, pages local_pages,
                         std::size_t page_size) {
-  inside_->add_pages(verb::write, remote, remote_pages, local, local_pages, page_size);
+  impl_->add_pages(verb::write, remote, remote_pages, local, local_pages, page_size);
 }
 
 void batch::read_pages(remote_mr const &remote, pages remote_pages, memory const &local, pages local_pages,
                        std::size_t page_size) {
-  inside_->add_pages(verb::read, remote, remote_pages, local, local_pages, page_size);
+  impl_->add_pages(verb::read, remote, remote_pages, local, local_pages, page_size);
 }
 
-void batch::fence() { inside_->is_fenced = true; }
+void batch::fence() { impl_->is_fenced = true; }
 
 void batch::clear() {
-  inside_->clear();
-  inside_->done_with.clear();
-  inside_->regions.clear();
-  inside_->is_fenced = false;
+  impl_->clear();
+  impl_->done_with.clear();
+  impl_->regions.clear();
+  impl_->is_fenced = false;
 }
 
-task<void> batch::submit() { return impl::run(inside_); }
+task<void> batch::submit() { return impl::run(impl_); }
 
-std::size_t batch::size() const { return inside_->done_with.empty() ? 0 : inside_->done_with.back(); }
+std::size_t batch::size() const { return impl_->done_with.empty() ? 0 : impl_->done_with.back(); }
 
 std::size_t batch::completed() const {
-  return inside_->completed() != 0 ? inside_->done_with[inside_->completed() - 1] : 0;
+  return impl_->completed() != 0 ? impl_->done_with[impl_->completed() - 1] : 0;
 }
 
 }  // namespace verbena

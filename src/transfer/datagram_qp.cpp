@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/errors.h"
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "loop/pooled_task.h"
 #include "transfer/detours.h"
 #include "verbs/gid.h"
@@ -18,13 +18,13 @@ constexpr ibv_gid any_ipv4{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
 qp_options as_qp_options(std::shared_ptr<pd> const &domain, datagram_options const &options) {
   auto const &port = *detail::required(domain, "a datagram_qp's pd").device_ptr();
   auto const ahead = std::clamp(options.ahead, 1U, static_cast<std::uint32_t>(port.attributes().max_qp_wr));
-  return {.send_depth = options.send_depth,
-          .recv_depth = ahead,
-          .inline_size = options.inline_size,
-          .message_size =
-              datagram::header_size + detail::bytes_of(detail::inside::of(port).at_opening.active_mtu),
-          .ahead = ahead,
-          .gid_index = options.gid_index ? *options.gid_index : detail::choose_gid_index(port, any_ipv4)};
+  return {
+      .send_depth = options.send_depth,
+      .recv_depth = ahead,
+      .inline_size = options.inline_size,
+      .message_size = datagram::header_size + detail::bytes_of(detail::impl_of(port).at_opening.active_mtu),
+      .ahead = ahead,
+      .gid_index = options.gid_index ? *options.gid_index : detail::choose_gid_index(port, any_ipv4)};
 }
 
 detail::pooled_task<datagram> next_datagram(std::shared_ptr<qp::impl> pair) {
@@ -85,25 +85,25 @@ class datagram_qp::path_cache {
 
 datagram_qp::datagram_qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> const &completions,
                          datagram_options const &options)
-    : inside_(qp::impl::create({domain, completions, completions, nullptr, IBV_QPT_UD},
-                               as_qp_options(domain, options), nullptr)),
-      sends_(&inside_->sends),
+    : impl_(qp::impl::create({domain, completions, completions, nullptr, IBV_QPT_UD},
+                             as_qp_options(domain, options), nullptr)),
+      sends_(&impl_->sends),
       paths_(std::make_unique<path_cache>()),
       qkey_(options.qkey) {
   try {
-    inside_->open_for_datagrams(qkey_);
+    impl_->open_for_datagrams(qkey_);
   } catch (...) {
-    qp::impl::release(std::move(inside_));
+    qp::impl::release(std::move(impl_));
     throw;
   }
 }
 
-datagram_qp::~datagram_qp() { qp::impl::release(std::move(inside_)); }
+datagram_qp::~datagram_qp() { qp::impl::release(std::move(impl_)); }
 
-std::size_t datagram_qp::max_size() const { return inside_->options().message_size - datagram::header_size; }
+std::size_t datagram_qp::max_size() const { return impl_->options().message_size - datagram::header_size; }
 
 std::vector<std::uint8_t> datagram_qp::serialize() const {
-  auto own = inside_->address(*inside_->options().gid_index);
+  auto own = impl_->address(*impl_->options().gid_index);
   own.psn = qkey_;
   std::vector<std::uint8_t> bytes;
   own.append_to(bytes, {});
@@ -119,13 +119,13 @@ destination datagram_qp::resolve(std::span<std::uint8_t const> serialized) {
   auto const [peer, user_data] = detail::qp_address::parse(serialized.first<size>());
   if (user_data != 0 || peer.number >> 24 != 0)
     throw detail::failure(errc::bad_address, "these bytes are no datagram QP's address");
-  auto const way = detail::vector_to({.peer = peer, .gid_index = *inside_->options().gid_index},
+  auto const way = detail::vector_to({.peer = peer, .gid_index = *impl_->options().gid_index},
                                      static_cast<std::uint8_t>(pd_ptr()->device_ptr()->port_num()));
   return {paths_->find(pd_ptr(), way), peer.number, peer.psn};
 }
 
 destination datagram_qp::sender_of(datagram const &received) {
-  auto const &port = detail::inside::of(*pd_ptr()->device_ptr());
+  auto const &port = detail::impl_of(*pd_ptr()->device_ptr());
   auto const &from = detail::receive_ring::fields_of(received.whole_).sender_;
   ibv_wc completion{
       .src_qp = from.qp_num, .wc_flags = from.flags, .slid = from.lid, .sl = from.service_level};
@@ -144,15 +144,15 @@ void datagram_qp::aim(detail::operation &send, destination const &to) {
 }
 
 detail::returnable<datagram> datagram_qp::receive() {
-  return {next_datagram(inside_), inside_, [](std::shared_ptr<void> const &pair, datagram &taken) {
+  return {next_datagram(impl_), impl_, [](std::shared_ptr<void> const &pair, datagram &taken) {
             detail::put_back(*static_cast<qp::impl *>(pair.get()), std::move(taken.whole_));
           }};
 }
 
-task<void> datagram_qp::close() { return qp::impl::close_and_wait(inside_); }
+task<void> datagram_qp::close() { return qp::impl::close_and_wait(impl_); }
 
-std::shared_ptr<pd> const &datagram_qp::pd_ptr() const { return inside_->domain(); }
-std::uint32_t datagram_qp::qp_num() const { return inside_->number(); }
-ibv_qp *datagram_qp::native_handle() const { return inside_->handle_if_open(); }
+std::shared_ptr<pd> const &datagram_qp::pd_ptr() const { return impl_->domain(); }
+std::uint32_t datagram_qp::qp_num() const { return impl_->number(); }
+ibv_qp *datagram_qp::native_handle() const { return impl_->handle_if_open(); }
 
 }  // namespace verbena

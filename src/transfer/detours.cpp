@@ -5,7 +5,7 @@
 
 #include "base/errors.h"
 #include "datapath/explain.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 #include "queue/srq_impl.h"
 #include "transfer/layouts.h"
 #include "transfer/staging.h"
@@ -32,8 +32,7 @@ void check_memory(operation const &checked, memory const &local) {
     throw failure(errno_code(EINVAL), "{} has an address in a dma-buf and no key: pass a local_slice",
                   describe(checked));
   }
-  if (local.given == form::layout && checked.what >= verb::read)
-    inside::of(layout_in(local)).check_writable();
+  if (local.given == form::layout && checked.what >= verb::read) impl_of(layout_in(local)).check_writable();
 }
 
 void check_copyable(operation const &receive, memory const &local) {
@@ -44,7 +43,7 @@ void check_copyable(operation const &receive, memory const &local) {
   auto const required = layout_in(local).way_required();
   if (receive.length != 0 && required != layout::way::none && required != layout::way::staging)
     throw explain_way(receive, layout_in(local), required, why);
-  inside::of(layout_in(local)).taken = required != layout::way::none ? required : layout::way::staging;
+  impl_of(layout_in(local)).taken = required != layout::way::none ? required : layout::way::staging;
 }
 
 void copy_message(qp::impl &pair, message arrived, operation &receive, memory const &local) {
@@ -82,7 +81,7 @@ pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
     if (!posted) co_yield fail_with(posted.error());
     if (*posted && given.what == verb::receive) {
       given.completion = staged.single.completion;
-      if ((given.completion.wc_flags & inside::of(*pair->domain()).port.invalidation_flags()) != 0)
+      if ((given.completion.wc_flags & impl_of(*pair->domain()).port.invalidation_flags()) != 0)
         given.completion.wc_flags |= IBV_WC_WITH_INV;
     }
     if (*posted) co_return staged.copy_back();
@@ -148,9 +147,8 @@ void operation::take_back() noexcept {
 }
 
 receipt operation::to_receipt() const {
-  unsigned const flags = status == outcome::ok
-                             ? inside::of(*pair_of(*this).domain()).port.invalidation_flags()
-                             : unsigned{IBV_WC_WITH_INV};
+  unsigned const flags = status == outcome::ok ? impl_of(*pair_of(*this).domain()).port.invalidation_flags()
+                                               : unsigned{IBV_WC_WITH_INV};
   return {completion.byte_len, immediate(),
           (completion.wc_flags & flags) != 0 ? std::optional(completion.invalidated_rkey) : std::nullopt};
 }

@@ -1,5 +1,5 @@
 #include "base/errors.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 #include "transfer/layouts.h"
 #include "transfer/posting.h"
 
@@ -20,7 +20,7 @@ struct key_change final : request {
       // Waiting here also lets a bind behind a stalled send be cancelled without harm.
       auto const &posted = queue_of(own).posted();
       if (self.what == verb::bind && !posted.empty() && posted.back().what != verb::bind) return not_yet;
-      return self.lent.domain->ledger.post_for(self.lent, [&] { return self.post(handle, self.wr_id); });
+      return self.lent.domain->registry.post_for(self.lent, [&] { return self.post(handle, self.wr_id); });
     };
   }
 
@@ -59,7 +59,7 @@ void check_loan(qp::impl const &through, access rights) {
 
 void check_layout_loan(qp::impl const &through, layout const &scattered, access rights) {
   check_loan(through, rights);
-  auto &body = inside::of(scattered);
+  auto &body = impl_of(scattered);
   if (allows(rights, access::local_write)) body.check_writable();
   if (auto const *const obstacle = obstacle_to_umr(through, body.shape)) {
     throw failure(errno_code(EOPNOTSUPP),
@@ -82,9 +82,9 @@ task<grant> lender::lend(std::shared_ptr<qp::impl> through, local_slice range, a
   check_loan(*through, rights);
   grant made;
   if (range.length() == 0) co_return made;
-  auto const &lent = made.inside_ = std::make_shared<lent_key>(inside::of(*through->domain()).shared);
+  auto const &lent = made.impl_ = std::make_shared<lent_key>(impl_of(*through->domain()).shared);
   bool const is_window =
-      lent->domain->ledger.open(*lent, range, rights, through->windows) == grant::kind::window;
+      lent->domain->registry.open(*lent, range, rights, through->windows) == grant::kind::window;
   if (is_window) {
     auto const post = [&](ibv_qp *handle, std::uint64_t id) {
       return post_bind(handle, id, *lent, range, rights);
@@ -98,7 +98,7 @@ task<grant> lender::lend(std::shared_ptr<qp::impl> through, local_slice range, a
 }
 
 task<grant> lender::lend(std::shared_ptr<qp::impl> through, layout scattered, access rights) {
-  auto &body = inside::of(scattered);
+  auto &body = impl_of(scattered);
   bool const may_be_plain =
       scattered.way_required() != layout::way::umr && obstacle_to_umr(*through, body.shape) != nullptr;
   if (scattered.length() == 0 || (body.shape.piece_count() == 1 && may_be_plain)) {
@@ -107,12 +107,12 @@ task<grant> lender::lend(std::shared_ptr<qp::impl> through, layout scattered, ac
     co_return co_await lend(through, range, rights);
   }
   check_layout_loan(*through, scattered, rights);
-  auto const &domain = inside::of(*through->domain()).shared;
+  auto const &domain = impl_of(*through->domain()).shared;
   // A new one, since only destroying it revokes it at once.
   auto key = create_indirect_key(domain->handle.get(), through->umr_entries());
   if (!key) throw system_failure(errno, "cannot create an indirect key on {}", domain->port.name);
   grant made;
-  auto &lent = *(made.inside_ = std::make_shared<lent_key>(domain));
+  auto &lent = *(made.impl_ = std::make_shared<lent_key>(domain));
   lent.key = key->rkey;
   lent.indirect = std::move(*key);
   lent.rights = rights;
@@ -121,10 +121,10 @@ task<grant> lender::lend(std::shared_ptr<qp::impl> through, layout scattered, ac
 }
 
 task<void> lender::reconfigure(std::shared_ptr<qp::impl> through, grant &changed, layout scattered) {
-  auto const lent = changed.inside_;
-  auto &body = inside::of(scattered);
-  if (changed.made_of() != grant::kind::indirect_key ||
-      lent->domain != inside::of(*through->domain()).shared || scattered.length() == 0) {
+  auto const lent = changed.impl_;
+  auto &body = impl_of(scattered);
+  if (changed.made_of() != grant::kind::indirect_key || lent->domain != impl_of(*through->domain()).shared ||
+      scattered.length() == 0) {
     throw failure(errno_code(EINVAL),
                   "only a live indirect key of this QP's pd can be reconfigured, and only for a layout that "
                   "is not empty");
@@ -138,10 +138,10 @@ task<void> lender::reconfigure(std::shared_ptr<qp::impl> through, grant &changed
     return post_configuration(handle, id, *lent->indirect, body.shape, lent->rights);
   };
   // If this is cancelled, nobody can tell which of the two patterns the key has.
-  lent->domain->ledger.rest_on(*lent, body.shape, true);
+  lent->domain->registry.rest_on(*lent, body.shape, true);
   key_change configuration(*through, verb::configure, *lent, post);
   co_await post_and_wait(configuration);
-  lent->domain->ledger.rest_on(*lent, body.shape, false);
+  lent->domain->registry.rest_on(*lent, body.shape, false);
   changed.remote_ = {remote_mr(nullptr, scattered.length(), lent->key), false};
   body.taken = layout::way::umr;
 }
@@ -149,19 +149,19 @@ task<void> lender::reconfigure(std::shared_ptr<qp::impl> through, grant &changed
 }  // namespace detail
 
 task<grant> qp::lend(local_slice const &range, access rights) {
-  return detail::lender::lend(inside_, range, rights);
+  return detail::lender::lend(impl_, range, rights);
 }
 
 task<grant> qp::lend(layout const &scattered, access rights) {
-  return detail::lender::lend(inside_, scattered, rights);
+  return detail::lender::lend(impl_, scattered, rights);
 }
 
 task<void> qp::reconfigure(grant &lent, layout const &scattered) {
-  return detail::lender::reconfigure(inside_, lent, scattered);
+  return detail::lender::reconfigure(impl_, lent, scattered);
 }
 
 task<grant> qp::lend(void const *data, std::size_t length, access rights) {
-  return detail::lender::lend(inside_, {const_cast<void *>(data), length, 0}, rights);
+  return detail::lender::lend(impl_, {const_cast<void *>(data), length, 0}, rights);
 }
 
 }  // namespace verbena

@@ -3,7 +3,7 @@
 
 #include "base/errors.h"
 #include "datapath/explain.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 #include "transfer/staging.h"
 #include "verbs/sizes.h"
 
@@ -13,7 +13,7 @@ namespace {
 using way = layout::way;
 using key_state = configured_key::state;
 
-static_assert(layout_body::most_gathered >= most_entries_in_a_request);
+static_assert(layout::impl::most_gathered >= most_entries_in_a_request);
 
 // From this size on, a request for each piece costs less than copying it.
 constexpr std::size_t shortest_chained_piece = 2048;
@@ -21,7 +21,8 @@ constexpr std::size_t shortest_chained_piece = 2048;
 // Nobody awaits it, so the operation that needs it can be cancelled like any other. If it fails, so does the
 // QP, and with it that operation.
 struct key_configuration final : request {
-  key_configuration(qp::impl &through, std::shared_ptr<layout_body> of, std::shared_ptr<configured_key> taken)
+  key_configuration(qp::impl &through, std::shared_ptr<layout::impl> of,
+                    std::shared_ptr<configured_key> taken)
       : request(through.sends, verb::configure), body(std::move(of)), key(std::move(taken)) {
     set_entry({});
     plays = role::vital;
@@ -41,14 +42,14 @@ struct key_configuration final : request {
     });
   }
 
-  std::shared_ptr<layout_body> body;
+  std::shared_ptr<layout::impl> body;
   std::shared_ptr<configured_key> key;
 };
 
 // Takes a key, and queues its configuration ahead of whatever the QP sends next. Null if the device has no
 // more.
-std::shared_ptr<configured_key> configure_key(qp::impl &through, std::shared_ptr<layout_body> const &body) {
-  auto const &domain = inside::of(*through.domain()).shared;
+std::shared_ptr<configured_key> configure_key(qp::impl &through, std::shared_ptr<layout::impl> const &body) {
+  auto const &domain = impl_of(*through.domain()).shared;
   auto taken = domain->indirect_keys.take(domain->handle.get(), through.umr_entries());
   if (!taken) return nullptr;
   auto key = std::make_shared<configured_key>(domain, std::move(*taken));
@@ -66,8 +67,8 @@ std::shared_ptr<configured_key> configure_key(qp::impl &through, std::shared_ptr
 bool would_post_unhindered(qp::impl &pair) {
   if (!pair.send_cq.is_owned_here() || !pair.recv_cq.is_owned_here()) return false;
   bool is_clear = true;
-  for (auto const *line : {&pair.sends.posted(), &pair.sends.pending()})
-    line->for_each([&](request const &each) { is_clear &= each.posts_itself(); });
+  for (auto const *requests : {&pair.sends.posted(), &pair.sends.pending()})
+    requests->for_each([&](request const &each) { is_clear &= each.posts_itself(); });
   return is_clear;
 }
 
@@ -86,11 +87,11 @@ char const *obstacle_to_umr(qp::impl const &through, pattern const &shape) {
 
 error explain_way(request const &refused, layout const &scattered, way tried, char const *obstacle) {
   return failure(errno_code(EOPNOTSUPP), "{} cannot take its layout of {} pieces by {}: {}",
-                 describe(refused), inside::of(scattered).shape.piece_count(), to_string(tried), obstacle);
+                 describe(refused), impl_of(scattered).shape.piece_count(), to_string(tried), obstacle);
 }
 
 void staging::use_layout(layout const &scattered) {
-  auto &body = inside::of(layout_.emplace(scattered));
+  auto &body = impl_of(layout_.emplace(scattered));
   auto const required = scattered.way_required();
   auto const choose = [&] {
     if (length_ == 0) {
@@ -115,12 +116,12 @@ char const *staging::try_way(way tried) {
   if (tried == way::gather) return try_gather();
   if (tried == way::umr) return try_umr();
   if (single.what != verb::read && single.what != verb::write) return "a message is one request";
-  split(inside::of(*layout_).shape.pieces());
+  split(impl_of(*layout_).shape.pieces());
   return nullptr;
 }
 
 char const *staging::try_gather() {
-  auto const &body = inside::of(*layout_);
+  auto const &body = impl_of(*layout_);
   if (body.shape.piece_count() > pair_.entries_for(single.what))
     return "a request has fewer entries; see qp_options::entries";
   if (single.what != verb::receive && length_ > pair_.sends.limits.longest)
@@ -130,12 +131,11 @@ char const *staging::try_gather() {
 }
 
 char const *staging::try_umr() {
-  auto const &body = inside::pointer_of(*layout_);
+  auto const &body = impl_access::pointer_of(*layout_);
   if (auto const *const obstacle = obstacle_to_umr(pair_, body->shape)) return obstacle;
   bool const is_receive = single.what == verb::receive;
-  auto &key = single.key =
-      body->key_for(*inside::of(*pair_.domain()).shared,
-                    !is_receive || would_post_unhindered(pair_) ? &pair_.sends : nullptr);
+  auto &key = single.key = body->key_for(
+      *impl_of(*pair_.domain()).shared, !is_receive || would_post_unhindered(pair_) ? &pair_.sends : nullptr);
   if (!key) {
     if (!pair_.can_send() && !pair_.has_failed()) return "the QP is not connected yet";
     is_receive ? pair_.drive_here() : pair_.send_cq.attach_to_current_loop();
@@ -157,11 +157,11 @@ char const *staging::try_umr() {
 }
 
 char const *staging::try_staging() {
-  auto const &shape = inside::of(*layout_).shape;
+  auto const &shape = impl_of(*layout_).shape;
   if (!shape.is_host_memory()) return "a dma-buf cannot be copied; use fewer pieces, or UMR";
   // No message fills more of a receive.
   auto const size = single.what == verb::receive ? std::min(length_, pair_.receives.limits.longest) : length_;
-  if (size > inside::of(*pair_.domain()).port.limits.max_mr_size)
+  if (size > impl_of(*pair_.domain()).port.limits.max_mr_size)
     return "it is longer than the device's regions";
   buffer_ = borrow(pair_.domain(), size);
   if (!fills()) shape.pack(buffer_.slice().bytes().first(size));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "memory/layout_body.h"
+#include "memory/layout_impl.h"
 #include "queue/qp_impl.h"
 
 namespace verbena::detail {

@@ -1,6 +1,6 @@
 #include <verbena/qp.h>
 
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "queue/raw_post.h"
 #include "queue/srq_impl.h"
 #include "transfer/detours.h"
@@ -21,73 +21,73 @@ task<std::error_code> wait_until_ended(std::shared_ptr<qp::impl> pair) {
 
 qp::qp(std::shared_ptr<pd> domain, std::shared_ptr<cq> recv_cq, std::shared_ptr<cq> send_cq,
        std::shared_ptr<srq> shared, qp_options const &options)
-    : inside_(impl::create({std::move(domain), std::move(recv_cq), std::move(send_cq), std::move(shared)},
-                           options, this)),
-      sends_(&inside_->sends),
-      receives_(&inside_->receives) {}
+    : impl_(impl::create({std::move(domain), std::move(recv_cq), std::move(send_cq), std::move(shared)},
+                         options, this)),
+      sends_(&impl_->sends),
+      receives_(&impl_->receives) {}
 
-qp::~qp() { impl::release(std::move(inside_)); }
+qp::~qp() { impl::release(std::move(impl_)); }
 
 void qp::rtr(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gid) {
-  auto way = inside_->widest_route();
+  auto way = impl_->widest_route();
   way.peer = {lid, qpn, psn, gid};
-  inside_->move_to_rtr(way);
+  impl_->move_to_rtr(way);
 }
 
 void qp::rts() {
-  inside_->move_to_rts();
-  inside_->start_keep_alive({});
+  impl_->move_to_rts();
+  impl_->start_keep_alive({});
 }
 
 detail::returnable<message> qp::receive() {
-  return {detail::next_message(inside_), inside_, [](std::shared_ptr<void> const &pair, message &taken) {
+  return {detail::next_message(impl_), impl_, [](std::shared_ptr<void> const &pair, message &taken) {
             detail::put_back(*static_cast<impl *>(pair.get()), std::move(taken));
           }};
 }
 
 void qp::post_send(ibv_send_wr const &request, ibv_send_wr *&bad) {
-  inside_->send_cq.call([&] { detail::post_raw(inside_->sends, &request, bad); });
+  impl_->send_cq.call([&] { detail::post_raw(impl_->sends, &request, bad); });
 }
 
 void qp::post_recv(ibv_recv_wr const &request, ibv_recv_wr *&bad) const {
-  if (auto *const shared = inside_->shared()) return shared->post_raw(&request, bad);
-  inside_->recv_cq.call([&] { detail::post_raw(inside_->receives, &request, bad); });
+  if (auto *const shared = impl_->shared()) return shared->post_raw(&request, bad);
+  impl_->recv_cq.call([&] { detail::post_raw(impl_->receives, &request, bad); });
 }
 
 qp_stats qp::stats() const {
   qp_stats total;
-  inside_->send_cq.call([&] { total.send_queue = inside_->sends.stats(); });
-  inside_->recv_cq.call([&] { total.recv_queue = inside_->receives.stats(); });
-  if (auto *const shared = inside_->shared()) total.recv_queue = shared->stats_of(*inside_);
+  impl_->send_cq.call([&] { total.send_queue = impl_->sends.stats(); });
+  impl_->recv_cq.call([&] { total.recv_queue = impl_->receives.stats(); });
+  if (auto *const shared = impl_->shared()) total.recv_queue = shared->stats_of(*impl_);
   return total;
 }
 
-std::string qp::peer_address() const { return inside_->peer_route().peer_address; }
+std::string qp::peer_address() const { return impl_->peer_route().peer_address; }
 
-task<void> qp::close() { return impl::close_and_wait(inside_); }
+task<void> qp::close() { return impl::close_and_wait(impl_); }
 
-task<std::error_code> qp::closed() { return wait_until_ended(inside_); }
+task<std::error_code> qp::closed() { return wait_until_ended(impl_); }
 
-std::optional<error> qp::failure() const { return inside_->failure(); }
+std::optional<error> qp::failure() const { return impl_->failure(); }
 
 std::vector<std::uint8_t> qp::serialize() const {
-  auto const way = inside_->peer_route();
+  auto const way = impl_->peer_route();
   std::vector<std::uint8_t> bytes;
-  inside_->address(way.mtu != 0 ? way.gid_index : inside_->options().gid_index.value_or(0))
+  impl_->address(way.mtu != 0 ? way.gid_index : impl_->options().gid_index.value_or(0))
       .append_to(bytes, user_data_);
   return bytes;
 }
 
-std::shared_ptr<pd> const &qp::pd_ptr() const { return inside_->domain(); }
-std::shared_ptr<cq> const &qp::send_cq_ptr() const { return inside_->family().send_cq; }
-std::shared_ptr<cq> const &qp::recv_cq_ptr() const { return inside_->family().recv_cq; }
-std::uint32_t qp::qp_num() const { return inside_->number(); }
-ibv_qp_cap qp::capacities() const { return inside_->capacities(); }
-bool qp::has_umr() const { return inside_->umr_entries() != 0; }
-ibv_qp *qp::native_handle() const { return inside_->handle_if_open(); }
+std::shared_ptr<pd> const &qp::pd_ptr() const { return impl_->domain(); }
+std::shared_ptr<cq> const &qp::send_cq_ptr() const { return impl_->family().send_cq; }
+std::shared_ptr<cq> const &qp::recv_cq_ptr() const { return impl_->family().recv_cq; }
+std::uint32_t qp::qp_num() const { return impl_->number(); }
+ibv_qp_cap qp::capacities() const { return impl_->capacities(); }
+bool qp::has_umr() const { return impl_->umr_entries() != 0; }
+ibv_qp *qp::native_handle() const { return impl_->handle_if_open(); }
 
 qp::path qp::peer_path() const {
-  auto const way = inside_->peer_route();
+  auto const way = impl_->peer_route();
   return {way.gid_index, way.mtu,         way.outgoing_reads, way.incoming_reads,
           way.peer.lid,  way.peer.number, way.peer.gid};
 }

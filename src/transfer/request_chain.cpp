@@ -224,7 +224,7 @@ pooled_task<> request_chain::run(std::shared_ptr<request_chain> self, bool is_cl
   if (!is_claimed) running.emplace(self->is_running_);
   auto &completions = self->pair_->send_cq;
   auto *const chain = co_await this_fiber();
-  if (!completions.is_home_of(chain)) [[unlikely]] {
+  if (!completions.is_owned_by(chain)) [[unlikely]] {
     auto const outcome = co_await as_result(on_owner<task<void>>(completions, run(self, true)));
     if (!outcome) co_yield fail_with(outcome.error());
     co_return;

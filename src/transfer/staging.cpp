@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "datapath/explain.h"
-#include "memory/domain.h"
+#include "memory/pd_impl.h"
 
 namespace verbena::detail {
 
@@ -15,14 +15,14 @@ std::size_t length_of(memory const &given) {
 }
 
 bool is_host_memory(memory const &given) {
-  if (given.given == form::layout) return inside::of(layout_in(given)).shape.is_host_memory();
+  if (given.given == form::layout) return impl_of(layout_in(given)).shape.is_host_memory();
   return std::ranges::all_of(
       given.given == form::list ? list_in(given) : std::span(&given.range, 1),
       [](local_slice const &part) { return part.length() == 0 || part.is_host_memory(); });
 }
 
 void scatter(std::span<std::byte const> bytes, memory const &into) {
-  if (into.given == form::layout) return inside::of(layout_in(into)).shape.unpack(bytes);
+  if (into.given == form::layout) return impl_of(layout_in(into)).shape.unpack(bytes);
   for (auto const &part : into.given == form::list ? list_in(into) : std::span(&into.range, 1)) {
     auto const count = std::min(part.length(), bytes.size());
     std::ranges::copy(bytes.first(count), part.bytes().begin());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "memory/layout_body.h"
+#include "memory/layout_impl.h"
 #include "transfer/request_chain.h"
 
 namespace verbena::detail {

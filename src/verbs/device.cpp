@@ -4,8 +4,8 @@
 #include <verbena/device.h>
 
 #include "base/errors.h"
+#include "verbs/device_impl.h"
 #include "verbs/gid.h"
-#include "verbs/open_port.h"
 
 namespace verbena {
 namespace {
@@ -65,7 +65,7 @@ ibv_device &named(device_list const &devices, std::string const &name) {
 
 }  // namespace
 
-detail::open_port::open_port(ibv_device &listed, std::uint16_t port)
+device::impl::impl(ibv_device &listed, std::uint16_t port)
     : owned_(open_context(listed)),
       context(owned_.get()),
       name(ibv_get_device_name(&listed)),
@@ -75,7 +75,7 @@ detail::open_port::open_port(ibv_device &listed, std::uint16_t port)
       at_opening(query_port()),
       events(context) {}
 
-ibv_port_attr detail::open_port::query_port() const {
+ibv_port_attr device::impl::query_port() const {
   ibv_port_attr attributes{};
   if (int const error = ibv_query_port(context, number, &attributes); error != 0) {
     throw system_failure(error, "cannot query port {} of {}", number, name);
@@ -85,25 +85,24 @@ ibv_port_attr detail::open_port::query_port() const {
 
 ibv_device &device::not_null(ibv_device *listed) { return detail::required(listed, "a device's ibv_device"); }
 
-device::device(ibv_device &listed, std::uint16_t port)
-    : inside_(std::make_unique<detail::open_port>(listed, port)) {}
+device::device(ibv_device &listed, std::uint16_t port) : impl_(std::make_unique<impl>(listed, port)) {}
 device::device(std::uint16_t index, std::uint16_t port) : device(*device_list().at(index), port) {}
 device::device(std::string const &name, std::uint16_t port) : device(named(device_list(), name), port) {}
 device::~device() = default;
 
-std::string const &device::name() const { return inside_->name; }
-std::uint16_t device::port_num() const { return inside_->number; }
-std::uint16_t device::lid() const { return inside_->at_opening.lid; }
-ibv_device_attr const &device::attributes() const { return inside_->limits; }
-device_capabilities device::capabilities() const { return inside_->capabilities; }
-ibv_port_attr device::port_attributes() const { return inside_->query_port(); }
-ibv_context *device::native_handle() const { return inside_->context; }
+std::string const &device::name() const { return impl_->name; }
+std::uint16_t device::port_num() const { return impl_->number; }
+std::uint16_t device::lid() const { return impl_->at_opening.lid; }
+ibv_device_attr const &device::attributes() const { return impl_->limits; }
+device_capabilities device::capabilities() const { return impl_->capabilities; }
+ibv_port_attr device::port_attributes() const { return impl_->query_port(); }
+ibv_context *device::native_handle() const { return impl_->context; }
 
 ibv_gid device::gid(int index) const {
   ibv_gid found{};
-  if (ibv_query_gid(inside_->context, inside_->number, index, &found) != 0) {
-    throw system_failure(errno, "cannot read GID {} of {}, whose table has {} entries", index, inside_->name,
-                         inside_->at_opening.gid_tbl_len);
+  if (ibv_query_gid(impl_->context, impl_->number, index, &found) != 0) {
+    throw system_failure(errno, "cannot read GID {} of {}, whose table has {} entries", index, impl_->name,
+                         impl_->at_opening.gid_tbl_len);
   }
   return found;
 }

@@ -6,12 +6,12 @@
 #include <deque>
 
 #include "base/errors.h"
-#include "base/inside.h"
-#include "verbs/open_port.h"
+#include "base/impl_of.h"
+#include "verbs/device_impl.h"
 
 namespace verbena {
 
-class device_events::mailbox final : public detail::event_listener {
+class device_events::event_queue final : public detail::event_listener {
  public:
   void on_event(device_event const &arrived) override {
     {
@@ -39,12 +39,12 @@ class device_events::mailbox final : public detail::event_listener {
 };
 
 device_events::device_events(std::shared_ptr<device> watched)
-    : device_(std::move(watched)), unread_(std::make_shared<mailbox>()) {
-  detail::inside::of(detail::required(device_, "the device to watch")).events.add_observer(unread_);
+    : device_(std::move(watched)), unread_(std::make_shared<event_queue>()) {
+  detail::impl_of(detail::required(device_, "the device to watch")).events.add_observer(unread_);
 }
 
 task<device_event> device_events::next() {
-  auto &hub = detail::inside::of(*device_).events;
+  auto &hub = detail::impl_of(*device_).events;
   while (true) {
     hub.drain();
     if (auto const first = unread_->take()) co_return *first;

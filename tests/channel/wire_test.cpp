@@ -171,7 +171,7 @@ std::vector<lie> const lies_in_frames{
     {"0400ffff", "returned 65535 credits"},
     {"04000000", "returns none"},
     {"05000000 00", "has no body"},
-    {"03000000 0000", "offer has 2 bytes"},
+    {"03000000 0000", "request has 2 bytes"},
     {"03000000 0000000000001000 00000000000186a1 00000001", "100001 bytes"},
     {"03000000 0000000000001000 0000000000000000 00000001", "0 bytes"},
     {"03000000 ffffffffffffffff 0000000000000100 00000001", "no range"},

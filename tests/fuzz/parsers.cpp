@@ -27,7 +27,7 @@ void read_handshake(input bytes) {
   auto const header = handshake::parse_header(bytes.first<handshake::header_size>());
   insist(header.body_size <= handshake::longest_body);
   auto const body = bytes.subspan(handshake::header_size);
-  auto const again = handshake::encode(header.what, handshake::parse_offer(body));
+  auto const again = handshake::encode(header.what, handshake::parse_rendezvous(body));
   insist(std::ranges::equal(input(again).subspan(handshake::header_size), body));
 }
 
@@ -74,7 +74,7 @@ void read_channel_hello(input bytes) {
 
 void read_channel_offer(input bytes) {
   constexpr std::size_t longest = 1 << 20;
-  auto const range = wire::parse_offer(bytes, longest);
+  auto const range = wire::parse_rendezvous(bytes, longest);
   insist(range.length() != 0 && range.length() <= longest && std::ranges::equal(range.serialize(), bytes));
 }
 

@@ -8,14 +8,13 @@
 #include "verbs/mtu.h"
 #include "verbs/native.h"
 
-namespace verbena::detail {
+namespace verbena {
 
-// The inside of a device.
-class open_port {
-  native<ibv_context, ibv_close_device> owned_;
+class device::impl {
+  detail::native<ibv_context, ibv_close_device> owned_;
 
  public:
-  open_port(ibv_device &listed, std::uint16_t port);
+  impl(ibv_device &listed, std::uint16_t port);
 
   ibv_port_attr query_port() const;
 
@@ -33,8 +32,8 @@ class open_port {
   device_capabilities const capabilities;
   std::uint8_t const number;
   ibv_port_attr const at_opening;
-  event_hub events;
-  process_mark const mark;
+  detail::event_hub events;
+  detail::process_mark const mark;
 };
 
-}  // namespace verbena::detail
+}  // namespace verbena

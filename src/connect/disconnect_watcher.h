@@ -5,9 +5,9 @@
 namespace verbena::detail {
 
 // Tells a QP that its peer has left, which RDMA itself does not.
-class tether : public loop_hook {
+class disconnect_watcher : public loop_hook {
  protected:
-  explicit tether(qp::impl &pair) : grace_(pair) {}
+  explicit disconnect_watcher(qp::impl &pair) : grace_(pair) {}
 
   // The news travels apart from the data. It can overtake the acknowledgement of our last send, or the
   // completion that says what the peer disliked about it, so sends in flight get a moment to end.

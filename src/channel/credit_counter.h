@@ -15,7 +15,7 @@ namespace verbena::detail {
 // An end posts two receives for each credit: one for the peer's message, and one for the frame that returns
 // ours. Such a frame returns one credit at least, and they are locked until its receive is posted again. So
 // there are never more of those frames than receives for them, and returning credit needs none.
-class ledger {
+class credit_counter {
  public:
   // The peer's hello is the frame that gives us the first credits.
   void open(std::uint32_t window) { window_ = locked_ = theirs_ = window; }
@@ -36,10 +36,10 @@ class ledger {
 
   bool peer_can_spend() const { return theirs_ != 0; }
   void note_arrival() { --theirs_; }
-  // The sender of an offer waits for its credit.
-  void note_taken(bool was_offer) {
+  // The sender of a rendezvous request waits for its credit.
+  void note_taken(bool was_rendezvous) {
     ++taken_;
-    is_awaited_ |= was_offer;
+    is_awaited_ |= was_rendezvous;
   }
   void note_receives_posted() {
     owed_ += std::exchange(taken_, 0);

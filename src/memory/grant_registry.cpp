@@ -1,4 +1,4 @@
-#include "memory/grant_ledger.h"
+#include "memory/grant_registry.h"
 
 #include "base/errors.h"
 #include "memory/registration.h"
@@ -25,9 +25,9 @@ bool can_bind(access region_rights, access lent_rights, std::size_t length) {
 ibv_pd const *domain_of_key(key_kind kind, std::uint32_t key, std::uint64_t address, std::size_t length,
                             access rights) {
   ibv_pd const *found = nullptr;
-  enrolment<grant_ledger>::for_each([&](grant_ledger &ledger) {
-    std::scoped_lock const lock(ledger.mutex_);
-    for (auto const &[lkey, each] : ledger.regions_) {
+  enrolment<grant_registry>::for_each([&](grant_registry &registry) {
+    std::scoped_lock const lock(registry.mutex_);
+    for (auto const &[lkey, each] : registry.regions_) {
       if ((kind == key_kind::local ? lkey : each.native->rkey) != key || !allows(each.rights, rights))
         continue;
       auto const offset = address - reinterpret_cast<std::uintptr_t>(each.native->addr);
@@ -37,22 +37,22 @@ ibv_pd const *domain_of_key(key_kind kind, std::uint32_t key, std::uint64_t addr
   return found;
 }
 
-std::size_t grant_ledger::pinned_everywhere() {
+std::size_t grant_registry::pinned_everywhere() {
   std::size_t total = 0;
-  enrolment<grant_ledger>::for_each([&](grant_ledger &ledger) {
-    std::scoped_lock const lock(ledger.mutex_);
-    total += ledger.pinned_for_grants_;
-    for (auto const &[lkey, each] : ledger.regions_)
+  enrolment<grant_registry>::for_each([&](grant_registry &registry) {
+    std::scoped_lock const lock(registry.mutex_);
+    total += registry.pinned_for_grants_;
+    for (auto const &[lkey, each] : registry.regions_)
       total += allows(each.rights, access::on_demand) ? 0 : each.native->length;
   });
   return total;
 }
 
-grant_ledger::~grant_ledger() {
+grant_registry::~grant_registry() {
   if (!mark_.is_inherited()) windows_.deallocate_all();
 }
 
-void grant_ledger::add_region(ibv_mr *registered, access rights) {
+void grant_registry::add_region(ibv_mr *registered, access rights) {
   std::scoped_lock const lock(mutex_);
   auto const [place, is_new] = regions_.try_emplace(registered->lkey);
   ++place->second.holders;
@@ -61,7 +61,7 @@ void grant_ledger::add_region(ibv_mr *registered, access rights) {
   place->second.rights = rights;
 }
 
-bool grant_ledger::remove_region(std::uint32_t lkey, bool is_owned) {
+bool grant_registry::remove_region(std::uint32_t lkey, bool is_owned) {
   std::scoped_lock const lock(mutex_);
   auto const found = regions_.find(lkey);
   if (found == regions_.end() || (--found->second.holders != 0 && !is_owned)) return true;
@@ -77,8 +77,8 @@ bool grant_ledger::remove_region(std::uint32_t lkey, bool is_owned) {
   return all_dead;
 }
 
-grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access rights,
-                               list<through_qp> &windows_of_qp) {
+grant::kind grant_registry::open(lent_key &lent, local_slice const &range, access rights,
+                                 list<through_qp> &windows_of_qp) {
   auto const &domain = *lent.domain;
   std::unique_lock lock(mutex_);
   auto const find_region = [&]() -> region & {
@@ -130,7 +130,7 @@ grant::kind grant_ledger::open(lent_key &lent, local_slice const &range, access 
   return grant::kind::registration;
 }
 
-void grant_ledger::rest_on(lent_key &lent, pattern const &shape, bool keeps_former) {
+void grant_registry::rest_on(lent_key &lent, pattern const &shape, bool keeps_former) {
   std::scoped_lock const lock(mutex_);
   if (!lent.has_indirect_key()) return;
   if (!keeps_former) lent.regions.clear();
@@ -138,7 +138,7 @@ void grant_ledger::rest_on(lent_key &lent, pattern const &shape, bool keeps_form
   if (!lent.on_region::is_linked()) indirect_grants_.push_back(lent);
 }
 
-bool grant_ledger::revoke(lent_key &lent, bool is_invalidated) {
+bool grant_registry::revoke(lent_key &lent, bool is_invalidated) {
   // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone. Asking is a system
   // call, and a child has no reply from the parent's peer.
   if (!is_invalidated && mark_.is_inherited()) return true;
@@ -146,12 +146,12 @@ bool grant_ledger::revoke(lent_key &lent, bool is_invalidated) {
   return revoke_locked(lent, is_invalidated);
 }
 
-void grant_ledger::revoke_all(list<through_qp> &windows_of_qp) {
+void grant_registry::revoke_all(list<through_qp> &windows_of_qp) {
   std::scoped_lock const lock(mutex_);
   while (!windows_of_qp.empty()) revoke_locked(static_cast<lent_key &>(windows_of_qp.pop_front()), false);
 }
 
-bool grant_ledger::revoke_locked(lent_key &lent, bool is_invalidated) {
+bool grant_registry::revoke_locked(lent_key &lent, bool is_invalidated) {
   if (kind_locked(lent) == grant::kind::none) return true;
   lent.on_region::unlink();
   lent.through_qp::unlink();
@@ -166,12 +166,12 @@ bool grant_ledger::revoke_locked(lent_key &lent, bool is_invalidated) {
   return destroy_and_clear(ibv_dealloc_mw, lent.window) && destroy_and_clear(ibv_dereg_mr, lent.registration);
 }
 
-grant::kind grant_ledger::kind_of(lent_key const &lent) {
+grant::kind grant_registry::kind_of(lent_key const &lent) {
   std::scoped_lock const lock(mutex_);
   return kind_locked(lent);
 }
 
-grant::kind grant_ledger::kind_locked(lent_key const &lent) {
+grant::kind grant_registry::kind_locked(lent_key const &lent) {
   if (lent.has_indirect_key()) return grant::kind::indirect_key;
   if (lent.window != nullptr) return grant::kind::window;
   return lent.registration != nullptr ? grant::kind::registration : grant::kind::none;

@@ -27,30 +27,34 @@ class configured_key {
   std::atomic<void const *> queued_on = nullptr;
 };
 
-// The inside of a layout, which its copies share. Safe from any thread.
-class layout_body {
+}  // namespace verbena::detail
+
+namespace verbena {
+
+// A layout's copies share it. Safe from any thread.
+class layout::impl {
  public:
   // No request has more entries.
   static constexpr std::size_t most_gathered = 64;
 
-  explicit layout_body(pattern described);
+  explicit impl(detail::pattern described);
 
   // Throws if the device's writes would land on one another.
   void check_writable();
 
   // Its key, if a request that is given to that queue now can use it. Null stands for any queue.
-  std::shared_ptr<configured_key> key_for(native_domain const &domain, void const *queue);
+  std::shared_ptr<detail::configured_key> key_for(detail::native_domain const &domain, void const *queue);
   // Keeps the key for later operations, unless it has a good one.
-  void offer(std::shared_ptr<configured_key> const &key);
+  void offer(std::shared_ptr<detail::configured_key> const &key);
 
-  pattern const shape;
+  detail::pattern const shape;
   std::vector<local_slice> const gather_list;  // empty if there would be too many
   std::atomic<layout::way> taken = layout::way::none;
 
  private:
   std::atomic<bool> is_known_writable_ = false;
   std::mutex mutex_;
-  std::shared_ptr<configured_key> key_;
+  std::shared_ptr<detail::configured_key> key_;
 };
 
-}  // namespace verbena::detail
+}  // namespace verbena

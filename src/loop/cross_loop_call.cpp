@@ -3,21 +3,21 @@
 
 #include <future>
 
-#include "base/inside.h"
+#include "base/impl_of.h"
 #include "loop/reactor.h"
 
 namespace verbena::detail {
 namespace {
 
 // What a task on another loop shares with its caller.
-struct errand {
+struct cross_loop_call {
   std::stop_source stop;
   std::exception_ptr failure;
   event done;
   std::promise<void> ended;
 };
 
-task<void> carry_out(task<void> work, std::shared_ptr<errand> shared) {
+task<void> carry_out(task<void> work, std::shared_ptr<cross_loop_call> shared) {
   try {
     co_await with_stop_token(shared->stop.get_token(), std::move(work));
   } catch (...) {
@@ -29,8 +29,8 @@ task<void> carry_out(task<void> work, std::shared_ptr<errand> shared) {
 
 // The work refers to the caller's frame, so even a frame that is being destroyed waits for it. The other
 // loop may be waiting for this one just so, and then only a turn here can end either wait.
-struct errand_guard {
-  ~errand_guard() {
+struct call_guard {
+  ~call_guard() {
     using namespace std::chrono_literals;
     if (ended.wait_for(0s) == std::future_status::ready) return;
     stop.request_stop();
@@ -40,12 +40,12 @@ struct errand_guard {
     bool const did_await = here->awaits_another_loop.exchange(true);
     for (int waits = 1; ended.wait_for(100us) != std::future_status::ready; ++waits) {
       here->serve_while_blocked();
-      if (waits > patience && target.awaits_another_loop) here->turn_while_blocked();
+      if (waits > waits_before_turning && target.awaits_another_loop) here->turn_while_blocked();
     }
     here->awaits_another_loop = did_await;
   }
 
-  static constexpr int patience = 100;
+  static constexpr int waits_before_turning = 100;
 
   reactor &target;
   std::stop_source &stop;
@@ -54,13 +54,13 @@ struct errand_guard {
 
 }  // namespace
 
-task<void> run_errand(loop &target, task<void> work) {
-  inside::of(target).refuse_if_inherited();
+task<void> call_on_loop(loop &target, task<void> work) {
+  impl_of(target).refuse_if_inherited();
   if (&target == loop::current()) co_return co_await std::move(work);
-  auto const shared = std::make_shared<errand>();
+  auto const shared = std::make_shared<cross_loop_call>();
   auto ended = shared->ended.get_future();
   target.spawn(carry_out(std::move(work), shared));
-  errand_guard const guard{inside::of(target), shared->stop, std::move(ended)};
+  call_guard const guard{impl_of(target), shared->stop, std::move(ended)};
   auto const waited = co_await as_result(shared->done.wait());
   if (!waited) {
     shared->stop.request_stop();

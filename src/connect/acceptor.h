@@ -7,7 +7,7 @@
 // What a listener needs of a way of connecting.
 namespace verbena::detail {
 
-// Thrown by applicant::admit() for a failure that is ours, not the client's.
+// Thrown by pending_connection::admit() for a failure that is ours, not the client's.
 struct own_failure {
   error cause;
   bool is_the_programs = false;  // Then its text is not for the client to read.
@@ -23,10 +23,10 @@ auto on_our_account(Function function) {
 }
 
 // A client that has begun its handshake.
-class applicant {
+class pending_connection {
  public:
-  explicit applicant(socket_address const &from) : address(from) {}
-  virtual ~applicant() = default;
+  explicit pending_connection(socket_address const &from) : address(from) {}
+  virtual ~pending_connection() = default;
 
   virtual task<std::shared_ptr<qp>> admit(setup const &options) = 0;
   // In place of admit(), or after it has failed.
@@ -52,13 +52,13 @@ class applicant {
 };
 
 // A bound address.
-class entrance {
+class acceptor {
  public:
-  virtual ~entrance() = default;
+  virtual ~acceptor() = default;
 
   virtual socket_address address() const = 0;
   // Only errc::device_failed is final.
-  virtual task<std::unique_ptr<applicant>> next() = 0;
+  virtual task<std::unique_ptr<pending_connection>> next() = 0;
 };
 
 }  // namespace verbena::detail

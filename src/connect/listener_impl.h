@@ -7,13 +7,13 @@
 #include <deque>
 #include <list>
 
-#include "connect/entrance.h"
+#include "connect/acceptor.h"
 #include "loop/reactor.h"
 
-namespace verbena::detail {
+namespace verbena {
 
-// The inside of a listener. Each client's handshake is a task of its own, so none holds up another.
-class open_listener {
+// Each client's handshake is a task of its own, so none holds up another.
+class listener::impl {
  public:
   // Those who wait in accept() share it. They may be on any loop, and may outlive the listener.
   class arrivals {
@@ -33,13 +33,13 @@ class open_listener {
     std::deque<result<std::shared_ptr<qp>>> queue_;
     std::optional<error> ending_;
     event news_;
-    process_mark mark_;
+    detail::process_mark mark_;
   };
 
-  open_listener(std::unique_ptr<entrance> opened, setup options, std::shared_ptr<device> kept_open);
-  ~open_listener();
+  impl(std::unique_ptr<detail::acceptor> opened, detail::setup options, std::shared_ptr<device> kept_open);
+  ~impl();
 
-  socket_address address() const { return entrance_->address(); }
+  detail::socket_address address() const { return acceptor_->address(); }
   void on_request(std::function<void(connection_request &)> callback) {
     options_.on_request = std::move(callback);
   }
@@ -50,17 +50,18 @@ class open_listener {
 
  private:
   task<void> admit_clients();
-  task<void> shake_hands(std::unique_ptr<applicant> client, std::list<applicant *>::iterator place);
+  task<void> shake_hands(std::unique_ptr<detail::pending_connection> client,
+                         std::list<detail::pending_connection *>::iterator place);
   bool evict_oldest();
-  void turn_away(applicant &client, error const &why) const;
-  void report(socket_address const &client, error const &why) const;
+  void turn_away(detail::pending_connection &client, error const &why) const;
+  void report(detail::socket_address const &client, error const &why) const;
 
-  std::unique_ptr<entrance> entrance_;
-  setup options_;
+  std::unique_ptr<detail::acceptor> acceptor_;
+  detail::setup options_;
   std::shared_ptr<device> kept_open_;
-  std::list<applicant *> handshakes_;  // the oldest first
-  process_mark mark_;
+  std::list<detail::pending_connection *> handshakes_;  // the oldest first
+  detail::process_mark mark_;
   scope tasks_;
 };
 
-}  // namespace verbena::detail
+}  // namespace verbena

@@ -19,7 +19,8 @@ struct native_domain;
 struct on_region : link {};
 struct through_qp : link {};
 
-// The inside of a grant. One of its handles is set until it is revoked, and the ledger's mutex guards them.
+// The hidden half of a grant. One of its handles is set until it is revoked, and the registry's mutex guards
+// them.
 struct lent_key : on_region, through_qp {
   explicit lent_key(std::shared_ptr<native_domain const> parent) : domain(std::move(parent)) {}
 
@@ -51,10 +52,10 @@ inline constexpr char const *of_another_domain =
 
 // A domain's regions, and the keys that are lent out on them. A slice names its region only by key, and a
 // region or a QP must take its grants with it when it ends. Safe from any thread.
-class grant_ledger {
+class grant_registry {
  public:
-  grant_ledger() = default;
-  ~grant_ledger();
+  grant_registry() = default;
+  ~grant_registry();
 
   void add_region(ibv_mr *registered, access rights);
   // Revokes its grants too, and tells whether all are dead. A borrower leaves them to the other holders.
@@ -102,7 +103,7 @@ class grant_ledger {
   std::size_t pinned_for_grants_ = 0;
   window_store windows_;
   process_mark mark_;
-  enrolment<grant_ledger> enrolment_{*this};
+  enrolment<grant_registry> enrolment_{*this};
 };
 
 }  // namespace verbena::detail
