@@ -71,7 +71,11 @@ std::string likely_cause(request const &failed, ibv_wc_status status) {
     case IBV_WC_MW_BIND_ERR: return "Its region was destroyed, or its grant revoked, while it was posted";
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_LOC_QP_OP_ERR:
-      if (what != verb::receive) return "The request is longer than the port allows, or malformed";
+      if (what != verb::receive) {
+        // Soft-RoCE on Linux 6.1 takes a wrong key for a malformed request.
+        return fmt::format("The request is longer than the port allows, or malformed{}",
+                           status == IBV_WC_LOC_LEN_ERR ? "" : ", or its local key is wrong or stale");
+      }
       return fmt::format("The receive buffer is too short for the peer's message{}{}",
                          failed.plays == request::role::piece ? " (raise message_size in the options)" : "",
                          status == IBV_WC_LOC_LEN_ERR ? "" : ", or its key is wrong");
