@@ -23,6 +23,7 @@ struct bench_flags {
   std::optional<std::uint32_t> count;
   std::vector<int> cores;
   bool json = false;
+  bool has_chosen_operations = false;
 };
 
 template <class Enum>
@@ -106,6 +107,8 @@ verbena::waiting policy_named(std::string const &name) {
   return bench_choice<verbena::waiting>(bench::waiting_names, name);
 }
 
+bool has_atomics(std::string const &device) { return verbena::device(device).capabilities().atomics; }
+
 void run_bench_server(bench_flags const &flags) {
   if (flags.policies.size() != 1) throw CLI::ValidationError("--waiting", "a server takes one policy");
   if (!flags.cores.empty()) bench::pin_to(flags.cores.front());
@@ -134,6 +137,13 @@ void run_bench_client(bench_flags flags) {
     auto const address = peers.empty() ? flags.ends.peer : peers.front().start();
     for (auto const &asked : requests) {
       progress.update(results.size());
+      // By default atomics come last, so the device is known by then.
+      if (is_atomic(asked.what) && !flags.has_chosen_operations && !has_atomics(results.back().device)) {
+        progress.erase();
+        fmt::print(flags.json ? stderr : stdout, "{} has no atomics, so they were left out.\n",
+                   printable(results.back().device));
+        break;
+      }
       results.push_back(verbena::run(bench::measure(address, options, asked, waiting), {.waiting = waiting}));
       if (flags.json) continue;
       progress.erase();
@@ -144,7 +154,7 @@ void run_bench_client(bench_flags flags) {
     if (!peers.empty()) peers.pop_front();
   }
   progress.erase();
-  fmt::print("{}", flags.json ? bench::results_json(results) : "\nAll data was verified.\n");
+  fmt::print("{}", flags.json ? bench::results_json(results) : bench::results_ending(results));
 }
 
 }  // namespace
@@ -195,7 +205,8 @@ void add_bench(CLI::App &app) {
   add_list("--cores", flags->cores, "Where to pin this end, and a peer that it starts")
       ->transform(number_in(0, 1023))
       ->default_str("");
-  command.callback([flags] {
+  command.callback([flags, &command] {
+    flags->has_chosen_operations = command.count("--op") != 0;
     if (flags->cores.size() > 2) throw CLI::ValidationError("--cores", "give one or two");
     flags->ends.listen.empty() ? run_bench_client(*flags) : run_bench_server(*flags);
   });

@@ -13,19 +13,14 @@ using verbena::task;
 
 class trial {
  public:
-  trial(verbena::qp &link, request const &asked)
-      : link_(link),
-        asked_(asked),
-        own_(*link.pd_ptr(), asked.depth, asked.size),
-        returned_(*link.pd_ptr(), is_send(asked.what) ? asked.receive_lanes() : 1, asked.size) {
-    samples_.resize(asked.count);
-  }
+  trial(verbena::qp &link, request const &asked) : link_(link), asked_(asked), samples_(asked.count) {}
 
   task<measurement> run(verbena::waiting waiting) {
     std::array<std::uint8_t, greeting::serialized_size> bytes{};
     auto const got = co_await link_.recv(bytes.data(), bytes.size());
     auto const hello = greeting::parse(std::span(bytes).first(got.first));
     remote_ = hello.slots;
+    allocate();
     std::chrono::duration<double> taken{};
     for (auto const each : phases) {
       now_ = each;
@@ -42,12 +37,27 @@ class trial {
       co_await check_memory();
     }
     co_await link_.recv(verbena::local_slice());
-    measurement found{asked_,        link_.pd_ptr()->device_ptr()->name(), waiting,
-                      hello.waiting, percentiles_of(std::move(samples_)),  asked_.count / taken.count()};
+    measurement found{asked_,
+                      depth_,
+                      link_.pd_ptr()->device_ptr()->name(),
+                      waiting,
+                      hello.waiting,
+                      percentiles_of(std::move(samples_)),
+                      asked_.count / taken.count()};
     co_return found;
   }
 
  private:
+  void allocate() {
+    auto const at_server = remote_.length() / asked_.size / asked_.slots_each();
+    auto const most = static_cast<std::uint32_t>(std::clamp<std::size_t>(at_server, 1, asked_.depth));
+    depth_ = deepest_that_fits(most, [this](std::uint32_t depth) {
+      payloads returned(*link_.pd_ptr(), is_send(asked_.what) ? asked_.slots_each() * depth : 1, asked_.size);
+      own_ = payloads(*link_.pd_ptr(), depth, asked_.size);
+      returned_ = std::move(returned);
+    });
+  }
+
   verbena::remote_mr remote_slot(std::size_t lane) const {
     return remote_.slice(is_atomic(asked_.what) ? 0 : lane * asked_.size, asked_.size);
   }
@@ -96,7 +106,7 @@ class trial {
   // It ends when the server has also taken every message.
   task<void> stream() {
     auto const lane = [this](std::size_t index) { return operate(index); };
-    co_await verbena::when_all(link_.recv(verbena::local_slice()), in_lanes(asked_.depth, lane));
+    co_await verbena::when_all(link_.recv(verbena::local_slice()), in_lanes(depth_, lane));
   }
 
   verbena::qp::transfer send_next(verbena::local_slice const &buffer) {
@@ -108,9 +118,10 @@ class trial {
   // Each echo lets another message go, so `depth` of them are always under way.
   task<void> rally() {
     auto awaited = next_;
+    auto const receive_lanes = asked_.slots_each() * depth_;
     auto const lane = [&](std::size_t index) -> task<void> {
-      if (index >= asked_.receive_lanes()) {
-        co_await send_next(own_[index - asked_.receive_lanes()]);
+      if (index >= receive_lanes) {
+        co_await send_next(own_[index - receive_lanes]);
         co_return;
       }
       auto const buffer = returned_[index];
@@ -125,7 +136,7 @@ class trial {
         if (next_ != end_) co_await send_next(buffer);
       }
     };
-    co_await in_lanes(asked_.receive_lanes() + asked_.depth, lane);
+    co_await in_lanes(receive_lanes + depth_, lane);
     co_await link_.recv(verbena::local_slice());
   }
 
@@ -135,7 +146,7 @@ class trial {
     returned_.check_bodies();
     if (asked_.what != operation::write && asked_.what != operation::write_imm) co_return;
     auto const copy = returned_[0];
-    for (std::size_t lane = 0; lane < asked_.depth; ++lane) {
+    for (std::size_t lane = 0; lane < depth_; ++lane) {
       wipe(copy.bytes());
       co_await link_.read(remote_slot(lane), copy);
       auto const [found, written] = std::ranges::mismatch(copy.bytes(), own_[lane].bytes());
@@ -147,6 +158,7 @@ class trial {
 
   verbena::qp &link_;
   request asked_;
+  std::uint32_t depth_ = 0;
   payloads own_;
   payloads returned_;
   verbena::remote_mr remote_;

@@ -21,6 +21,8 @@ percentiles percentiles_of(std::vector<microseconds> samples);
 
 struct measurement {
   request asked;
+  // Less than was asked for if either end was short of locked memory.
+  std::uint32_t depth;
   std::string device;
   verbena::waiting waiting;
   verbena::waiting server_waiting;
@@ -28,6 +30,7 @@ struct measurement {
   percentiles latency;
   double operations_per_second;
 
+  bool was_lowered() const { return depth < asked.depth; }
   double bytes_per_second() const { return operations_per_second * asked.size; }
 };
 

@@ -42,4 +42,15 @@ void payloads::check_bodies() const {
   for (std::size_t index = 0; index < count_; ++index) check_body((*this)[index].bytes());
 }
 
+std::uint32_t deepest_that_fits(std::uint32_t depth, std::function<void(std::uint32_t)> const &allocate) {
+  for (;; depth /= 2) {
+    try {
+      allocate(depth);
+      return depth;
+    } catch (verbena::error const &failure) {
+      if (depth == 1 || failure.code() != std::errc::not_enough_memory) throw;
+    }
+  }
+}
+
 }  // namespace bench

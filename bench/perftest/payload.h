@@ -3,6 +3,7 @@
 #include <verbena/qp.h>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "request.h"
@@ -58,6 +59,7 @@ inline void check_arrival(request const &asked,
 // Payloads side by side in allocated memory, each stamped with its index.
 class payloads {
  public:
+  payloads() = default;
   payloads(verbena::pd &domain, std::size_t count, std::size_t size,
            verbena::access rights = verbena::access::none);
 
@@ -67,8 +69,11 @@ class payloads {
 
  private:
   std::shared_ptr<verbena::local_mr> memory_;
-  std::size_t count_;
-  std::size_t size_;
+  std::size_t count_ = 0;
+  std::size_t size_ = 0;
 };
+
+// Calls `allocate(depth)`, and halves the depth for as long as locked memory is short. Gives the last.
+std::uint32_t deepest_that_fits(std::uint32_t depth, std::function<void(std::uint32_t)> const &allocate);
 
 }  // namespace bench

@@ -54,8 +54,9 @@ struct request {
   std::uint32_t count_in(phase which) const {
     return which == phase::check ? std::max(count / 10, depth) : count;
   }
-  // Twice the depth, so that receives stay posted ahead while their buffers are being sent back.
-  std::uint32_t receive_lanes() const { return 2 * depth; }
+  // For each operation in flight. Sends have two, so that receives stay posted ahead while their buffers are
+  // being sent back.
+  std::uint32_t slots_each() const { return is_send(what) ? 2 : 1; }
 
   // Throws `std::invalid_argument` if it is beyond a limit.
   void check() const;
@@ -67,7 +68,8 @@ struct request {
 struct greeting {
   static constexpr std::size_t serialized_size = verbena::remote_mr::serialized_size + 1;
 
-  // A slot of the request's size for each operation in flight.
+  // Slots of the request's size. If they are too few for its depth, the server could register no more, and
+  // the client keeps fewer operations in flight.
   verbena::remote_mr slots;
   verbena::waiting waiting;
 

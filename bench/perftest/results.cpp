@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace bench {
@@ -18,10 +19,19 @@ std::string results_line(measurement const &found) {
   auto const waiting = found.waiting == found.server_waiting
                            ? std::string(name_of(found.waiting))
                            : fmt::format("{}/{}", name_of(found.waiting), name_of(found.server_waiting));
-  return fmt::format("{:<13}{:>9}{:>6}  {:<19}{:>11.3f}{:>11.3f}{:>11.3f}{:>10.4f}{:>10.1f}\n",
-                     name_of(found.asked.what), found.asked.size, found.asked.depth, waiting,
+  auto const lowered = found.was_lowered() ? fmt::format("  depth lowered from {}", found.asked.depth) : "";
+  return fmt::format("{:<13}{:>9}{:>6}  {:<19}{:>11.3f}{:>11.3f}{:>11.3f}{:>10.4f}{:>10.1f}{}\n",
+                     name_of(found.asked.what), found.asked.size, found.depth, waiting,
                      found.latency.p50.count(), found.latency.p99.count(), found.latency.p999.count(),
-                     found.operations_per_second / 1e6, found.bytes_per_second() / 1e6);
+                     found.operations_per_second / 1e6, found.bytes_per_second() / 1e6, lowered);
+}
+
+std::string results_ending(std::span<measurement const> all) {
+  return fmt::format(
+      "\n{}All data was verified.\n",
+      std::ranges::any_of(all, &measurement::was_lowered)
+          ? "Depths were lowered to fit the locked-memory limit: raise `ulimit -l` at both ends.\n"
+          : "");
 }
 
 std::string results_json(std::span<measurement const> all) {
@@ -31,7 +41,8 @@ std::string results_json(std::span<measurement const> all) {
     results.push_back({{"device", found.device},
                        {"operation", name_of(found.asked.what)},
                        {"size", found.asked.size},
-                       {"depth", found.asked.depth},
+                       {"depth", found.depth},
+                       {"asked_depth", found.asked.depth},
                        {"count", found.asked.count},
                        {"waiting", name_of(found.waiting)},
                        {"server_waiting", name_of(found.server_waiting)},

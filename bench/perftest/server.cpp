@@ -17,19 +17,20 @@ verbena::access rights_for(operation what) {
 class visit {
  public:
   visit(verbena::qp &link, request const &asked)
-      : link_(link),
-        asked_(asked),
-        slots_(*link.pd_ptr(), is_send(asked.what) ? asked.receive_lanes() : asked.depth, asked.size,
-               rights_for(asked.what)) {
+      : link_(link), asked_(asked), hello_(link.pd_ptr()->allocate(greeting::serialized_size)) {
+    depth_ = deepest_that_fits(asked.depth, [&](std::uint32_t depth) {
+      slots_ = payloads(*link.pd_ptr(), asked.slots_each() * depth, asked.size, rights_for(asked.what));
+    });
     if (!is_send(asked.what) && asked.what != operation::read) wipe(slots_.memory().bytes());
   }
 
   verbena::task<void> run(verbena::waiting waiting) {
-    auto const hello = greeting{slots_.memory().remote(), waiting}.serialize();
-    co_await link_.send(hello.data(), hello.size());
+    std::ranges::copy(greeting{slots_.memory().remote(), waiting}.serialize(),
+                      hello_->as<std::uint8_t>().begin());
+    co_await link_.send(hello_);
     for (auto const each : phases) {
       auto const all = [&](verbena::scope &lanes) -> verbena::task<void> {
-        for (std::size_t index = 0; receives() && index < asked_.receive_lanes(); ++index)
+        for (std::size_t index = 0; receives() && index < 2 * std::size_t{depth_}; ++index)
           lanes.spawn(take(each, index));
         // The lanes post their receives first.
         co_await verbena::yield();
@@ -63,7 +64,10 @@ class visit {
 
   verbena::qp &link_;
   request asked_;
+  // Registered before the slots, which may take all the locked memory that is left.
+  std::shared_ptr<verbena::local_mr> hello_;
   payloads slots_;
+  std::uint32_t depth_;
   std::uint32_t next_ = 0;
   std::uint32_t end_ = 0;
 };
@@ -81,7 +85,14 @@ verbena::task<void> serve(verbena::listener &listener, verbena::waiting waiting,
   });
   listener.on_refusal([complain](verbena::error const &why) { complain(why.what()); });
   for (;;) {
-    auto const link = co_await listener.accept();
+    auto const accepted = co_await verbena::as_result(listener.accept());
+    // A listener goes on after a failure, such as a QP that cannot be made, unless its device is gone.
+    if (!accepted && accepted.error().code() != verbena::errc::device_failed) {
+      co_await verbena::sleep_for(std::chrono::milliseconds(10));  // This throws if we were cancelled.
+      complain(accepted.error().what());
+      continue;
+    }
+    auto const &link = accepted.value();
     try {
       visit current(*link, request::parse(link->user_data()));
       co_await verbena::with_timeout(request::max_time, current.run(waiting));
