@@ -18,7 +18,7 @@ verbena::task<void> server(verbena::listener &listener) {
 verbena::task<bool> client(std::string address) {
   auto channel = co_await verbena::channel::open(co_await verbena::connect(address));
   bool all_right = true;
-  for (std::size_t const size : {0U, 5U, 10'000'000U}) {
+  for (std::size_t const size : {0U, 5U, 1'000'000U}) {
     std::string const request(size, 'x');
     co_await channel.send(request);
     std::string const answer((co_await channel.recv()).value().text());

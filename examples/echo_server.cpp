@@ -1,7 +1,8 @@
-// An echo server with one loop for each core. They share only the device: each has its own port, CQ and SRQ,
-// and serves any number of clients from that one SRQ. It runs until its standard input ends.
+// An echo server with one loop for each core, up to eight. They share only the device: each has its own port,
+// CQ and SRQ, and serves any number of clients from that one SRQ. It runs until its standard input ends.
 #include <verbena/verbena.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <list>
 #include <thread>
@@ -41,7 +42,7 @@ verbena::task<void> accept_clients(verbena::listener &listener) {
 
 verbena::task<void> serve(std::shared_ptr<verbena::device> device, std::string host) {
   auto const domain = std::make_shared<verbena::pd>(device);
-  auto const requests = std::make_shared<verbena::srq>(domain, 256);
+  auto const requests = std::make_shared<verbena::srq>(domain, 64);
   auto listener = co_await verbena::listen(host + ":0", {.srq = requests});
   std::printf("%s\n", listener.address().c_str());
   std::fflush(stdout);
@@ -52,7 +53,8 @@ verbena::task<void> serve(std::shared_ptr<verbena::device> device, std::string h
 
 int main(int argc, char **argv) try {
   auto const device = std::make_shared<verbena::device>();
-  std::list<verbena::loop_thread> workers(std::max(std::thread::hardware_concurrency(), 1U));
+  // Each pins under 1 MiB, and an ordinary user may usually pin 8.
+  std::list<verbena::loop_thread> workers(std::clamp(std::thread::hardware_concurrency(), 1U, 8U));
   for (auto &worker : workers) worker.loop().spawn(serve(device, argc > 1 ? argv[1] : "127.0.0.1"));
   while (std::getchar() != EOF) {
   }
