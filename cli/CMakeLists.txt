@@ -6,9 +6,13 @@ add_library(verbena_terminal STATIC terminal.cpp)
 target_include_directories(verbena_terminal PUBLIC .)
 target_link_libraries(verbena_terminal PRIVATE fmt::fmt)
 
-add_library(verbena_doctor STATIC doctor/exchange.cpp doctor/memory_checks.cpp doctor/port_checks.cpp)
+add_library(verbena_doctor STATIC doctor/exchange.cpp doctor/features.cpp doctor/isolated.cpp doctor/memory_checks.cpp
+  doctor/port_checks.cpp doctor/report.cpp doctor/thorough.cpp)
+target_compile_definitions(verbena_doctor PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
+# Optimising its coroutines and regular expressions would take far longer than they ever run.
+target_compile_options(verbena_doctor PRIVATE -O0)
 target_link_libraries(verbena_doctor
-  PUBLIC verbena::verbena verbena_terminal fmt::fmt PRIVATE verbena_soft_settings ${CMAKE_DL_LIBS})
+  PUBLIC verbena::verbena verbena_terminal fmt::fmt PRIVATE verbena_soft_settings nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_library(verbena_cp STATIC cp/files.cpp cp/hidden_name.cpp cp/transfer.cpp)
 target_link_libraries(verbena_cp PUBLIC verbena::verbena verbena_terminal PRIVATE fmt::fmt PkgConfig::verbena_xxhash)

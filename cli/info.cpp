@@ -5,17 +5,13 @@
 #include <verbena/error.h>
 
 #include <memory>
-#include <nlohmann/json.hpp>
 
 #include "commands.h"
-#include "port_names.h"
-#include "terminal.h"
+#include "description.h"
 
 // The text is printed from the JSON, so that the two cannot disagree.
 namespace cli {
 namespace {
-
-using json = nlohmann::ordered_json;
 
 json describe_port(verbena::device const &port) {
   auto const now = port.port_attributes();
@@ -37,28 +33,6 @@ json describe_port(verbena::device const &port) {
           {"gids", gids}};
 }
 
-json describe_capabilities(verbena::device const &opened) {
-  auto const &all = opened.attributes();
-  auto const offered = opened.capabilities();
-  return {{"atomics", offered.atomics},
-          {"type_2_windows", offered.type_2_windows},
-          {"on_demand_paging", offered.on_demand_paging},
-          {"srq", all.max_srq > 0},
-          {"multicast", all.max_mcast_grp > 0}};
-}
-
-json describe_limits(ibv_device_attr const &all) {
-  return {{"qps", all.max_qp},
-          {"queue_depth", all.max_qp_wr},
-          {"entries", all.max_sge},
-          {"read_depth", all.max_qp_rd_atom},
-          {"cqs", all.max_cq},
-          {"cq_depth", all.max_cqe},
-          {"srq_depth", all.max_srq_wr},
-          {"regions", all.max_mr},
-          {"region_size", all.max_mr_size}};
-}
-
 // One device that cannot be opened does not hide the others.
 json describe_device(ibv_device *listed) {
   try {
@@ -74,10 +48,6 @@ json describe_device(ibv_device *listed) {
   } catch (verbena::error const &failure) {
     return {{"name", ibv_get_device_name(listed)}, {"error", failure.what()}};
   }
-}
-
-std::string text_of(json const &value) {
-  return printable(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
 void print_field(std::string_view name, std::string_view value) { fmt::print("  {:<18}{}\n", name, value); }
@@ -116,7 +86,7 @@ void show_devices(bool as_json) {
   auto devices = json::array();
   for (auto *each : listed) devices.push_back(describe_device(each));
   if (as_json) {
-    fmt::print("{}\n", json{{"devices", devices}}.dump(2, ' ', true, json::error_handler_t::replace));
+    fmt::print("{}\n", dump({{"devices", devices}}));
   } else {
     for (auto const &device : devices) print_device(device);
   }

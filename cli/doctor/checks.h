@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "doctor/report.h"
@@ -12,6 +13,9 @@
 namespace cli {
 
 bool is_on_soft_device();
+
+// Why Verbena cannot use a device of this kind. Nothing for InfiniBand and RoCE.
+std::optional<std::string_view> why_unsupported(ibv_transport_type transport);
 
 // Looks at every port of the device with this name, or of all if it is empty. Gives the first that works.
 std::shared_ptr<verbena::device> check_ports(report &findings, std::string const &device_name);

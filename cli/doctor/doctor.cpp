@@ -7,9 +7,12 @@
 #include "commands.h"
 #include "doctor/checks.h"
 #include "doctor/exchange.h"
+#include "doctor/features.h"
+#include "doctor/thorough.h"
 #include "doctor/watchdog.h"
 #include "meeting.h"
 #include "numbers.h"
+#include "terminal.h"
 
 namespace cli {
 namespace {
@@ -19,6 +22,9 @@ using verbena::task;
 struct doctor_flags {
   meeting ends;
   unsigned timeout_seconds = 10;
+  bool thorough = false;
+  std::vector<std::string> features;
+  bool json = false;
 };
 
 // The real transfer, in each of its three roles.
@@ -152,15 +158,32 @@ void add_doctor(CLI::App &app) {
   command.footer(
       "Examples:\n"
       "  verbena doctor                  check this host, and transfer to itself\n"
+      "  verbena doctor --thorough       try every feature, for a report that you can send us\n"
       "  verbena doctor --listen :7471   on one host, and then\n"
       "  verbena doctor storage1:7471    on another");
   auto const flags = std::make_shared<doctor_flags>();
   flags->ends.add_flags(command, "Be the peer: wait here for one other doctor");
   command
-      .add_option("--timeout", flags->timeout_seconds, "Seconds for connecting, and again for the transfer")
+      .add_option("--timeout", flags->timeout_seconds,
+                  "Seconds for connecting, and again for the transfer; or for each thorough check")
       ->transform(number_in(1, 3600))
       ->capture_default_str();
-  command.callback([flags] { examine(*flags); });
+  auto *const thorough =
+      command
+          .add_flag("--thorough", flags->thorough, "Try every feature, and print a report with no addresses")
+          ->excludes("PEER", "--listen", "--tcp");
+  for (auto const &each : features::all()) flags->features.emplace_back(each.name);
+  command.add_option("--only", flags->features, "Try only these features")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(std::vector(flags->features)))
+      ->needs(thorough);
+  command.add_flag("--json", flags->json, "Print that report as JSON")->needs(thorough);
+  command.callback([flags] {
+    if (!flags->thorough) return examine(*flags);
+    examine_thoroughly(
+        {flags->ends.device, flags->features, std::chrono::seconds(flags->timeout_seconds), flags->json});
+  });
 }
 
 }  // namespace cli

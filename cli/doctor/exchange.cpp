@@ -1,11 +1,10 @@
 #include "doctor/exchange.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
-#include <random>
 #include <stdexcept>
+
+#include "doctor/pattern.h"
 
 namespace cli::exchange {
 namespace {
@@ -16,26 +15,14 @@ constexpr std::string_view magic = "verbena doctor 1";
 // Every device takes a send of this size.
 constexpr std::size_t message_size = smallest;
 
-// Each step has bytes of its own, so that those left by an earlier one cannot pass for them.
 enum class step : std::uint8_t { read = 1, write, request, answer };
 
-std::vector<std::byte> pattern(step which, std::size_t size) {
-  std::minstd_rand random(static_cast<unsigned>(which));
-  std::vector<std::byte> bytes(size);
-  std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
-  return bytes;
-}
-
 void fill(local_slice const &buffer, step which) {
-  std::ranges::copy(pattern(which, buffer.length()), buffer.bytes().begin());
+  fill_pattern(buffer.bytes(), static_cast<unsigned>(which));
 }
 
 void verify(local_slice const &buffer, step which, std::string_view what) {
-  auto const wanted = pattern(which, buffer.length());
-  auto const wrong = std::ranges::mismatch(wanted, buffer.bytes()).in1;
-  if (wrong == wanted.end()) return;
-  throw std::runtime_error(
-      fmt::format("{} brought wrong data, from byte {} of {}", what, wrong - wanted.begin(), wanted.size()));
+  verify_bytes(buffer.bytes(), pattern(static_cast<unsigned>(which), buffer.length()), what);
 }
 
 std::size_t agreed_size(verbena::qp &peer, std::size_t offered) {

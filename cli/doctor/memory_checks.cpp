@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "doctor/checks.h"
+#include "terminal.h"
 
 namespace cli {
 namespace {

@@ -79,6 +79,18 @@ std::optional<obstacle> check_port(report &findings, verbena::device const &port
   return std::nullopt;
 }
 
+// It opens nothing, since the library may refuse such a device.
+std::optional<obstacle> check_transport(std::string const &name) {
+  for (auto *each : verbena::device_list()) {
+    auto const reason = why_unsupported(each->transport_type);
+    if (!reason || name != ibv_get_device_name(each)) continue;
+    return obstacle{
+        "device", fmt::format("{} is unsupported: {}", name, *reason),
+        "use an InfiniBand or RoCE device; some iWARP cards, such as Intel's E810, can be switched to RoCE"};
+  }
+  return std::nullopt;
+}
+
 // Throws if there is none.
 std::vector<std::string> device_names(report &findings) {
   verbena::device_list const listed;
@@ -101,6 +113,19 @@ std::vector<std::string> device_names(report &findings) {
 
 bool is_on_soft_device() { return dlsym(RTLD_DEFAULT, "verbena_soft_control") != nullptr; }
 
+std::optional<std::string_view> why_unsupported(ibv_transport_type transport) {
+  switch (transport) {
+    case IBV_TRANSPORT_IB: return std::nullopt;
+    case IBV_TRANSPORT_IWARP:
+      return "it is an iWARP device, which has no RNR retries for a send that finds no receive, and no "
+             "immediates";
+    // The kernel has no type of its own for EFA.
+    case IBV_TRANSPORT_UNSPECIFIED:
+      return "it is an EFA device or the like, which has no reliable connections (RC)";
+    default: return "it is neither InfiniBand nor RoCE, and so has no reliable connections (RC)";
+  }
+}
+
 std::shared_ptr<verbena::device> check_ports(report &findings, std::string const &device_name) {
   std::vector<obstacle> obstacles;
   auto const attempt = [&](auto step) {
@@ -116,6 +141,7 @@ std::shared_ptr<verbena::device> check_ports(report &findings, std::string const
   std::shared_ptr<verbena::device> working;
   for (auto const &name : names) {
     attempt([&] {
+      if (auto const found = check_transport(name)) return obstacles.push_back(*found);
       verbena::device const opened(name);
       findings.ok("device", is_on_soft_device()
                                 ? fmt::format("{} is the soft device, which reaches only this host{}", name,

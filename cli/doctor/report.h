@@ -1,41 +1,57 @@
 #pragma once
 
-#include <fmt/format.h>
-
+#include <cstdint>
+#include <functional>
+#include <string>
 #include <string_view>
-
-#include "terminal.h"
 
 namespace cli {
 
-// The doctor's findings, each printed as it is made, since the next check may hang.
+enum class verdict : std::uint8_t {
+  ok,
+  note,     // Worth knowing, and no fault.
+  absent,   // An optional feature that the device does not claim to have.
+  warning,  // RDMA works, and some uses of it will not.
+  failure,
+};
+
+struct finding {
+  verdict outcome = verdict::failure;
+  std::string topic;
+  std::string text;
+  std::string remedy;
+};
+
+void print_finding(finding const &found);
+
+// The doctor's findings, each passed on as it is made, since the next check may hang.
 class report {
  public:
-  void ok(std::string_view topic, std::string_view text) { print(tone::good, "ok", topic, text, {}); }
-  // Worth knowing, and no fault.
-  void note(std::string_view topic, std::string_view text, std::string_view remedy = {}) {
-    print(tone::strong, "note", topic, text, remedy);
+  explicit report(std::function<void(finding const &)> sink = print_finding) : sink_(std::move(sink)) {}
+
+  void add(finding const &found) {
+    has_failure_ |= found.outcome == verdict::failure;
+    sink_(found);
   }
-  // RDMA works, and some uses of it will not.
+  void ok(std::string_view topic, std::string_view text) { add(verdict::ok, topic, text, {}); }
+  void note(std::string_view topic, std::string_view text, std::string_view remedy = {}) {
+    add(verdict::note, topic, text, remedy);
+  }
   void warn(std::string_view topic, std::string_view text, std::string_view remedy) {
-    print(tone::warning, "warning", topic, text, remedy);
+    add(verdict::warning, topic, text, remedy);
   }
   void fail(std::string_view topic, std::string_view text, std::string_view remedy) {
-    print(tone::bad, "FAILED", topic, text, remedy);
-    has_failure_ = true;
+    add(verdict::failure, topic, text, remedy);
   }
 
   bool has_failure() const { return has_failure_; }
 
  private:
-  static void print(tone colour, std::string_view verdict, std::string_view topic, std::string_view text,
-                    std::string_view remedy) {
-    fmt::print("{}{:<15}{}\n", painted(stdout, colour, fmt::format("{:<9}", verdict)), topic,
-               printable(text));
-    if (!remedy.empty()) fmt::print("{:<9}{:<15}{}\n", "", "  remedy:", printable(remedy));
-    std::fflush(stdout);
+  void add(verdict outcome, std::string_view topic, std::string_view text, std::string_view remedy) {
+    add({outcome, std::string(topic), std::string(text), std::string(remedy)});
   }
 
+  std::function<void(finding const &)> sink_;
   bool has_failure_ = false;
 };
 
