@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "verbs/gid.h"
 
 namespace verbena::detail {
 namespace {
@@ -52,14 +53,14 @@ socket_address::socket_address(sockaddr const &native) {
 
 socket_address::socket_address(ibv_gid_entry const &entry, std::uint16_t port) {
   auto const host = std::bit_cast<in6_addr>(entry.gid);
-  if (IN6_IS_ADDR_V4MAPPED(&host)) {
+  if (is_ipv4(entry.gid)) {
     sockaddr_in const four{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {host.s6_addr32[3]}};
     std::memcpy(&storage_, &four, sizeof four);
   } else {
     storage_ = {.sin6_family = AF_INET6,
                 .sin6_port = htons(port),
                 .sin6_addr = host,
-                .sin6_scope_id = IN6_IS_ADDR_LINKLOCAL(&host) ? entry.ndev_ifindex : 0};
+                .sin6_scope_id = is_link_local(entry.gid) ? entry.ndev_ifindex : 0};
   }
 }
 

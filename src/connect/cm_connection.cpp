@@ -1,41 +1,27 @@
-#include "connect/cm_connection.h"
-
-#include <fmt/format.h>
-#include <verbena/scope.h>
-
 #include "base/errors.h"
 #include "connect/cm_route.h"
+#include "connect/transport.h"
 #include "verbs/gid.h"
 
+// The two roles of RDMA CM. The library makes the QP itself and moves it by hand:
+//
+//   client   request ──>           <── RTR, RTS, reply       server
+//            RTR, RTS, establish ──>   ESTABLISHED
 namespace verbena::detail {
 namespace {
 
 // Its end destroys the id, which disconnects.
-class cm_disconnect_watcher final : public disconnect_watcher {
+class cm_link final : public control_link {
  public:
-  cm_disconnect_watcher(qp::impl &pair, std::unique_ptr<cm_id> id)
-      : disconnect_watcher(pair), pair_(pair), id_(std::move(id)) {}
+  explicit cm_link(std::unique_ptr<cm_id> id) : id_(std::move(id)) {}
+
+  task<void> wait() override {
+    auto const last = co_await id_->next();
+    co_yield fail_with(last.as_failure(id_->peer_address()));
+  }
 
  private:
-  void arrive() override { watching_.emplace().spawn(watch()); }
-  void leave() override {
-    watching_.reset();
-    disconnect_watcher::leave();
-  }
-
-  task<void> watch() {
-    if (!ending_) {
-      auto const last = co_await id_->next();
-      ending_ = last.as_failure(id_->peer_address());
-    }
-    // A device that is gone flushes nothing.
-    ending_->code() == errc::device_failed ? pair_.abort(*ending_) : peer_left(*ending_);
-  }
-
-  qp::impl &pair_;
   std::unique_ptr<cm_id> id_;
-  std::optional<error> ending_;  // kept for the next loop, should this one end first
-  std::optional<scope> watching_;
 };
 
 // The retry counts are for a peer whose QP librdmacm moves. It should wait for our receives as long as it
@@ -89,7 +75,7 @@ class pending_cm_connection final : public pending_connection {
     // and rdma_destroy_id would block until that timed out.
     auto accepted = std::move(asked_.request);
     co_await accepted->expect(RDMA_CM_EVENT_ESTABLISHED, address);
-    co_return ours.finish(std::make_unique<cm_disconnect_watcher>(ours.pair(), std::move(accepted)));
+    co_return ours.finish(std::make_unique<cm_link>(std::move(accepted)));
   }
 
   void refuse(std::string_view reason) override {
@@ -179,7 +165,7 @@ task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &o
   co_await ours.show_reply(std::move(answer.data.bytes));
   ours.go_live(peer);
   checked(rdma_establish(id->handle()), "confirm RDMA CM's reply (the server may have left)");
-  co_return ours.finish(std::make_unique<cm_disconnect_watcher>(ours.pair(), std::move(id)));
+  co_return ours.finish(std::make_unique<cm_link>(std::move(id)));
 }
 
 std::unique_ptr<acceptor> listen_over_cm(socket_address const &address, setup const &options) {

@@ -71,26 +71,13 @@ void cm_id::offer(cm_event &arrived) {
   if (arrived.request && unread_.size() >= most_unread_requests)
     return arrived.request->reject("the listener's backlog is full: too many requests wait to be read");
   unread_.push_back(std::move(arrived));
-  news_.set();
-}
-
-std::optional<cm_event> cm_id::take() {
-  std::scoped_lock const lock(channel_->mutex);
-  news_.reset();
-  if (unread_.empty()) return std::nullopt;
-  auto first = std::move(unread_.front());
-  unread_.pop_front();
-  return first;
 }
 
 task<cm_event> cm_id::next() {
   // The answer is often there already, and a busy loop looks at its descriptors only now and then.
   channel_->read();
-  while (true) {
-    if (auto first = take()) co_return std::move(*first);
-    auto const reading = channel_->read_here();
-    co_await news_.wait();
-  }
+  auto const reading = unread_.size() == 0 ? channel_->read_here() : nullptr;
+  co_return co_await unread_.pop();
 }
 
 task<void> cm_id::expect(rdma_cm_event_type wanted, socket_address peer) {

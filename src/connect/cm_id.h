@@ -1,14 +1,9 @@
 #pragma once
 
-#include <verbena/error.h>
-#include <verbena/event.h>
-#include <verbena/task.h>
-
-#include <list>
-
 #include "connect/address.h"
 #include "connect/cm_channel.h"
 #include "connect/private_data.h"
+#include "loop/async_queue.h"
 
 namespace verbena::detail {
 
@@ -57,12 +52,9 @@ class cm_id {
   void offer(cm_event &arrived);
 
  private:
-  std::optional<cm_event> take();
-
   std::shared_ptr<cm_channel> channel_;
   rdma_cm_id *handle_ = nullptr;
-  std::list<cm_event> unread_;
-  event news_;
+  async_queue<cm_event> unread_;
 };
 
 }  // namespace verbena::detail

@@ -1,7 +1,5 @@
 #include "connect/cm_route.h"
 
-#include <fmt/format.h>
-
 #include <limits>
 
 #include "base/errors.h"

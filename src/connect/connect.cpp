@@ -1,10 +1,8 @@
-#include <fmt/format.h>
 #include <verbena/cancellation.h>
 #include <verbena/result.h>
 
 #include "base/errors.h"
-#include "connect/cm_connection.h"
-#include "connect/tcp_connection.h"
+#include "connect/transport.h"
 
 namespace verbena {
 namespace {

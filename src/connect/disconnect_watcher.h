@@ -1,44 +1,63 @@
 #pragma once
 
+#include <verbena/scope.h>
+#include <verbena/sleep.h>
+
 #include "queue/qp_impl.h"
 
 namespace verbena::detail {
 
+// The socket or id that a connection was made through. It stays open, so that each end hears at once when the
+// other closes or dies.
+class control_link {
+ public:
+  virtual ~control_link() = default;
+
+  // Ends only with an error, which says how the peer left. Cancelling it loses nothing.
+  virtual task<void> wait() = 0;
+  // The QP has failed or is closing.
+  virtual void part(std::error_code /*reason*/) {}
+};
+
 // Tells a QP that its peer has left, which RDMA itself does not.
-class disconnect_watcher : public loop_hook {
- protected:
-  explicit disconnect_watcher(qp::impl &pair) : grace_(pair) {}
-
-  // The news travels apart from the data. It can overtake the acknowledgement of our last send, or the
-  // completion that says what the peer disliked about it, so sends in flight get a moment to end.
-  void peer_left(error const &how) {
-    grace_.how = how;
-    grace_.give_up = after(std::chrono::milliseconds(200));
-    grace_.run();
-  }
-
-  void leave() override { grace_.stop(); }
+class disconnect_watcher final : public loop_hook {
+ public:
+  disconnect_watcher(qp::impl &pair, std::unique_ptr<control_link> control)
+      : pair_(pair), control_(std::move(control)) {}
 
  private:
-  struct grace final : timer {
-    explicit grace(qp::impl &ending) : pair(ending) {}
+  void arrive() override { watching_.emplace().spawn(watch()); }
+  void leave() override { watching_.reset(); }
+  void part(std::error_code reason) override { control_->part(reason); }
 
-    void run() override {
-      bool is_idle = true;
-      pair.send_cq.call([&] {
-        pair.send_cq.poll_all();
-        is_idle = pair.sends.is_idle();
-      });
-      if (is_idle || clock::now() >= give_up) return pair.fail(*how);
-      start(after(std::chrono::milliseconds(1)));
+  task<void> watch() {
+    using namespace std::chrono_literals;
+    if (!ending_) {
+      auto const heard = co_await as_result(control_->wait());
+      ending_ = heard.error();
     }
+    // A device that is gone flushes nothing.
+    if (ending_->code() == errc::device_failed) co_return pair_.abort(*ending_);
+    // The news travels apart from the data. It can overtake the acknowledgement of our last send, or the
+    // completion that says what the peer disliked about it, so sends in flight get a moment to end.
+    for (auto const give_up = after(200ms); has_sends_in_flight() && clock::now() < give_up;)
+      co_await sleep_for(1ms);
+    pair_.fail(*ending_);
+  }
 
-    qp::impl &pair;
-    std::optional<error> how;
-    clock::time_point give_up;
-  };
+  bool has_sends_in_flight() {
+    bool is_idle = true;
+    pair_.send_cq.call([&] {
+      pair_.send_cq.poll_all();
+      is_idle = pair_.sends.is_idle();
+    });
+    return !is_idle;
+  }
 
-  grace grace_;
+  qp::impl &pair_;
+  std::unique_ptr<control_link> control_;
+  std::optional<error> ending_;  // kept for the next loop, should this one end first
+  std::optional<scope> watching_;
 };
 
 }  // namespace verbena::detail

@@ -1,6 +1,5 @@
 #include "connect/handshake.h"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <array>

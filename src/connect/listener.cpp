@@ -1,79 +1,66 @@
-#include <fmt/format.h>
 #include <verbena/cancellation.h>
 #include <verbena/sleep.h>
 
 #include "base/errors.h"
 #include "base/impl_of.h"
-#include "connect/cm_connection.h"
-#include "connect/listener_impl.h"
-#include "connect/tcp_connection.h"
+#include "connect/transport.h"
+#include "loop/async_queue.h"
+#include "loop/reactor.h"
 
 namespace verbena {
 
 using namespace detail;
 
-listener::impl::impl(std::unique_ptr<acceptor> opened, setup options, std::shared_ptr<device> kept_open)
-    : acceptor_(std::move(opened)), options_(std::move(options)), kept_open_(std::move(kept_open)) {
-  tasks_.spawn(admit_clients());
-}
+// Each client's handshake is a task of its own, so none holds up another.
+class listener::impl {
+ public:
+  using arrival = result<std::shared_ptr<qp>>;
 
-listener::impl::~impl() {
-  arrived->is_closed = true;
-  arrived->end(failure(errc::closed, "the listener was destroyed"), true);
-}
-
-void listener::impl::arrivals::add(result<std::shared_ptr<qp>> outcome, bool is_oldest) {
-  {
-    std::scoped_lock const lock(mutex_);
-    is_oldest ? queue_.push_front(std::move(outcome)) : queue_.push_back(std::move(outcome));
-  }
-  news_.set();
-}
-
-void listener::impl::arrivals::end(error const &why, bool drops) {
-  decltype(queue_) dropped;
-  {
-    std::scoped_lock const lock(mutex_);
-    ending_ = why;
-    if (drops) dropped.swap(queue_);
-  }
-  news_.set();
-}
-
-std::size_t listener::impl::arrivals::size() {
-  std::scoped_lock const lock(mutex_);
-  return queue_.size();
-}
-
-std::optional<result<std::shared_ptr<qp>>> listener::impl::arrivals::take() {
-  std::scoped_lock const lock(mutex_);
-  if (queue_.empty() && ending_) return result<std::shared_ptr<qp>>(*ending_);
-  if (queue_.empty()) {
-    news_.reset();
-    return std::nullopt;
-  }
-  auto first = std::move(queue_.front());
-  queue_.pop_front();
-  return first;
-}
-
-task<std::shared_ptr<qp>> listener::impl::arrivals::next(std::shared_ptr<arrivals> self) {
-  self->mark_.refuse_if_inherited("this listener");
-  while (true) {
-    if (auto first = self->take()) {
-      if (!*first) co_yield fail_with(first->error());
+  // Those who wait in accept() share it. They may be on any loop, and may outlive the listener.
+  struct arrivals : async_queue<arrival> {
+    static task<std::shared_ptr<qp>> next(std::shared_ptr<arrivals> self) {
+      self->mark.refuse_if_inherited("this listener");
+      auto first = co_await as_result(self->pop());
+      if (!first || !*first) co_yield fail_with(first ? first->error() : first.error());
       co_return std::move(**first);
     }
-    auto const waited = co_await as_result(self->news_.wait());
-    if (!waited) co_yield fail_with(waited.error());
+
+    process_mark const mark;
+    bool is_closed = false;  // for the listener's loop
+  };
+
+  impl(std::unique_ptr<acceptor> opened, setup given, std::shared_ptr<device> kept_open)
+      : bound(std::move(opened)), options(std::move(given)), kept_open_(std::move(kept_open)) {
+    tasks_.spawn(admit_clients());
   }
-}
+  ~impl() {
+    arrived->is_closed = true;
+    arrived->take_all();  // which closes them
+    arrived->end(failure(errc::closed, "the listener was destroyed"));
+  }
+
+  std::shared_ptr<arrivals> const arrived = std::make_shared<arrivals>();
+  std::function<void(error const &)> on_refusal;
+  std::unique_ptr<acceptor> const bound;
+  setup options;
+
+ private:
+  task<void> admit_clients();
+  task<void> shake_hands(std::unique_ptr<pending_connection> client,
+                         std::list<pending_connection *>::iterator place);
+  bool evict_oldest();
+  void turn_away(pending_connection &client, error const &why) const;
+  void report(socket_address const &client, error const &why) const;
+
+  std::shared_ptr<device> kept_open_;
+  std::list<pending_connection *> handshakes_;  // the oldest first
+  scope tasks_;
+};
 
 task<void> listener::impl::admit_clients() {
   while (true) {
-    auto client = co_await as_result(acceptor_->next());
-    if (!client && client.error().code() == errc::device_failed)
-      co_return arrived->end(client.error(), false);
+    auto client = co_await as_result(bound->next());
+    if (!client && client.error().code() == errc::device_failed) co_return arrived->end(client.error());
     if (!client) {
       // Out of descriptors. The client waits in the kernel's queue, and a silent one can make room.
       report({}, client.error());
@@ -81,12 +68,12 @@ task<void> listener::impl::admit_clients() {
       co_await sleep_for(std::chrono::milliseconds(10));
       continue;
     }
-    if (arrived->size() >= options_.backlog) {
+    if (arrived->size() >= options.backlog) {
       turn_away(**client,
                 failure(errc::rejected,
                         "the listener's backlog is full: it has {} connections that it has yet to accept",
                         arrived->size()));
-    } else if (handshakes_.size() >= options_.backlog && !evict_oldest()) {
+    } else if (handshakes_.size() >= options.backlog && !evict_oldest()) {
       turn_away(**client,
                 failure(errc::rejected, "the listener's backlog is full: {} handshakes are under way",
                         handshakes_.size()));
@@ -110,23 +97,23 @@ task<void> listener::impl::shake_hands(std::unique_ptr<pending_connection> clien
   auto const evicted = client->evicted();
   std::optional<error> refusal;
   try {
-    auto made = co_await with_stop_token(evicted, with_timeout(options_.timeout, client->admit(options_)));
-    arrived->add(result<std::shared_ptr<qp>>(std::move(made)));
+    auto made = co_await with_stop_token(evicted, with_timeout(options.timeout, client->admit(options)));
+    arrived->push_back(arrival(std::move(made)));
   } catch (own_failure const &ours) {
     refusal = ours.is_the_programs ? failure(errc::rejected, "the listener's on_request callback threw")
                                    : ours.cause;
-    arrived->add(result<std::shared_ptr<qp>>(ours.cause));
+    arrived->push_back(arrival(ours.cause));
   } catch (error const &theirs) {
     refusal = theirs;
     if (theirs.code() == std::errc::timed_out)
-      refusal = failure(theirs.code(), "the handshake did not finish within {} ms", options_.timeout.count());
+      refusal = failure(theirs.code(), "the handshake did not finish within {} ms", options.timeout.count());
     if (evicted.stop_requested())
       refusal = failure(errc::rejected,
                         "the listener's backlog is full: this handshake was the oldest of too many");
   } catch (std::exception const &thrown) {
     // Nobody joins these tasks, so one that threw would silently cancel the rest.
     refusal = failure(errc::rejected, "the handshake failed: {}", thrown.what());
-    arrived->add(result<std::shared_ptr<qp>>(*refusal));
+    arrived->push_back(arrival(*refusal));
   }
   if (!evicted.stop_requested()) handshakes_.erase(place);
   if (refusal) turn_away(*client, *refusal);
@@ -187,25 +174,25 @@ listener &listener::operator=(listener &&other) noexcept {
 }
 
 listener::~listener() {
-  if (impl_ && impl_->is_inherited()) detail::leave_alone(std::move(impl_));
+  if (impl_ && impl_->arrived->mark.is_inherited()) detail::leave_alone(std::move(impl_));
 }
 
 detail::returnable<std::shared_ptr<qp>> listener::accept() {
   using arrivals = impl::arrivals;
   return {arrivals::next(impl_->arrived), impl_->arrived,
           [](std::shared_ptr<void> const &queue, std::shared_ptr<qp> &taken) {
-            static_cast<arrivals *>(queue.get())->add(result<std::shared_ptr<qp>>(std::move(taken)), true);
+            static_cast<arrivals *>(queue.get())->push_front(impl::arrival(std::move(taken)));
           }};
 }
 
 void listener::on_request(std::function<void(connection_request &)> callback) {
-  impl_->on_request(with_shared_state(std::move(callback)));
+  impl_->options.on_request = with_shared_state(std::move(callback));
 }
 void listener::on_refusal(std::function<void(error const &)> callback) {
   impl_->on_refusal = with_shared_state(std::move(callback));
 }
-std::string listener::address() const { return impl_->address().text(); }
-std::uint16_t listener::port() const { return impl_->address().port(); }
+std::string listener::address() const { return impl_->bound->address().text(); }
+std::uint16_t listener::port() const { return impl_->bound->address().port(); }
 
 task<listener> listen(std::string_view address, connection_options const &options) {
   return listen_with(std::string(address), detail::setup(options));

@@ -3,7 +3,7 @@
 #include <verbena/sleep.h>
 
 #include "base/errors.h"
-#include "connect/acceptor.h"
+#include "connect/transport.h"
 
 namespace verbena::detail {
 namespace {
@@ -67,8 +67,8 @@ void negotiation::go_live(socket_address const &peer) {
   pair().move_to_rts();
 }
 
-std::shared_ptr<qp> negotiation::finish(std::unique_ptr<disconnect_watcher> watcher) {
-  pair().host(std::move(watcher));
+std::shared_ptr<qp> negotiation::finish(std::unique_ptr<control_link> control) {
+  pair().host(std::make_unique<disconnect_watcher>(pair(), std::move(control)));
   pair().start_keep_alive(default_keep_alive);
   return std::move(face_);
 }

@@ -27,7 +27,7 @@ class negotiation {
 
   void go_live(socket_address const &peer);
   // Once the peer is live too.
-  std::shared_ptr<qp> finish(std::unique_ptr<disconnect_watcher> watcher);
+  std::shared_ptr<qp> finish(std::unique_ptr<control_link> control);
 
  private:
   setup const &options_;

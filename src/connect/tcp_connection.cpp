@@ -1,27 +1,23 @@
-#include "connect/tcp_connection.h"
-
-#include <fmt/format.h>
 #include <verbena/result.h>
 
 #include "base/errors.h"
 #include "connect/handshake.h"
 #include "connect/negotiation.h"
 #include "connect/tcp_socket.h"
+#include "connect/transport.h"
 
+// The two roles of the TCP handshake.
 namespace verbena::detail {
 namespace {
 
-class tcp_disconnect_watcher final : public disconnect_watcher, watcher {
+class tcp_link final : public control_link {
  public:
-  tcp_disconnect_watcher(qp::impl &pair, tcp_socket socket)
-      : disconnect_watcher(pair), socket_(std::move(socket)) {}
-  ~tcp_disconnect_watcher() override { watcher::stop(); }
+  explicit tcp_link(tcp_socket socket) : socket_(std::move(socket)) {}
 
- private:
-  void arrive() override { watcher::start(socket_.fd(), interest::readable); }
-  void leave() override {
-    watcher::stop();
-    disconnect_watcher::leave();
+  task<void> wait() override {
+    std::uint8_t word = 0;
+    co_await socket_.read(std::span(&word, 1));
+    co_yield fail_with(meaning_of(handshake::signal{word}));
   }
 
   void part(std::error_code reason) override {
@@ -32,24 +28,25 @@ class tcp_disconnect_watcher final : public disconnect_watcher, watcher {
     shutdown(socket_.fd(), SHUT_RDWR);
   }
 
-  void run() override {
-    if (recv(socket_.fd(), &heard_, 1, 0) < 0 && (errno == EAGAIN || errno == EINTR)) return;
-    watcher::stop();
+ private:
+  error meaning_of(handshake::signal heard) const {
     auto const peer = socket_.peer_address().text();
-    peer_left(heard_ == handshake::signal::closed
-                  ? failure(errc::peer_closed, "the peer at {} closed the connection", peer)
-              : heard_ == handshake::signal::failed
-                  ? failure(errc::peer_lost, "the QP of the peer at {} failed", peer)
-                  : failure(errc::peer_lost,
-                            "the peer at {} went away without closing: its process may have ended", peer));
+    if (heard == handshake::signal::closed)
+      return failure(errc::peer_closed, "the peer at {} closed the connection", peer);
+    if (heard == handshake::signal::failed)
+      return failure(errc::peer_lost, "the QP of the peer at {} failed", peer);
+    return failure(errc::peer_lost, "the peer at {} went away without closing: its process may have ended",
+                   peer);
   }
 
   tcp_socket socket_;
-  handshake::signal heard_{};  // Kept, since the next loop to drive the QP reads only the end of the stream.
 };
 
-task<void> read_all(tcp_socket const &socket, std::span<std::uint8_t> into, char const *part) {
-  if (auto const count = co_await socket.read(into); count != into.size()) {
+// The first `count` bytes are there already.
+task<void> read_all(tcp_socket const &socket, std::span<std::uint8_t> into, char const *part,
+                    std::size_t count = 0) {
+  count += co_await socket.read(into.subspan(count));
+  if (count != into.size()) {
     throw failure(errc::bad_handshake,
                   "the handshake is truncated: it ended after {} of the {} bytes of its {}", count,
                   into.size(), part);
@@ -60,18 +57,11 @@ task<handshake::offer> read_offer(tcp_socket const &socket, handshake::kind expe
   // Byte by byte, so that a foreign client which says little and waits is told at once.
   std::array<std::uint8_t, handshake::header_size> head{};
   std::size_t count = 0;
-  while (count < head.size()) {
-    auto const wanted =
-        std::span(head).subspan(count, count < handshake::magic_size ? 1 : head.size() - count);
-    auto const got = co_await socket.read(wanted);
-    count += got;
-    handshake::check_magic(std::span(head).first(count));
-    if (got < wanted.size()) {
-      throw failure(errc::bad_handshake,
-                    "the handshake is truncated: it ended after {} of the {} bytes of its header", count,
-                    head.size());
-    }
+  while (count < handshake::magic_size) {
+    if (co_await socket.read(std::span(head).subspan(count, 1)) == 0) break;
+    handshake::check_magic(std::span(head).first(++count));
   }
+  co_await read_all(socket, head, "header", count);
   auto const header = handshake::parse_header(head);
   std::vector<std::uint8_t> body(header.body_size);
   co_await read_all(socket, body, "body");
@@ -126,7 +116,7 @@ class pending_tcp_connection final : public pending_connection {
       throw failure(errc::bad_handshake, "the handshake is foreign: its confirmation is the byte {:#04x}",
                     word);
     }
-    co_return ours.finish(std::make_unique<tcp_disconnect_watcher>(ours.pair(), std::move(socket_)));
+    co_return ours.finish(std::make_unique<tcp_link>(std::move(socket_)));
   }
 
   void refuse(std::string_view reason) override { socket_.try_write(handshake::encode_refusal(reason)); }
@@ -165,7 +155,7 @@ task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &
   co_await ours.show_reply(std::move(theirs.user_data));
   ours.go_live(address);
   co_await socket.write(std::vector(1, static_cast<std::uint8_t>(handshake::signal::ready)));
-  co_return ours.finish(std::make_unique<tcp_disconnect_watcher>(ours.pair(), std::move(socket)));
+  co_return ours.finish(std::make_unique<tcp_link>(std::move(socket)));
 }
 
 std::unique_ptr<acceptor> listen_over_tcp(socket_address const &address) {

@@ -11,21 +11,16 @@
 #include "base/errors.h"
 
 namespace verbena::detail {
-namespace {
-
-in6_addr as_ipv6(ibv_gid const &gid) { return std::bit_cast<in6_addr>(gid); }
 
 bool is_ipv4(ibv_gid const &gid) {
-  auto const address = as_ipv6(gid);
+  auto const address = std::bit_cast<in6_addr>(gid);
   return IN6_IS_ADDR_V4MAPPED(&address);
 }
 
 bool is_link_local(ibv_gid const &gid) {
-  auto const address = as_ipv6(gid);
+  auto const address = std::bit_cast<in6_addr>(gid);
   return IN6_IS_ADDR_LINKLOCAL(&address);
 }
-
-}  // namespace
 
 ibv_gid_entry gid_at(device const &port, int index) {
   for (auto const &entry : port.gids()) {
@@ -36,13 +31,11 @@ ibv_gid_entry gid_at(device const &port, int index) {
                 port.port_num(), port.name());
 }
 
-std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, ibv_gid const &address) {
-  std::vector<ibv_gid_entry> matches;
-  for (auto const &entry : table) {
-    if (entry.gid_type != IBV_GID_TYPE_IB && std::ranges::equal(entry.gid.raw, address.raw))
-      matches.push_back(entry);
-  }
-  return best_gid(matches, true);
+std::optional<ibv_gid_entry> matching_gid(std::vector<ibv_gid_entry> table, ibv_gid const &address) {
+  std::erase_if(table, [&](ibv_gid_entry const &entry) {
+    return entry.gid_type == IBV_GID_TYPE_IB || !std::ranges::equal(entry.gid.raw, address.raw);
+  });
+  return best_gid(table, true);
 }
 
 std::optional<ibv_gid_entry> best_gid(std::span<ibv_gid_entry const> table, bool prefer_ipv4) {

@@ -8,11 +8,14 @@
 
 namespace verbena::detail {
 
+bool is_ipv4(ibv_gid const &gid);
+bool is_link_local(ibv_gid const &gid);
+
 // Throws if that slot is empty.
 ibv_gid_entry gid_at(device const &port, int index);
 
 // The entry that is this IP address (IPv4 as ::ffff:a.b.c.d), RoCE v2 before v1.
-std::optional<ibv_gid_entry> matching_gid(std::span<ibv_gid_entry const> table, ibv_gid const &address);
+std::optional<ibv_gid_entry> matching_gid(std::vector<ibv_gid_entry> table, ibv_gid const &address);
 
 // The likeliest to reach a peer: RoCE v2 before v1, the given family first, link-local last.
 std::optional<ibv_gid_entry> best_gid(std::span<ibv_gid_entry const> table, bool prefer_ipv4);

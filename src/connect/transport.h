@@ -4,7 +4,7 @@
 
 #include "connect/setup.h"
 
-// What a listener needs of a way of connecting.
+// What connect and listen need of a way of connecting.
 namespace verbena::detail {
 
 // Thrown by pending_connection::admit() for a failure that is ours, not the client's.
@@ -60,5 +60,11 @@ class acceptor {
   // Only errc::device_failed is final.
   virtual task<std::unique_ptr<pending_connection>> next() = 0;
 };
+
+task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &options);
+std::unique_ptr<acceptor> listen_over_cm(socket_address const &address, setup const &options);
+
+task<std::shared_ptr<qp>> connect_over_tcp(socket_address address, setup const &options);
+std::unique_ptr<acceptor> listen_over_tcp(socket_address const &address);
 
 }  // namespace verbena::detail
