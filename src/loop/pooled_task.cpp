@@ -2,12 +2,7 @@
 
 #include <array>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(address, size)
-#define ASAN_UNPOISON_MEMORY_REGION(address, size)
-#endif
+#include "base/poison.h"
 
 namespace verbena::detail {
 namespace {
@@ -44,7 +39,7 @@ void *take_frame(std::size_t size) {
     return ::operator new(steps * frame_step);
   pool.room += steps * frame_step;
   auto *const taken = std::exchange(pool.by_size[steps], pool.by_size[steps]->next);
-  ASAN_UNPOISON_MEMORY_REGION(taken, steps * frame_step);
+  unpoison({reinterpret_cast<std::byte *>(taken), steps * frame_step});
   return taken;
 }
 
@@ -54,7 +49,7 @@ void keep_frame(void *frame, std::size_t size) noexcept {
   if (steps >= pool.by_size.size() || pool.room < steps * frame_step) return ::operator delete(frame);
   pool.room -= steps * frame_step;
   pool.by_size[steps] = new (frame) frame_pool::idle{pool.by_size[steps]};
-  ASAN_POISON_MEMORY_REGION(pool.by_size[steps] + 1, steps * frame_step - sizeof(frame_pool::idle));
+  poison(std::span(static_cast<std::byte *>(frame), steps * frame_step).subspan(sizeof(frame_pool::idle)));
 }
 
 }  // namespace verbena::detail

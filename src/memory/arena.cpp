@@ -11,7 +11,6 @@
 
 #include "base/errors.h"
 #include "base/process.h"
-#include "memory/mapped_file.h"
 
 namespace verbena::detail {
 namespace {
@@ -23,31 +22,32 @@ constexpr std::size_t large_from = 4096;
 std::size_t page_bytes() { return static_cast<std::size_t>(getpagesize()); }
 std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
 
-}  // namespace
-
 // Best fit, in multiples of one unit, so that every range is aligned to it.
-class arena {
+class arena : public std::enable_shared_from_this<arena> {
  public:
-  arena(std::size_t size, std::size_t granule) : unit(granule), file_(mapped_file::of_zeros(size)) {
-    add_free(0, size);
-  }
+  arena(std::size_t size, std::size_t granule) : unit(granule), file_(map_zeros(size)) { add_free(0, size); }
 
   // Empty if there is no room.
-  std::span<std::byte> take(std::size_t size) {
-    std::scoped_lock const lock(mutex_);
+  owned_memory take(std::size_t size) {
+    std::unique_lock lock(mutex_);
     auto const fit = by_size_.lower_bound({size, 0});
     if (fit == by_size_.end()) return {};
     auto const [room, offset] = *fit;
     remove_free(by_offset_.find(offset));
     if (room > size) add_free(offset + size, room - size);
-    return file_.bytes().subspan(offset, size);
+    lock.unlock();
+    auto const bytes = file_.bytes.subspan(offset, size);
+    return {bytes, {bytes.data(), [self = shared_from_this(), bytes](void *) { self->give_back(bytes); }}};
   }
 
+  std::size_t const unit;
+
+ private:
   void give_back(std::span<std::byte> bytes) {
     if (mark_.is_inherited()) return;
     if (unit == small_unit || madvise(bytes.data(), bytes.size(), MADV_REMOVE) != 0)
       std::ranges::fill(bytes, std::byte{0});
-    auto start = static_cast<std::size_t>(bytes.data() - file_.bytes().data());
+    auto start = static_cast<std::size_t>(bytes.data() - file_.bytes.data());
     auto end = start + bytes.size();
     std::scoped_lock const lock(mutex_);
     if (auto const after = by_offset_.find(end); after != by_offset_.end()) {
@@ -63,9 +63,6 @@ class arena {
     add_free(start, end - start);
   }
 
-  std::size_t const unit;
-
- private:
   void add_free(std::size_t offset, std::size_t size) {
     by_offset_.emplace(offset, size);
     by_size_.emplace(size, offset);
@@ -76,13 +73,11 @@ class arena {
   }
 
   process_mark mark_;
-  mapped_file file_;
+  owned_memory file_;
   std::mutex mutex_;
   std::map<std::size_t, std::size_t> by_offset_;
   std::set<std::pair<std::size_t, std::size_t>> by_size_;
 };
-
-namespace {
 
 // An arena lives while any of it is in use.
 struct open_arenas {
@@ -92,8 +87,8 @@ struct open_arenas {
 
 }  // namespace
 
-allocation::allocation(std::size_t size) {
-  if (size == 0) return;
+owned_memory carve_from_arena(std::size_t size) {
+  if (size == 0) return {};
   if (size > PTRDIFF_MAX) throw system_failure(ENOMEM, "cannot allocate {} bytes", size);
   auto const unit = size < large_from ? small_unit : page_bytes();
   size = round_up(size, unit);
@@ -102,22 +97,13 @@ allocation::allocation(std::size_t size) {
   std::scoped_lock const lock(open.mutex);
   std::erase_if(open.all, [](auto const &each) { return each.expired(); });
   for (auto const &each : open.all) {
-    from_ = each.lock();
-    if (from_ && from_->unit == unit) bytes_ = from_->take(size);
-    if (!bytes_.empty()) return;
+    auto const from = each.lock();
+    if (!from || from->unit != unit) continue;
+    if (auto taken = from->take(size); taken.owner) return taken;
   }
-  from_ = std::make_shared<arena>(std::max(size, arena_size), unit);
-  open.all.push_back(from_);
-  bytes_ = from_->take(size);
-}
-
-allocation::~allocation() {
-  if (from_) from_->give_back(bytes_);
-}
-
-// An arena that ended would be unmapped, and its addresses used again.
-void allocation::abandon() {
-  if (from_) leave_alone(std::move(from_));
+  auto const made = std::make_shared<arena>(std::max(size, arena_size), unit);
+  open.all.push_back(made);
+  return made->take(size);
 }
 
 }  // namespace verbena::detail

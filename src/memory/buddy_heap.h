@@ -9,8 +9,7 @@
 #include <functional>
 #include <list>
 
-#include "memory/native_domain.h"
-#include "memory/poison.h"
+#include "base/poison.h"
 #include "memory/registration.h"
 
 namespace verbena::detail {
@@ -74,7 +73,7 @@ class buddy_heap {
  private:
   struct chunk {
     explicit chunk(registration made) : memory(std::move(made)) {}
-    ~chunk() { unpoison(whole.bytes); }
+    ~chunk() { unpoison(whole.bytes.bytes()); }
     registration memory;
     block whole;
   };

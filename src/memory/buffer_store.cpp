@@ -16,7 +16,7 @@ void resume_in_turn(list<waiter> &woken) {
 }
 
 loan *lend_out(block *taken) {
-  if (taken != nullptr) unpoison(taken->bytes);
+  if (taken != nullptr) unpoison(taken->bytes.bytes());
   return taken;
 }
 
@@ -159,7 +159,7 @@ void buffer_store::give_back_slowly(block &returned) noexcept {
   if (mark_.is_inherited()) return;
   lock held(mutex_);
   note_use();
-  poison(returned.bytes);
+  poison(returned.bytes.bytes());
   if (std::exchange(returned.is, block::standing::plain) == block::standing::alone) {
     heap_.release(returned);
   } else if (bias_.favours_another()) {

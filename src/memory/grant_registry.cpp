@@ -139,9 +139,8 @@ void grant_registry::rest_on(lent_key &lent, pattern const &shape, bool keeps_fo
 }
 
 bool grant_registry::revoke(lent_key &lent, bool is_invalidated) {
-  // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone. Asking is a system
-  // call, and a child has no reply from the parent's peer.
-  if (!is_invalidated && mark_.is_inherited()) return true;
+  // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone.
+  if (mark_.is_inherited()) return true;
   std::scoped_lock const lock(mutex_);
   return revoke_locked(lent, is_invalidated);
 }

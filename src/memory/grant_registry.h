@@ -31,10 +31,10 @@ struct lent_key : on_region, through_qp {
   ibv_mw *window = nullptr;
   ibv_mr *beneath = nullptr;  // that window
   ibv_mr *registration = nullptr;
-  std::size_t pinned = 0;                // by that
-  std::optional<indirect_key> indirect;  // since even an empty one costs a system call
-  std::vector<std::uint32_t> regions;    // beneath that, by local key
-  access rights{};                       // of that
+  std::size_t pinned = 0;  // by that
+  std::optional<indirect_key> indirect;
+  std::vector<std::uint32_t> regions;  // beneath that, by local key
+  access rights{};                     // of that
 };
 
 enum class key_kind : std::uint8_t { local, remote };

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "base/errors.h"
+#include "base/file_descriptor.h"
 
 namespace verbena::detail {
 namespace {
@@ -36,50 +37,54 @@ error lack_of_huge_pages(int number, std::size_t pages) {
                  huge_page_folder);
 }
 
+// Takes the file, or else gives no owner and leaves the reason in errno.
+owned_memory map_whole(file_descriptor &file, std::size_t size, bool writable) {
+  void *mapped = mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file.get(), 0);
+  if (mapped == MAP_FAILED) return {};
+  return {{static_cast<std::byte *>(mapped), size},
+          {mapped, [size, kept_open = std::move(file)](void *start) { munmap(start, size); }}};
+}
+
+owned_memory resize_and_map(file_descriptor &file, std::size_t size) {
+  if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0) return {};
+  return map_whole(file, size, true);
+}
+
 }  // namespace
 
-mapped_file::~mapped_file() {
-  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
-}
-
-bool mapped_file::map(std::size_t size, bool writable) {
-  void *mapped = mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file_.get(), 0);
-  if (mapped != MAP_FAILED) bytes_ = {static_cast<std::byte *>(mapped), size};
-  return mapped != MAP_FAILED;
-}
-
-bool mapped_file::resize_and_map(std::size_t size) {
-  return file_ && ftruncate(file_.get(), static_cast<off_t>(size)) == 0 && map(size, true);
-}
-
-mapped_file mapped_file::of_zeros(std::size_t size) {
-  mapped_file made(memfd_create("verbena-arena", MFD_CLOEXEC));
-  if (!made.resize_and_map(size)) throw system_failure(errno, "cannot allocate {} bytes", size);
+owned_memory map_zeros(std::size_t size) {
+  file_descriptor file(memfd_create("verbena-arena", MFD_CLOEXEC));
+  auto made = resize_and_map(file, size);
+  if (!made.owner) throw system_failure(errno, "cannot allocate {} bytes", size);
   return made;
 }
 
-mapped_file mapped_file::of_huge_pages(std::size_t size) {
+owned_memory map_huge_pages(std::size_t size) {
   if (size > PTRDIFF_MAX - huge_page_size) throw system_failure(ENOMEM, "cannot allocate {} bytes", size);
   auto const pages = (size + huge_page_size - 1) / huge_page_size;
   size = pages * huge_page_size;
-  mapped_file made(memfd_create("verbena-huge", MFD_CLOEXEC | MFD_HUGETLB | HUGETLB_FLAG_ENCODE_2MB));
-  if (!made.resize_and_map(size)) throw lack_of_huge_pages(errno, pages);
+  int const fd = memfd_create("verbena-huge", MFD_CLOEXEC | MFD_HUGETLB | HUGETLB_FLAG_ENCODE_2MB);
+  file_descriptor file(fd);
+  auto made = resize_and_map(file, size);
+  if (!made.owner) throw lack_of_huge_pages(errno, pages);
   // Mapping only reserves them. A cgroup's limit would show at the first touch, as SIGBUS.
-  while (fallocate(made.file_.get(), 0, 0, static_cast<off_t>(size)) != 0) {
+  while (fallocate(fd, 0, 0, static_cast<off_t>(size)) != 0) {
     if (errno != EINTR) throw lack_of_huge_pages(errno, pages);
   }
   return made;
 }
 
-mapped_file mapped_file::of_path(std::string const &path, bool writable) {
+owned_memory map_file(std::string const &path, bool writable) {
   // Opening a FIFO would block.
-  mapped_file made(open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  file_descriptor file(
+      open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
   struct stat about{};
-  if (!made.file_ || fstat(made.file_.get(), &about) != 0)
+  if (!file || fstat(file.get(), &about) != 0)
     throw system_failure(errno, "cannot open {:?} for {}", path, writable ? "writing" : "reading");
   if (!S_ISREG(about.st_mode)) throw failure(errno_code(EINVAL), "cannot map {:?}: not a regular file", path);
-  if (about.st_size != 0 && !made.map(static_cast<std::size_t>(about.st_size), writable))
-    throw system_failure(errno, "cannot map the {} bytes of {:?}", about.st_size, path);
+  if (about.st_size == 0) return {};
+  auto made = map_whole(file, static_cast<std::size_t>(about.st_size), writable);
+  if (!made.owner) throw system_failure(errno, "cannot map the {} bytes of {:?}", about.st_size, path);
   return made;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/errors.h"
+#include "memory/arena.h"
 #include "memory/buffer_store.h"
 
 namespace verbena::detail {
@@ -67,19 +68,18 @@ registration registration::allocate(native_domain const &in, std::size_t size, a
   registration made;
   if (registrable(in.port, size) != 0 && pages != huge_pages::none) {
     try {
-      made.mapped_ = mapped_file::of_huge_pages(size);
+      made.memory_ = map_huge_pages(size);
       made.has_huge_pages_ = true;
     } catch (error const &) {
       if (pages == huge_pages::require) throw;
     }
   }
-  if (!made.has_huge_pages_) made.carved_ = allocation(size);
-  auto *const data = made.has_huge_pages_ ? made.mapped_.bytes().data() : made.carved_.data();
+  if (!made.has_huge_pages_) made.memory_ = carve_from_arena(size);
   rights = rights | access::local_write;
   // By itself this lets no peer in, and it makes grants cheap.
   if (in.port.capabilities.type_2_windows && !allows(rights, access::on_demand))
     rights = rights | access::bind_windows;
-  made.hold(in, register_range(in, data, size, rights), rights);
+  made.hold(in, register_range(in, made.memory_.bytes.data(), size, rights), rights);
   return made;
 }
 
@@ -91,10 +91,9 @@ registration registration::of_range(native_domain const &in, void *data, std::si
 
 registration registration::of_file(native_domain const &in, std::string const &path, access rights) {
   registration made;
-  made.mapped_ = mapped_file::of_path(path, allows(rights, access::local_write));
+  made.memory_ = map_file(path, allows(rights, access::local_write));
   try {
-    made.hold(in, register_range(in, made.mapped_.bytes().data(), made.mapped_.bytes().size(), rights),
-              rights);
+    made.hold(in, register_range(in, made.memory_.bytes.data(), made.memory_.bytes.size(), rights), rights);
   } catch (error const &refusal) {
     throw failure(refusal.code(), "{:?}: {}", path, refusal.what());
   }
@@ -135,17 +134,16 @@ void registration::hold(native_domain const &in, ibv_mr *registered, access righ
   native_.reset(registered);
   if (registered == nullptr) return;
   whole_ = {registered->addr, registered->length, registered->lkey};
-  registry_ = &in.registry;
-  registry_->add_region(registered, rights);
+  domain_ = &in;
+  in.registry.add_region(registered, rights);
 }
 
 registration::~registration() {
-  if (!native_ || mark_.is_inherited()) return;
-  bool const has_no_grants = registry_->remove_region(whole_.lkey(), is_owned_);
+  if (!native_ || domain_->port.mark.is_inherited()) return;
+  bool const has_no_grants = domain_->registry.remove_region(whole_.lkey(), is_owned_);
   if (!is_owned_ || (destroy_native(ibv_dereg_mr, get()) && has_no_grants)) return;
   // While the key lives, a peer could write into the memory's next user.
-  carved_.abandon();
-  mapped_.abandon();
+  if (memory_.owner) leave_alone(std::move(memory_.owner));
 }
 
 }  // namespace verbena::detail

@@ -4,8 +4,6 @@
 #include <verbena/huge_pages.h>
 #include <verbena/local_slice.h>
 
-#include "base/process.h"
-#include "memory/arena.h"
 #include "memory/mapped_file.h"
 #include "memory/native_domain.h"
 
@@ -32,7 +30,7 @@ class registration {
 
   ibv_mr *get() const { return native_.get(); }
   local_slice whole() const { return whole_; }
-  bool owns_memory() const { return carved_.data() != nullptr || !mapped_.bytes().empty(); }
+  bool owns_memory() const { return memory_.owner != nullptr; }
   bool has_huge_pages() const { return has_huge_pages_; }
 
  private:
@@ -44,12 +42,10 @@ class registration {
   registration() = default;
   void hold(native_domain const &in, ibv_mr *registered, access rights);
 
-  allocation carved_;
-  mapped_file mapped_;
+  owned_memory memory_;
   std::unique_ptr<ibv_mr, keep> native_;
-  grant_registry *registry_ = nullptr;
+  native_domain const *domain_ = nullptr;
   local_slice whole_;
-  process_mark mark_;
   bool is_owned_ = true;
   bool has_huge_pages_ = false;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <verbena/local_slice.h>
+#include <cstddef>
+#include <span>
 
 // Weak, so that they are there whenever the program has AddressSanitizer, however the library was built.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
@@ -14,12 +15,12 @@ namespace verbena::detail {
 
 inline bool has_address_sanitizer() { return __asan_poison_memory_region != nullptr; }
 
-inline void poison(local_slice const &bytes) {
-  if (has_address_sanitizer()) __asan_poison_memory_region(bytes.addr(), bytes.length());
+inline void poison(std::span<std::byte> bytes) {
+  if (has_address_sanitizer()) __asan_poison_memory_region(bytes.data(), bytes.size());
 }
 
-inline void unpoison(local_slice const &bytes) {
-  if (has_address_sanitizer()) __asan_unpoison_memory_region(bytes.addr(), bytes.length());
+inline void unpoison(std::span<std::byte> bytes) {
+  if (has_address_sanitizer()) __asan_unpoison_memory_region(bytes.data(), bytes.size());
 }
 
 }  // namespace verbena::detail
