@@ -30,7 +30,12 @@ struct impl_access;
 
 template <awaitable Work>
 task<void> store(Work work, std::optional<value_t<awaited_t<Work>>> &into) {
-  into.emplace(co_await valued<Work>(std::move(work)));
+  if constexpr (std::is_void_v<awaited_t<Work>>) {
+    co_await Work(std::move(work));
+    into.emplace();
+  } else {
+    into.emplace(co_await Work(std::move(work)));
+  }
 }
 
 template <awaitable Work>

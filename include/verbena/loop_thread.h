@@ -19,7 +19,7 @@ class loop_thread {
   /// Cancels the loop's tasks, and waits for them and the thread. So it must not be called on that thread.
   ~loop_thread();
 
-  verbena::loop &loop() { return *loop_; }
+  verbena::loop &loop() { return loop_; }
 
   /// As the destructor, and then throws the first exception that a spawned task let out.
   void stop();
@@ -28,7 +28,7 @@ class loop_thread {
   void serve();
   void end();
 
-  std::optional<verbena::loop> loop_;
+  verbena::loop loop_;
   event stopping_;
   std::exception_ptr failure_;
   std::thread thread_;

@@ -61,18 +61,6 @@ value_t<awaited_t<Inner>> value_of(Inner &finished) {
   }
 }
 
-// Makes awaiting void give a value, so that generic code needs one path.
-template <awaitable Inner>
-class [[nodiscard]] valued : public awaiter<valued<Inner>> {
- public:
-  explicit valued(Inner inner) : inner_(std::move(inner)) {}
-  bool suspend(std::coroutine_handle<> caller, fiber *chain) { return inner_.suspend(caller, chain); }
-  auto await_resume() { return value_of(inner_); }
-
- private:
-  Inner inner_;
-};
-
 template <awaitable Inner>
 class [[nodiscard]] catching : public awaiter<catching<Inner>> {
  public:

@@ -22,30 +22,29 @@ void print_failure(std::exception_ptr const &thrown) {
 }  // namespace
 
 loop_thread::loop_thread(loop_options options, std::function<void(std::exception_ptr)> on_failure)
-    : loop_(std::in_place, options) {
-  detail::impl_of(*loop_).on_failure(on_failure ? std::move(on_failure) : print_failure);
+    : loop_(options) {
+  detail::impl_of(loop_).on_failure(on_failure ? std::move(on_failure) : print_failure);
   thread_ = std::thread(&loop_thread::serve, this);
 }
 
 loop_thread::~loop_thread() { end(); }
 
 void loop_thread::serve() {
-  auto &inside = detail::impl_of(*loop_);
   while (!stopping_.is_set()) {
     try {
-      loop_->run(detail::discard(as_result(stopping_.wait())));
+      loop_.run(detail::discard(as_result(stopping_.wait())));
     } catch (...) {
       if (!failure_) failure_ = std::current_exception();
     }
   }
-  inside.shut_down();
+  detail::impl_of(loop_).shut_down();
 }
 
 void loop_thread::end() {
   if (!thread_.joinable()) return;
   // A forked child has no such thread to wait for.
-  if (detail::impl_of(*loop_).is_inherited()) return detail::leave_alone(std::move(thread_));
-  loop_->post([this] {
+  if (detail::impl_of(loop_).is_inherited()) return detail::leave_alone(std::move(thread_));
+  loop_.post([this] {
     stopping_.set();
     detail::reactor::current()->dismiss_tasks();
   });

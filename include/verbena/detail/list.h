@@ -11,10 +11,7 @@ struct link {
   bool is_linked() const { return next_link != nullptr; }
 
   void unlink() {
-    if (is_linked()) leave_list();
-  }
-  // For one that is linked.
-  void leave_list() {
+    if (!is_linked()) return;
     previous_link->next_link = next_link;
     next_link->previous_link = previous_link;
     next_link = nullptr;
@@ -39,11 +36,10 @@ class list {
     link *at_;
   };
 
-  list() { clear(); }
+  list() { head_.next_link = head_.previous_link = &head_; }
   list(list const &) = delete;
 
   bool empty() const { return head_.next_link == &head_; }
-  bool has_one() const { return head_.next_link == head_.previous_link && !empty(); }
   T &front() const { return static_cast<T &>(*head_.next_link); }
   T &back() const { return static_cast<T &>(*head_.previous_link); }
   iterator begin() { return iterator(head_.next_link); }
@@ -83,8 +79,6 @@ class list {
  private:
   template <class>
   friend class list;
-
-  void clear() { head_.next_link = head_.previous_link = &head_; }
 
   // In this order g++ cannot pack two of the pointers into a vector register, which costs more.
   void append(link &first, link &last) {

@@ -5,7 +5,6 @@
 #include <coroutine>
 #include <optional>
 #include <system_error>
-#include <type_traits>
 #include <utility>
 
 #include <verbena/detail/list.h>
