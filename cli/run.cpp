@@ -30,6 +30,14 @@ CLI::Option *add_setting(CLI::App &command, std::string const &flag, char const 
   return command.add_option_function<std::vector<std::string>>(flag, publish, help)->allow_extra_args(false);
 }
 
+void find_nic(std::string const &name) {
+  if (name == "help") {
+    fmt::print("{}", soft::nic::describe_all());
+    throw CLI::RuntimeError(0);
+  }
+  soft::nic::find(name);
+}
+
 void put_device_on_library_path() {
   auto const program = std::filesystem::read_symlink("/proc/self/exe");
   auto path = (program.parent_path() / VERBENA_SOFT_FROM_BIN).lexically_normal().string();
@@ -88,10 +96,15 @@ void add_run(CLI::App &app) {
       "Examples:\n"
       "  verbena run ibv_devinfo\n"
       "  verbena run --check --error-exitcode 9 ctest\n"
+      "  verbena run --nic broadcom ./server\n"
       "  verbena run --fabric test7 --chaos 1 -- ./server --port 7471\n"
       "  verbena run --limit queue_depth=4 --fault fail=ibv_reg_mr:3 --fault port-down@100-300 ./client");
   add_setting(command, "--fabric", soft::fabric_variable, soft::parse_fabric,
               "Meet only processes that give the same name")
+      ->type_name("NAME")
+      ->expected(1);
+  add_setting(command, "--nic", soft::nic_variable, find_nic,
+              "Behave as this card does; `--nic help` lists the cards")
       ->type_name("NAME")
       ->expected(1);
   add_setting(command, "--chaos", soft::chaos_variable, soft::parse_seed, "Awkward but legal timing")
@@ -99,22 +112,29 @@ void add_run(CLI::App &app) {
       ->expected(1);
   add_setting(
       command, "--fault", soft::fault_variable, soft::fault::parse,
-      "fail=VERB:N, or hold-completions, drop-link or port-down, each with an optional @START[-END] in ms")
+      "fail=VERB:N, or hold-completions, drop-link, port-down or stale-connection, each with an optional "
+      "@START[-END] in ms")
       ->type_name("FAULT");
   add_setting(
       command, "--limit", soft::limit_variable, [](std::string const &text) { soft::limits().set(text); },
-      "Lower one of the device's limits")
+      "Set one of the device's limits")
       ->type_name("NAME=VALUE");
   add_setting(
       command, "--profile", soft::profile_variable,
       [](std::string const &text) { soft::addressing().set_profile(text); },
-      "The port's link layer: infiniband (the default) or roce")
+      "The port's link layer: infiniband (the default), roce or iwarp")
       ->type_name("NAME")
       ->expected(1);
   add_setting(
       command, "--gid", soft::gid_variable, [](std::string const &text) { soft::addressing().set_gid(text); },
       "A RoCE port with just these GIDs, in place of the host's addresses")
       ->type_name("INDEX=ADDRESS[/v1|/v2]");
+  add_setting(
+      command, "--partition", soft::partition_variable,
+      [](std::string const &text) { soft::addressing().set_partition(text); },
+      "Put an InfiniBand port in this partition, at P_Key index 1; index 0 then reaches nobody")
+      ->type_name("PKEY")
+      ->expected(1);
   command.add_flag_callback(
       "--check", [] { setenv(soft::check_variable, "1", 1); },
       "Explain the command's mistakes with verbs, on standard error");

@@ -1,7 +1,7 @@
 include(exports.cmake)
 
 # The launcher checks its flags with the parser that the device uses.
-add_library(verbena_soft_settings STATIC settings/settings.cpp)
+add_library(verbena_soft_settings STATIC settings/nics.cpp settings/settings.cpp)
 target_include_directories(verbena_soft_settings PUBLIC .)
 target_link_libraries(verbena_soft_settings PRIVATE fmt::fmt)
 
@@ -13,7 +13,7 @@ target_include_directories(verbena_soft_verbs PRIVATE include ${VERBS_INCLUDE_DI
 target_compile_definitions(verbena_soft_verbs PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_check verbena_soft_settings fmt::fmt Threads::Threads)
-set(own_symbols verbena_soft_control verbena_soft_report_cm_events)
+set(own_symbols verbena_soft_control verbena_soft_is_stale verbena_soft_report_cm_events)
 
 find_library(verbena_soft_mlx5_original mlx5)
 if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.h")

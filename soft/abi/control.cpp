@@ -1,9 +1,12 @@
 #include <verbena_soft.h>
 
+#include <climits>
 #include <cstdio>
 #include <stdexcept>
 
+#include "abi/handles.h"
 #include "check/report.h"
+#include "cm/stale.h"
 #include "device/context.h"
 #include "device/hostility.h"
 #include "device/service.h"
@@ -20,6 +23,21 @@ void change_gids(Change change) {
     running->node().contexts.for_each([](context &open) { open.raise_port_event(IBV_EVENT_GID_CHANGE); });
 }
 
+int count(std::string_view what) {
+  auto const running = service::current();
+  std::uint64_t value = 0;
+  if (what == "made") {
+    value = abi::census().made;
+  } else if (what == "destroyed") {
+    value = abi::census().destroyed;
+  } else if (what == "pinned-pages") {
+    value = running ? running->node().pinned_bytes / page_size() : 0;
+  } else {
+    throw std::invalid_argument("unknown count; the counts are made, destroyed, pinned-pages");
+  }
+  return static_cast<int>(value & INT_MAX);
+}
+
 int obey(std::string_view command, std::string_view argument) {
   auto &trouble = hostility::instance();
   if (command == "fault") {
@@ -32,10 +50,16 @@ int obey(std::string_view command, std::string_view argument) {
     change_gids([&](addressing &port) { port.set_gid(argument); });
   } else if (command == "profile") {
     trouble.readdress([&](addressing &port) { port.set_profile(argument); });
+  } else if (command == "partition") {
+    trouble.readdress([&](addressing &port) { port.set_partition(argument); });
+  } else if (command == "nic") {
+    trouble.nic() = nic::find(argument);
+  } else if (command == "count") {
+    return count(argument);
   } else if (command == "clear") {
     trouble.clear(fault::parse(argument).what);
   } else if (command == "limit") {
-    trouble.limits().set(argument);
+    trouble.nic().limits.set(argument);
   } else if (command == "chaos") {
     trouble.set_chaos(argument == "off" ? std::nullopt : std::optional(parse_seed(argument)));
   } else if (command == "expect") {
@@ -44,7 +68,8 @@ int obey(std::string_view command, std::string_view argument) {
     return check::stop_expecting(argument);
   } else {
     throw std::invalid_argument(
-        "unknown command; the commands are fault, clear, limit, chaos, profile, gid, expect, unexpect");
+        "unknown command; the commands are fault, clear, nic, limit, chaos, profile, gid, partition, count, "
+        "expect, unexpect");
   }
   return 0;
 }
@@ -66,3 +91,5 @@ int verbena_soft_control(char const *command, char const *argument) {
     return -1;
   }
 }
+
+bool verbena_soft_is_stale() { return hostility::instance().current().stale_connection; }

@@ -9,7 +9,12 @@ namespace {
 
 // Each flag's bit is the number of its opcode, but for the atomic write.
 void check_send_operations(ibv_qp_type type, std::uint64_t flags) {
-  require((flags & IBV_QP_EX_WITH_BIND_MW) == 0 || device_limits().windows != 0, EOPNOTSUPP);
+  constexpr std::uint64_t atomics =
+      IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_WRITE;
+  auto const &has = device_limits();
+  require(has.extended_qp != 0 && ((flags & IBV_QP_EX_WITH_BIND_MW) == 0 || has.windows != 0) &&
+              ((flags & atomics) == 0 || has.atomics != 0),
+          EOPNOTSUPP);
   for (; flags != 0; flags &= flags - 1) {
     auto const bit = static_cast<unsigned>(std::countr_zero(flags));
     bool const is_atomic_write = std::uint64_t{1} << bit == IBV_QP_EX_WITH_ATOMIC_WRITE;
@@ -45,6 +50,7 @@ queue_pair &create_queue_pair(ibv_context *context, ibv_qp_init_attr_ex &asked, 
   require(!has(~known) && (flags == 0 || extras.blocks_own_multicast) && asked.qp_type >= IBV_QPT_RC &&
               asked.qp_type <= IBV_QPT_UD,
           EOPNOTSUPP);
+  require(asked.qp_type != IBV_QPT_UC || device_limits().uc != 0, qp_refusal(EOPNOTSUPP));
   require(has(IBV_QP_INIT_ATTR_PD));
   if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) check_send_operations(asked.qp_type, asked.send_ops_flags);
 

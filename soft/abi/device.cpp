@@ -186,17 +186,19 @@ int ibv_query_pkey(ibv_context *context, std::uint8_t port_num, int index, __be1
   TRACE_VERB(ibv_query_pkey, context, port_num, index, pkey);
   return minus_one_unless("ibv_query_pkey", [&] {
     at_port(context, port_num);
-    require(index == 0);
-    *pkey = htobe16(port::default_pkey);
+    require(index >= 0 && index < port::pkey_slots());
+    *pkey = htobe16(port::pkey(static_cast<std::uint16_t>(index)));
   });
 }
 
 int ibv_get_pkey_index(ibv_context *context, std::uint8_t port_num, __be16 pkey) {
   TRACE_VERB(ibv_get_pkey_index, context, port_num, pkey);
-  return minus_one_unless("ibv_get_pkey_index", [&] {
+  std::uint16_t index = 0;
+  int const result = minus_one_unless("ibv_get_pkey_index", [&] {
     at_port(context, port_num);
-    require(be16toh(pkey) == port::default_pkey, ENOENT);
+    while (port::pkey(index) != be16toh(pkey)) require(++index < port::pkey_slots(), ENOENT);
   });
+  return result == 0 ? index : result;
 }
 
 int ibv_get_async_event(ibv_context *context, ibv_async_event *event) {

@@ -58,6 +58,7 @@ void add_readers(ibv_cq_ex &table) {
 void soft::abi::add_extended_cq_operations(verbs_context &table) {
   table.create_cq_ex = [](ibv_context *context, ibv_cq_init_attr_ex *asked) {
     return pointer_from("ibv_create_cq", [&] {
+      require(device_limits().extended_cq != 0, EOPNOTSUPP);
       auto *created = create_completion_queue(context, *asked).extended();
       add_readers(*created);
       add_layers(*created);

@@ -31,13 +31,20 @@ void dispose_of(adopted doomed) {
   void *memory = dynamic_cast<void *>(doomed.body.get());
   std::destroy_at(doomed.body.release());
   doomed.mark(doomed.handle);
+  ++census().destroyed;
   std::scoped_lock const lock(control_mutex());
   ::operator delete(std::exchange(kept[oldest++ % kept.size()], memory));
 }
 
 }  // namespace
 
+object_counts &census() {
+  static constinit object_counts only{};
+  return only;
+}
+
 void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *)) {
+  ++census().made;
   if (check::is_on()) check::after_creation(*created);
   std::scoped_lock const lock(control_mutex());
   objects()[handle] = {std::move(created), handle, mark};

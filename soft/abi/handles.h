@@ -27,6 +27,13 @@ void mark_destroyed(void *handle) {
   }
 }
 
+// How many handles this process has had, contexts included.
+struct object_counts {
+  std::atomic<std::uint64_t> made;
+  std::atomic<std::uint64_t> destroyed;
+};
+object_counts &census();
+
 void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *));
 object &find_any(void const *handle);
 

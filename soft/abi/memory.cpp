@@ -15,6 +15,7 @@ void soft::abi::add_memory_operations(verbs_context &table) {
     return pointer_from("ibv_alloc_mw", [&] {
       require(device_limits().windows != 0, EOPNOTSUPP);
       require(type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2);
+      require(type == IBV_MW_TYPE_1 || device_limits().type_2_windows != 0, EOPNOTSUPP);
       return create<ibv_mw, window>(find<protection_domain>(pd), type);
     });
   };
@@ -63,6 +64,17 @@ ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *addr, std::size_t length, std::uint64_
 
 ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, std::size_t length, int access) {
   return ibv_reg_mr_iova(pd, addr, length, reinterpret_cast<std::uint64_t>(addr), access);
+}
+
+ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, std::uint64_t offset, std::size_t length, std::uint64_t iova, int fd,
+                          int access) {
+  TRACE_VERB(ibv_reg_dmabuf_mr, pd, offset, length, iova, fd, access);
+  return pointer_from("ibv_reg_mr", [&] {
+    require((access & IBV_ACCESS_ON_DEMAND) == 0 && (offset ^ iova) % page_size() == 0);
+    return create<ibv_mr, region>(region::description{&find<protection_domain>(pd),
+                                                      reinterpret_cast<void *>(offset), length, iova,
+                                                      static_cast<unsigned>(access), fd});
+  });
 }
 
 int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, std::size_t length, int access) {

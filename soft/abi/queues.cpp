@@ -7,6 +7,22 @@
 using namespace soft;
 using namespace soft::abi;
 
+namespace {
+
+int post_receives_with_entry_zero(ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr **bad) {
+  for (; request != nullptr; request = request->next) {
+    ibv_recv_wr alone{request->wr_id, nullptr, request->sg_list, request->num_sge};
+    if (alone.num_sge == 0 && alone.sg_list != nullptr) alone.num_sge = 1;
+    if (int const error = static_cast<queue_pair &>(*qp).post_receive(&alone, bad); error != 0) {
+      *bad = request;
+      return error;
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
 // The data path believes its handles, since a look-up would cost more than the verb. A destroyed one never
 // gets here: see mark_destroyed().
 void soft::abi::add_queue_operations(verbs_context &table) {
@@ -17,6 +33,7 @@ void soft::abi::add_queue_operations(verbs_context &table) {
   operations.post_recv = [](ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr **bad) {
     return static_cast<queue_pair &>(*qp).post_receive(request, bad);
   };
+  if (device_quirks().reads_entry_zero) operations.post_recv = post_receives_with_entry_zero;
   operations.post_srq_recv = [](ibv_srq *srq, ibv_recv_wr *request, ibv_recv_wr **bad) {
     return static_cast<shared_receive_queue *>(srq)->post(request, bad);
   };

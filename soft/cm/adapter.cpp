@@ -67,6 +67,15 @@ ibv_port_attr adapter::port() const {
   return attributes;
 }
 
+std::uint16_t adapter::pkey_index() const {
+  constexpr std::uint16_t full_member = 0x8000;
+  for (std::uint16_t index = 0;; ++index) {
+    __be16 pkey = 0;
+    checked(ibv_query_pkey(context_, port_number, index, &pkey));
+    if ((ntohs(pkey) & full_member) != 0) return index;
+  }
+}
+
 std::vector<ibv_gid_entry> adapter::gids() const {
   std::vector<ibv_gid_entry> table(static_cast<std::size_t>(port().gid_tbl_len));
   auto const count = ibv_query_gid_table(context_, table.data(), table.size(), 0);
@@ -126,7 +135,7 @@ std::optional<path> adapter::find_path(host const &from, host const &to) {
               .mtu = static_cast<std::uint8_t>(link.active_mtu),
               .packet_life_time_selector = exactly,
               .packet_life_time = packet_life_time}};
-  checked(ibv_query_pkey(context_, port_number, 0, &found.record.pkey));
+  checked(ibv_query_pkey(context_, port_number, pkey_index(), &found.record.pkey));
   if (link.link_layer == IBV_LINK_LAYER_ETHERNET) {
     auto const &source = best_gid(table, from);
     found.gid_index = static_cast<std::uint8_t>(source.gid_index);

@@ -33,6 +33,9 @@ class adapter {
   ibv_device_attr const &limits() const { return limits_; }
   bool is_up() const { return port().state == IBV_PORT_ACTIVE; }
 
+  // The host's addresses lie in the first partition of which the port is a full member.
+  std::uint16_t pkey_index() const;
+
   // Every address that some process's device could answer on.
   std::vector<host> const &hosts();
   // The address that a connection to `destination` starts from, if the device can reach that.

@@ -1,5 +1,6 @@
 #include "cm/identifier.h"
 #include "cm/manager.h"
+#include "cm/stale.h"
 
 namespace soft::cm {
 namespace {
@@ -74,6 +75,8 @@ void identifier::connect(rdma_conn_param const *given) {
   require(given == nullptr || request.carry(given->private_data, given->private_data_len));
   agreed_ = request.offer;
   stage_ = stage::requesting;
+  if (!is_datagram() && verbena_soft_is_stale())
+    return take_rejection(compose(kind::reject, refusal::stale_connection));
   dial(request, reactor::clock::now());
 }
 

@@ -18,6 +18,7 @@ enum class refusal : std::uint8_t {
   no_resources = 3,
   timeout = 4,
   no_listener = 8,
+  stale_connection = 10,
   by_program = 28,
   vendor_option = 35,
 };

@@ -1,4 +1,5 @@
 #include "cm/identifier.h"
+#include "cm/manager.h"
 
 namespace soft::cm {
 
@@ -10,6 +11,7 @@ int identifier::attributes_for(ibv_qp_attr &attributes) const {
   constexpr int placing = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   if (is_datagram() || stage_ < stage::requesting) {
     attributes.port_num = port_num;
+    attributes.pkey_index = manager_.adapter.pkey_index();
     if (is_datagram()) attributes.qkey = RDMA_UDP_QKEY;
     return placing | (is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   }
@@ -17,6 +19,7 @@ int identifier::attributes_for(ibv_qp_attr &attributes) const {
   switch (state) {
     case IBV_QPS_INIT:
       attributes.port_num = port_num;
+      attributes.pkey_index = manager_.adapter.pkey_index();
       attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
       if (agreed_.responder_resources != 0)
         attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;

@@ -72,7 +72,8 @@ hostility::conditions hostility::current() {
       return each.what.what == what && now >= each.since + each.what.start;
     });
   };
-  return {holds(fault::kind::hold_completions), holds(fault::kind::drop_link), holds(fault::kind::port_down)};
+  return {holds(fault::kind::hold_completions), holds(fault::kind::drop_link), holds(fault::kind::port_down),
+          holds(fault::kind::stale_connection)};
 }
 
 // SplitMix64, whose state is one counter that any thread may step.

@@ -19,6 +19,7 @@ class hostility {
     bool holding = false;
     bool link_dropped = false;
     bool port_down = false;
+    bool stale_connection = false;
   };
 
   // Reads the environment on first use, and throws std::invalid_argument if it is wrong.
@@ -26,11 +27,13 @@ class hostility {
   static bool is_on() { return on_.load(std::memory_order_relaxed); }
 
   std::string const &fabric() const { return settings_.fabric; }
-  soft::limits &limits() { return settings_.limits; }
+  soft::nic &nic() { return settings_.nic; }
 
   soft::addressing addressing() {
     std::scoped_lock const lock(mutex_);
-    return settings_.addressing;
+    auto port = settings_.addressing;
+    if (settings_.nic.quirks.ethernet_only && !port.is_roce()) port.profile = addressing::transport::roce;
+    return port;
   }
   template <class Change>
   void readdress(Change change) {
@@ -81,7 +84,8 @@ class hostility {
   std::vector<planned> faults_;
 };
 
-inline limits const &device_limits() { return hostility::instance().limits(); }
+inline limits const &device_limits() { return hostility::instance().nic().limits; }
+inline quirks const &device_quirks() { return hostility::instance().nic().quirks; }
 
 inline bool is_struck(std::string_view verb) {
   return hostility::is_on() && hostility::instance().strikes(verb);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "device/port.h"
+#include "device/quota.h"
 #include "fabric/directory.h"
 #include "fabric/groups.h"
 #include "memory/backing.h"
@@ -82,6 +83,9 @@ class node {
   roster<completion_queue> completion_queues;
   roster<context> contexts;
   std::atomic<std::uint64_t> pinned_bytes = 0;
+  std::atomic<std::uint64_t> domain_count = 0;
+  std::atomic<std::uint64_t> cq_count = 0;
+  std::atomic<std::uint64_t> address_handle_count = 0;
   std::atomic<bool> holding_completions = false;
   std::atomic<bool> port_down = false;
 

@@ -29,6 +29,7 @@ class backings {
   explicit backings(file_table &files) : files_(files) {}
 
   place find(std::uint64_t address, std::uint64_t length);
+  address_space const &space() const { return space_; }
 
  private:
   using key = std::pair<file_id, file_table::window>;

@@ -48,9 +48,12 @@ class known_key {
     lacks_ = ~(row.access | (bytes != nullptr ? mapped : 0) | (row.file != 0 ? in_a_file : 0));
   }
 
-  // Two ways to locate.
+  // Three ways to locate.
   static constexpr auto in_our_process = [](shared::key const &row) {
     return reinterpret_cast<std::byte *>(row.address);
+  };
+  static constexpr auto in_host_memory = [](shared::key const &row) {
+    return row.is_device_memory ? nullptr : in_our_process(row);
   };
   static constexpr auto nowhere = [](shared::key const & /*row*/) -> std::byte * { return nullptr; };
 

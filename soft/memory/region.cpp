@@ -25,29 +25,30 @@ region::description validated(region::description const &asked) {
 
 }  // namespace
 
-region::pinning::pinning(std::atomic<std::uint64_t> &total, std::size_t size, std::size_t credit)
-    : total_(total), size_(size) {
-  if (total_.fetch_add(size) + size - credit <= device_limits().pinned_bytes || size == 0) return;
-  total_ -= size;
-  fail(ENOMEM);
-}
-
-region::pinning::~pinning() { total_ -= size_; }
-
 region::memory::memory(description const &asked, std::size_t credit)
-    : described(validated(asked)),
-      domain(asked.domain),
-      pinned(domain->node().pinned_bytes, is_on_demand(asked) ? 0 : asked.size, credit) {
+    : described(validated(asked)), domain(asked.domain) {
   // The program may map something else there at any time, so peers must go by address.
   if (is_on_demand(asked)) return;
+  auto &host = domain->node();
   auto const first = reinterpret_cast<std::uint64_t>(asked.address);
-  require(address_space::try_touch(first, asked.size,
-                                   (asked.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0),
-          EFAULT);
-  // Local write is all that a receive buffer needs, and peers fill those too.
-  if ((asked.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)) != 0) {
-    backing = domain->node().backings.find(first, asked.size);
+  bool const writes = (asked.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0;
+  if (asked.dmabuf) {
+    on_device = device_memory::in_file(*asked.dmabuf, first, asked.size);
+    require(on_device.has_value(), EOPNOTSUPP);
+  } else if (!address_space::try_touch(first, 1, false)) {
+    on_device = device_memory::at(host.backings.space(), first, asked.size);
+    require(on_device.has_value(), EFAULT);
+  } else {
+    pinned = quota(host.pinned_bytes, device_limits().pinned_bytes, asked.size, credit);
+    require(address_space::try_touch(first, asked.size, writes), EFAULT);
   }
+  if (!writes && device_quirks().pins_files_for_writing) {
+    auto const around = host.backings.space().shared_mapping_at(address());
+    require(!around || around->writable, EFAULT);
+  }
+  // Local write is all that a receive buffer needs, and peers fill those too.
+  if (writes || (asked.access & IBV_ACCESS_REMOTE_READ) != 0)
+    backing = host.backings.find(address(), asked.size);
 }
 
 region::region(description const &asked)
@@ -64,8 +65,9 @@ region::~region() {
 }
 
 void region::replace(description const &wanted) {
+  require(device_limits().rereg != 0 && !wanted.dmabuf, EOPNOTSUPP);
   require(wanted.domain->belongs_to(owner()));
-  auto next = std::make_unique<memory>(wanted, memory_->pinned.size());
+  auto next = std::make_unique<memory>(wanted, memory_->pinned.amount());
   // The key comes back, so a window that was bound meanwhile would go on leading to the old memory.
   require(node().binder.withdraw_unless_bound(lkey), EBUSY);
   node().withdraw_region_key(lkey);
@@ -88,7 +90,8 @@ void region::publish() {
   key.file = memory_->backing.index();
   key.start = (now.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : now.start;
   key.length = now.size;
-  key.address = reinterpret_cast<std::uint64_t>(now.address);
+  key.address = memory_->address();
+  key.is_device_memory = memory_->on_device.has_value();
   key.file_offset = memory_->backing.offset;
   key.value = lkey;
 }

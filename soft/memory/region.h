@@ -3,7 +3,9 @@
 #include <memory>
 
 #include "device/context.h"
+#include "device/hostility.h"
 #include "memory/backing.h"
+#include "memory/device_memory.h"
 
 namespace soft {
 
@@ -14,6 +16,9 @@ class protection_domain : public child, public ibv_pd {
 
   // Faults in ranges of its on-demand regions.
   void prefetch(ibv_advise_mr_advice advice, std::span<ibv_sge const> ranges) const;
+
+ private:
+  quota counted_{node().domain_count, device_limits().domains};
 };
 
 class region : public child, public ibv_mr {
@@ -24,6 +29,7 @@ class region : public child, public ibv_mr {
     std::size_t size;
     std::uint64_t start;  // what requests call the first byte
     unsigned access;
+    std::optional<int> dmabuf;  // `address` is then an offset into it
   };
 
   explicit region(description const &asked);
@@ -41,28 +47,19 @@ class region : public child, public ibv_mr {
   bool is_in_use() const override { return node().binder.has_windows(lkey); }
 
  private:
-  // Counts against the pinned_bytes limit while it lives.
-  class pinning {
-   public:
-    // `credit` is about to be unpinned.
-    pinning(std::atomic<std::uint64_t> &total, std::size_t size, std::size_t credit);
-    pinning(pinning const &) = delete;
-    ~pinning();
-
-    std::size_t size() const { return size_; }
-
-   private:
-    std::atomic<std::uint64_t> &total_;
-    std::size_t size_;
-  };
-
   // All that a re-registration replaces.
   struct memory {
     memory(description const &asked, std::size_t credit);
 
+    // Where the device finds the first byte.
+    std::uint64_t address() const {
+      return reinterpret_cast<std::uint64_t>(on_device ? on_device->data() : described.address);
+    }
+
     description described;
     use<protection_domain> domain;
-    pinning pinned;
+    std::optional<device_memory> on_device;
+    quota pinned;
     backings::place backing;
   };
 

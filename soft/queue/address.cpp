@@ -50,7 +50,8 @@ address resolve(protection_domain &domain, ibv_ah_attr const &asked, std::uint32
           source.gid,
           static_cast<ibv_gid_type>(source.gid_type),
           asked.is_global != 0,
-          port::is_addressed_by(asked)};
+          port::is_addressed_by(asked),
+          asked.sl};
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ struct address : ibv_ah {
   ibv_gid_type type;
   bool is_global;
   bool leads_here;
+  std::uint8_t service_level;
 };
 
 class address_handle : public child, public address {
@@ -22,6 +23,7 @@ class address_handle : public child, public address {
 
  private:
   use<protection_domain> domain_;
+  quota counted_{node().address_handle_count, device_limits().address_handles};
 };
 
 // The address of the sender of a received datagram.

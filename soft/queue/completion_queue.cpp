@@ -23,7 +23,7 @@ completion_queue::completion_queue(soft::context &owner, int entries, void *user
       keeps_times_(keeps_times) {
   ring_.channel = channel_ ? channel_->file() : 0;
   ring_.serial = serial();
-  resize(entries);
+  allocate(entries);
   if (channel_) channel_->attach(*this);
   node().completion_queues.add(*this);
 }
@@ -36,6 +36,18 @@ completion_queue::~completion_queue() {
 }
 
 void completion_queue::resize(int entries) {
+  if (device_limits().cq_resize != 0) return allocate(entries);
+  if (device_quirks().resize_breaks_cq) {
+    lock_ring(node().identity, node().segment, ring_);
+    ring_.known_head = ring_.tail - ring_.capacity;
+    ring_.overrun = true;
+    identity::unlock(ring_.lock);
+    relay_events();
+  }
+  fail(EOPNOTSUPP);
+}
+
+void completion_queue::allocate(int entries) {
   require(entries > 0 && std::cmp_less_equal(entries, device_limits().cq_depth));
   auto const capacity = static_cast<std::uint32_t>(entries);
   auto const mask = std::bit_ceil(std::max(capacity, 2U)) - 1;
@@ -74,10 +86,10 @@ void completion_queue::resize(int entries) {
     receives_ = receives;
     ring_.entries = receives_block_.offset();
     ring_.mask = mask_ = mask;
-    ring_.capacity = capacity;
+    ring_.capacity = capacity_ = capacity;
     ring_.known_head = ring_.overrun ? ring_.tail - capacity : head;
     next_receive_ = &receive_at(head);
-    cqe = entries;
+    cqe = device_quirks().doubles_cqe ? 2 * entries : entries;
   }
   identity::unlock(ring_.lock);
   require(fits);
@@ -235,6 +247,9 @@ void completion_queue::arm(bool solicited_only) {
       ring_.armed.compare_exchange_strong(unarmed, shared::arming::solicited);
     } else {
       ring_.armed = shared::arming::any;
+      // A card is told how far the program has polled, and fires at once if it has written further.
+      bool const has_entries = sends_tail_ - sends_head_ != concealed_ || is_published(receives_head_);
+      if (has_entries && !node().holding_completions && !device_quirks().strict_arming) wake(false);
     }
   }
   node().scheduler.nudge(prompter::sleeper);

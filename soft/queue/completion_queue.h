@@ -89,6 +89,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   } cursor;
 
  private:
+  void allocate(int entries);
   shared::completion &receive_at(std::uint32_t position) const { return receives_[position & mask_]; }
   [[gnu::always_inline]] bool is_published(std::uint32_t position) const {
     return receive_at(position).stamp.load() == position + 1;
@@ -96,7 +97,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
 
   // Counts the peers' entries by looking at the one that would fill the CQ, not at their cache line.
   [[gnu::always_inline]] bool has_room(std::uint32_t sends) const {
-    auto const left = static_cast<std::uint32_t>(cqe) - sends;
+    auto const left = capacity_ - sends;
     return SOFT_LIKELY(left != 0 &&
                        !is_published(receives_head_.load(std::memory_order_relaxed) + left - 1) &&
                        !ring_.overrun.load(std::memory_order_relaxed));
@@ -167,6 +168,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   std::atomic<std::uint32_t> sends_head_ = 0;
   std::atomic<std::uint32_t> sends_tail_ = 0;
   std::uint32_t mask_ = 0;
+  std::uint32_t capacity_ = 0;
   std::uint32_t lead_ = 0;       // how far ahead a poll prefetches receives
   std::uint32_t concealed_ = 0;  // the newest send completions, which trail under chaos
   std::atomic<bool> overrun_reported_ = false;
@@ -175,6 +177,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   // What was waiting when the two rings last competed for a poll, and has not come out yet.
   std::size_t sends_due_ = 0;
   std::size_t receives_due_ = 0;
+  quota counted_{node().cq_count, device_limits().cqs};
 };
 
 }  // namespace soft

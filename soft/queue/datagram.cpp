@@ -70,8 +70,10 @@ void datagram_sender::deliver(contact far, std::uint32_t index, ibv_send_wr cons
                               gathered const &local) const {
   constexpr std::uint32_t use_own_qkey = 1U << 31;
   auto const qkey = request.wr.ud.remote_qkey;
-  connection link{
-      .target = {std::move(far.host), index}, .bell = std::move(far.bell), .own_number = owner_.qp_num};
+  connection link{.target = {std::move(far.host), index},
+                  .bell = std::move(far.bell),
+                  .own_number = owner_.qp_num,
+                  .pkey = state_.pkey};
   visit(node_.identity, link).deliver(request, local, (qkey & use_own_qkey) != 0 ? state_.qkey.load() : qkey);
 }
 

@@ -1,9 +1,13 @@
 #include "queue/queue_pair.h"
 
+#include <netinet/in.h>
+
 #include <bit>
 
 namespace soft {
 namespace {
+
+constexpr std::uint8_t rubbish = 0xa5;
 
 ibv_qp_cap grant(ibv_qp_init_attr_ex const &asked, std::uint32_t least_inline_size) {
   auto const &most = device_limits();
@@ -12,13 +16,34 @@ ibv_qp_cap grant(ibv_qp_init_attr_ex const &asked, std::uint32_t least_inline_si
   sizes.max_recv_sge = std::max(sizes.max_recv_sge, 1U);
   if (asked.srq != nullptr) sizes.max_recv_wr = sizes.max_recv_sge = 0;
   require(std::max(sizes.max_send_wr, sizes.max_recv_wr) <= most.queue_depth &&
-          std::max(sizes.max_send_sge, sizes.max_recv_sge) <= most.entries &&
-          sizes.max_inline_data <= most.inline_size);
+              std::max(sizes.max_send_sge, sizes.max_recv_sge) <= most.entries &&
+              sizes.max_inline_data <= most.inline_size,
+          qp_refusal(EINVAL));
   sizes.max_inline_data = std::max(sizes.max_inline_data, least_inline_size);
   return sizes;
 }
 
+std::byte const *bytes_of(shared::datagram const &arrived) {
+  return reinterpret_cast<std::byte const *>(&arrived);
+}
+
+std::uint8_t service_level_of(shared::datagram const &arrived) {
+  if (device_quirks().ip_version_in_sl) {
+    if (arrived.header.version_tclass_flow == 0) return 2;  // An IPv4 header leaves the first bytes empty.
+    return arrived.header.next_hdr == IPPROTO_UDP ? 3 : 0;
+  }
+  return device_quirks().unset_source ? rubbish : arrived.service_level;
+}
+
 }  // namespace
+
+// A card that does not set these leaves what the caller's array held. Rubbish makes that show every time.
+queue_pair::source queue_pair::usual_source() {
+  static_assert(offsetof(ibv_wc, dlid_path_bits) - offsetof(ibv_wc, pkey_index) ==
+                offsetof(source, dlid_path_bits));
+  if (device_quirks().unset_source) return {rubbish, rubbish, rubbish, rubbish};
+  return {.slid = port::lid()};
+}
 
 queue_pair::queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options extras)
     : child(from.domain.owner()),
@@ -47,7 +72,7 @@ queue_pair::queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options ex
   if (qp_type == IBV_QPT_UD) receives_.admit_datagrams();
   shared_.type = qp_type;
   shared_.serial = serial();
-  shared_.scatters_from_completion = extras.scatters_from_completion;
+  shared_.scatters_from_completion = extras.scatters_from_completion && device_limits().umr != 0;
   shared_.peer_number = 0;
   shared_.domain = from.domain.serial();
   shared_.completions = from.receive_completions.ring_offset();
@@ -66,6 +91,7 @@ queue_pair::~queue_pair() {
 void queue_pair::attach(ibv_gid const &group, std::uint16_t lid) {
   constexpr std::uint16_t first_multicast_lid = 0xc000;
   constexpr std::uint16_t permissive_lid = 0xffff;
+  require(device_limits().multicast != 0, EOPNOTSUPP);
   require(qp_type == IBV_QPT_UD && groups::is_multicast(group) &&
           (port::is_roce() || (lid >= first_multicast_lid && lid != permissive_lid)));
   node().groups.attach(groups::id_of(group), index(), qp_num);
@@ -95,6 +121,7 @@ int queue_pair::post_receive(ibv_recv_wr *request, ibv_recv_wr **bad) {
     *bad = request;
     return struck ? EIO : EINVAL;
   }
+  are_receives_stranded_ |= receives_.is_empty() && misses_flush();
   lock.release();
   int const error = ring_initiator(receives_.post<receive_queue::sharing::one_queue_pair>(request, bad));
   if (now == IBV_QPS_ERR) node().scheduler.attend(*this);
@@ -120,15 +147,26 @@ void queue_pair::finish_receive(shared::completion const &entry, ibv_wc &into) {
 void queue_pair::unload(shared::completion const &entry, ibv_wc &into) {
   auto const &about = entry.about;
   auto const list = receives_.scatter_list(about.slot);
+  bool const is_datagram = about.carries == shared::cargo::datagram;
+  if (is_datagram) into.sl = service_level_of(receives_.datagram(about.slot));
   if (gathered pieces;
-      gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE, list, pieces, about.length)) {
-    copy_from(about.carries == shared::cargo::message ? entry.message.data() : receives_.datagram(about.slot),
-              pieces);
+      gather(node().segment, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE, list, pieces, about.length) &&
+      (is_datagram || !would_fault(list, about.length))) {
+    copy_from(is_datagram ? bytes_of(receives_.datagram(about.slot)) : entry.message.data(), pieces);
   } else if (!unload_derived(entry, list)) {
     into = {.wr_id = into.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = qp_num};
     shared_.fail();
     call_service();
   }
+}
+
+// mlx5's provider copies a small message out of its completion with the CPU.
+bool queue_pair::would_fault(std::span<ibv_sge const> list, std::size_t length) const {
+  return shared_.scatters_from_completion && std::ranges::any_of(list, [&](ibv_sge const &entry) {
+           auto const size = std::min<std::size_t>(entry.length, length);
+           length -= size;
+           return size != 0 && node().segment.keys[shared::key::index_of(entry.lkey)].is_device_memory;
+         });
 }
 
 // Only a datagram waits for the poll although its receive has a derived key.
@@ -139,7 +177,7 @@ bool queue_pair::unload_derived(shared::completion const &entry, std::span<ibv_s
                       {node().segment, true, receives_.ring().domain, IBV_ACCESS_LOCAL_WRITE}, index(), list,
                       pieces, entry.about.length))
     return false;
-  unpack(receives_.datagram(entry.about.slot), pieces);
+  unpack(bytes_of(receives_.datagram(entry.about.slot)), pieces);
   return true;
 }
 
@@ -163,13 +201,15 @@ bool queue_pair::flush_receives() {
   raise_noted_events();
   {
     std::scoped_lock const lock(receive_completions_->guard);
+    if (are_receives_stranded_) return true;
     completion_writer writer(node().identity, node().directory.self(), shared_.completions);
     writer.lock();
     while (auto const left = abandoned_receive(node().segment, index()))
       writer.add_failure(index(), *left, IBV_WC_WR_FLUSH_ERR);
   }
   receive_completions_->relay_events();
-  if (!std::exchange(flushed_, true) && shared_receives_) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  if (!std::exchange(flushed_, true) && shared_receives_ && device_limits().last_wqe_event != 0)
+    raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   return true;
 }
 

@@ -9,6 +9,9 @@
 
 namespace soft {
 
+// The error for a QP that the device cannot make.
+inline int qp_refusal(int usual) { return device_quirks().silent_qp_refusal ? errno : usual; }
+
 class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
  public:
   struct parts {
@@ -52,6 +55,12 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   // Has the service thread look at this QP, for a caller that holds a CQ's lock.
   void call_service();
 
+  // Whether what is posted now to an empty queue would never be flushed. irdma's provider asks for a second
+  // flush only if the handle says that the QP has failed.
+  bool misses_flush() const {
+    return device_quirks().flushes_once && shared_.state == IBV_QPS_ERR && !is_known_failed_;
+  }
+
   std::uint32_t index() const { return row_.index; }
   send_queue &sends() { return sends_; }
   receive_queue &receives() { return receives_; }
@@ -61,6 +70,16 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   std::unique_ptr<work_builder> builder;  // null without the ibv_wr_* interface
 
  private:
+  // What each receive's completion says of its way here. The fields are in ibv_wc's order.
+  struct source {
+    std::uint16_t pkey_index;
+    std::uint16_t slid;
+    std::uint8_t sl;
+    std::uint8_t dlid_path_bits;
+  };
+
+  static source usual_source();
+  void publish_state(ibv_qp_state now);
   void apply(ibv_qp_attr const &asked, int mask);
   void connect(ibv_qp_attr const &asked);
   void drain(bool notify);
@@ -73,6 +92,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   void describe(shared::completion::fields const &about, std::uint64_t wr_id, ibv_wc &into) const;
   bool unload_simply(shared::completion const &entry, receive_queue::record const &kept);
   void unload(shared::completion const &entry, ibv_wc &into);
+  bool would_fault(std::span<ibv_sge const> list, std::size_t length) const;
   bool unload_derived(shared::completion const &entry, std::span<ibv_sge const> list);
   void raise(ibv_event_type type);
 
@@ -82,7 +102,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   use<shared_receive_queue> shared_receives_;
   ibv_qp_cap sizes_;
   bool signal_all_;
-  std::uint16_t lid_ = port::lid();
+  source source_ = usual_source();
   index_pool::lease row_;  // in the shared table
   shared::queue_pair &shared_;
   std::optional<receive_queue> own_receives_;
@@ -90,7 +110,9 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   send_queue sends_;
   std::shared_ptr<doorbell> initiator_;  // guarded by the receive CQ
   known_key receive_key_;                // guarded by the receive CQ
-  bool flushed_ = false;                 // guarded by the scheduler
+  bool are_receives_stranded_ = false;   // guarded by the receive CQ
+  std::atomic<bool> is_known_failed_ = false;
+  bool flushed_ = false;  // guarded by the scheduler
 
   std::mutex modifying_;
   ibv_qp_attr attributes_{};
@@ -102,9 +124,10 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   if (entry.about.carries != shared::cargo::message || kept.entries != 1 || length == 0) [[unlikely]]
     return false;
   auto const learn = [&]() __attribute__((always_inline)) {
-    receive_key_.learn(node().segment, receives_.ring().domain, kept.only.lkey, known_key::in_our_process);
+    receive_key_.learn(node().segment, receives_.ring().domain, kept.only.lkey, known_key::in_host_memory);
   };
-  if (!receive_key_.admits({kept.only.addr, length, kept.only.lkey}, IBV_ACCESS_LOCAL_WRITE, learn))
+  if (!receive_key_.admits({kept.only.addr, length, kept.only.lkey},
+                           IBV_ACCESS_LOCAL_WRITE | known_key::mapped, learn))
     return false;
   copy_short(receive_key_.at(kept.only.addr), entry.message.data(), length);
   return true;
@@ -121,9 +144,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
   into.qp_num = qp_num;
   into.src_qp = about.source;
   into.wc_flags = about.flags;
-  into.pkey_index = 0;
-  into.slid = lid_;
-  into.sl = into.dlid_path_bits = 0;
+  std::memcpy(&into.pkey_index, &source_, sizeof source_);
 }
 
 [[gnu::always_inline]] inline bool queue_pair::finish_plain_receive(shared::completion const &entry,

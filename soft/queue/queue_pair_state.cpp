@@ -21,9 +21,9 @@ void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
   require((mask & IBV_QP_CUR_STATE) == 0 || asked.cur_qp_state == from);
   require(from != IBV_QPS_SQD || (mask & IBV_QP_AV) == 0, EOPNOTSUPP);
 
-  if (to == IBV_QPS_RESET) {
+  if (to == IBV_QPS_RESET && !device_quirks().reset_is_error) {
     reset();
-  } else if (to == IBV_QPS_ERR) {
+  } else if (to == IBV_QPS_ERR || to == IBV_QPS_RESET) {
     shared_.fail();
     node().scheduler.attend(*this);
   } else {
@@ -35,7 +35,12 @@ void queue_pair::modify(ibv_qp_attr const &asked, int mask) {
       drain((mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 && asked.en_sqd_async_notify != 0);
     if (from == IBV_QPS_SQD) node().scheduler.attend(*this);
   }
-  state = to;
+  publish_state(to);
+}
+
+void queue_pair::publish_state(ibv_qp_state now) {
+  state = now;
+  is_known_failed_ = now == IBV_QPS_ERR;
 }
 
 // A request runs whole under the lock or has not begun, so the queue has drained once we get the lock.
@@ -69,6 +74,7 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
     if ((mask & attribute) != 0) attributes_.*field = asked.*field;
   };
   keep(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  keep(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index);
   keep(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
   keep(IBV_QP_QKEY, &ibv_qp_attr::qkey);
   keep(IBV_QP_AV, &ibv_qp_attr::ah_attr);
@@ -86,8 +92,10 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
 
   shared_.access = attributes_.qp_access_flags;
   shared_.qkey = attributes_.qkey;
+  shared_.pkey = port::pkey(attributes_.pkey_index);
   shared_.rnr_timer = attributes_.min_rnr_timer;
   std::scoped_lock const lock(send_completions_->guard);
+  sends_.link.pkey = shared_.pkey;
   sends_.retrying = {attributes_.timeout, attributes_.retry_cnt, attributes_.rnr_retry};
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.link.next_psn = asked.sq_psn & psn_bits;
 }
@@ -119,7 +127,7 @@ void queue_pair::reset() {
     }
     if (shared_receives_ && receive_completions_->has_overrun()) receives_.release_claims(index());
     initiator_ = nullptr;
-    flushed_ = false;
+    flushed_ = are_receives_stranded_ = false;
   });
   shared_.events = 0;
   shared_.claim = 0;
@@ -131,7 +139,7 @@ void queue_pair::reset() {
 void queue_pair::query(ibv_qp_attr &attributes, ibv_qp_init_attr &created) {
   std::scoped_lock const lock(modifying_, send_completions_->guard);
   attributes = attributes_;
-  attributes.qp_state = attributes.cur_qp_state = state = shared_.state;
+  publish_state(attributes.qp_state = attributes.cur_qp_state = shared_.state);
   attributes.rq_psn = shared_.expected_psn & psn_bits;
   attributes.sq_psn = sends_.link.next_psn & psn_bits;
   attributes.cap = sizes_;

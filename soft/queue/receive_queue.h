@@ -44,9 +44,7 @@ class receive_queue {
     return kept.entries == 1 ? std::span(&kept.only, 1) : segment_.scatter_list(ring_, index, kept.entries);
   }
 
-  std::byte const *datagram(std::uint16_t index) const {
-    return reinterpret_cast<std::byte const *>(&segment_.datagram(ring_, index));
-  }
+  shared::datagram const &datagram(std::uint16_t index) const { return segment_.datagram(ring_, index); }
 
   void release(std::uint16_t slot) { is_shared_ ? release_shared(slot) : release_own(); }
   // The program is likely to post another for it, in a line that the initiator has had since we last did.
@@ -57,6 +55,7 @@ class receive_queue {
 
   shared::offset ring_offset() const { return ring_block_.offset(); }
   shared::receive_ring &ring() const { return ring_; }
+  bool is_empty() const { return posted_ == released_; }
   std::uint32_t depth() const { return depth_; }
   std::uint32_t max_entries() const { return max_entries_; }
   spin_lock &shared_guard() { return shared_guard_; }

@@ -37,6 +37,7 @@ send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_
 // Gives the error of a request that may not be posted, however empty the queue.
 int send_queue::vet(ibv_send_wr const &request) const {
   if (state_.state < IBV_QPS_RTS || !carries(owner_.qp_type, request.opcode)) return EINVAL;
+  if (is_atomic(request) && device_limits().atomics == 0) return EINVAL;
   if (owner_.qp_type == IBV_QPT_UD &&
       (request.wr.ud.ah == nullptr || !context::is_usable(request.wr.ud.ah->context)))
     return EINVAL;
@@ -134,7 +135,7 @@ template <class Far>
 }
 
 [[gnu::always_inline]] inline bool send_queue::is_prompt() {
-  return state_.state.load() == IBV_QPS_RTS && backlog_.empty() &&
+  return state_.state.load() == IBV_QPS_RTS && backlog_.empty() && is_direct_ &&
          (link.target.host || (owner_.qp_type == IBV_QPT_RC && finds_target()));
 }
 
@@ -146,7 +147,12 @@ void send_queue::open_express(visit &far) {
 
 void send_queue::defer(ibv_send_wr const &request) {
   express_ = {};
-  backlog_.push(request);
+  is_stranded_ |= posted_ == retired_ && owner_.misses_flush();
+  auto kept = request;
+  if (device_quirks().reads_entry_zero && kept.num_sge == 0 && kept.sg_list != nullptr && !is_inline(kept) &&
+      (kept.opcode == IBV_WR_RDMA_WRITE || kept.opcode == IBV_WR_RDMA_READ))
+    kept.num_sge = 1;
+  backlog_.push(kept);
 }
 
 bool send_queue::lets_chaos_pass() {
@@ -233,6 +239,7 @@ bool send_queue::advance(prompter who) {
   if (state_.state == IBV_QPS_RTS && !backlog_.empty()) run_backlog(who);
   if (state_.state == IBV_QPS_ERR) {
     owner_.raise_noted_events();
+    if (is_stranded_) return true;
     for (; !backlog_.empty(); backlog_.pop())
       complete(backlog_.front(), first_waiting(), IBV_WC_WR_FLUSH_ERR, 0);
   }
@@ -332,6 +339,7 @@ void send_queue::clear() {
   datagrams_.clear();
   unreliable_.clear();
   retired_ = posted_;
+  is_stranded_ = false;
   waiting_for_ = IBV_WC_SUCCESS;
   link = {};
   express_ = {};

@@ -128,6 +128,10 @@ class send_queue {
   unreliable_sender unreliable_;
   ibv_wc_status waiting_for_ = IBV_WC_SUCCESS;  // what the first request ends with at `deadline_`
   clock::time_point deadline_;
+  bool is_stranded_ = false;  // the backlog came after the only flush
+  // Whether requests may run straight from their post. Those paths know of no quirk, and of no missing
+  // opcode.
+  bool const is_direct_ = device_limits().atomics != 0 && !device_quirks().reads_entry_zero;
   std::uint32_t lateness_ = 0;  // the chances that chaos lets pass
 };
 

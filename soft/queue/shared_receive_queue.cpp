@@ -6,6 +6,7 @@ namespace soft {
 namespace {
 
 std::uint32_t checked_depth(ibv_srq_attr const &asked) {
+  require(device_limits().srq_depth != 0, EOPNOTSUPP);
   require(asked.max_wr != 0 && asked.max_wr <= device_limits().srq_depth &&
           asked.max_sge <= device_limits().entries);
   return asked.max_wr;
@@ -41,6 +42,7 @@ void shared_receive_queue::modify(ibv_srq_attr const &attributes, int mask) {
   std::scoped_lock const lock(receives_.shared_guard());
   bool const resizes = (mask & IBV_SRQ_MAX_WR) != 0;
   bool const arms = (mask & IBV_SRQ_LIMIT) != 0;
+  require(!resizes || device_limits().srq_resize != 0);
   auto const depth = resizes ? checked_depth({.max_wr = attributes.max_wr}) : receives_.depth();
   require((arms ? attributes.srq_limit : receives_.ring().limit.load()) <= depth);
   if (resizes) receives_.resize(depth);

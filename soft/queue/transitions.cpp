@@ -3,6 +3,7 @@
 #include <array>
 
 #include "device/gids.h"
+#include "device/hostility.h"
 #include "device/port.h"
 
 namespace soft {
@@ -65,13 +66,13 @@ std::optional<transition> find_transition(ibv_qp_type type, ibv_qp_state from, i
 bool are_in_range(ibv_qp_attr const &asked, int mask) {
   auto const unnamed = [&](int attribute) { return (mask & attribute) == 0; };
   return (unnamed(IBV_QP_PORT) || asked.port_num == port::number) &&
-         (unnamed(IBV_QP_PKEY_INDEX) || asked.pkey_index == 0) &&
+         (unnamed(IBV_QP_PKEY_INDEX) || asked.pkey_index < port::pkey_slots()) &&
          (unnamed(IBV_QP_AV) || port::can_send_with(asked.ah_attr)) &&
          (unnamed(IBV_QP_PATH_MTU) ||
           (asked.path_mtu >= IBV_MTU_256 && asked.path_mtu <= port::attributes(false).max_mtu)) &&
          (unnamed(IBV_QP_DEST_QPN) || asked.dest_qp_num < 1U << 24) &&
-         (unnamed(IBV_QP_MAX_DEST_RD_ATOMIC) || asked.max_dest_rd_atomic <= port::max_read_depth) &&
-         (unnamed(IBV_QP_MAX_QP_RD_ATOMIC) || asked.max_rd_atomic <= port::max_read_depth) &&
+         (unnamed(IBV_QP_MAX_DEST_RD_ATOMIC) || asked.max_dest_rd_atomic <= device_limits().read_depth) &&
+         (unnamed(IBV_QP_MAX_QP_RD_ATOMIC) || asked.max_rd_atomic <= device_limits().read_depth) &&
          (unnamed(IBV_QP_TIMEOUT) || asked.timeout < 32);
 }
 

@@ -80,7 +80,7 @@ void visit::perform_unreliably(ibv_send_wr const &request, gathered const &local
 void visit::deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey) {
   seat_ = &self_.sit(segment_, link_.target.index, word());
   if (!target_.accepts_requests() || !segment_.is_reachable() || target_.type != IBV_QPT_UD ||
-      target_.qkey != qkey)
+      target_.qkey != qkey || !port::can_talk(link_.pkey, target_.pkey))
     return;
   // A datagram QP has many senders. Its CQ's lock makes them take its receives one by one, and in order.
   completions().lock();
@@ -99,6 +99,7 @@ void visit::deliver(ibv_send_wr const &request, gathered const &local, std::uint
   }
   auto const &path = *static_cast<address const *>(request.wr.ud.ah);
   kept.header = path.header_for(local.length(), request.opcode == IBV_WR_SEND_WITH_IMM);
+  kept.service_level = path.service_level;
   copy_to(kept.payload.data(), local);
   complete(*taken, request, IBV_WC_RECV, whole, shared::cargo::datagram, path.is_global ? IBV_WC_GRH : 0);
 }
@@ -158,9 +159,9 @@ ibv_wc_status visit::refuse_unmapped(ibv_wc_status status) {
   return segment_.is_alive() ? refuse(status) : IBV_WC_RETRY_EXC_ERR;
 }
 
-// Tells whether the target is of our kind.
+// Tells whether the target is of our kind, and in our partition.
 bool visit::establish() {
-  if (target_.type != link_.type) return false;
+  if (target_.type != link_.type || !port::can_talk(link_.pkey, target_.pkey)) return false;
   target_.established = true;
   if (target_.state != IBV_QPS_RTR) return true;
   target_.note(IBV_EVENT_COMM_EST);

@@ -26,6 +26,7 @@ struct connection {
   std::uint32_t mtu = 0;
   std::uint32_t next_psn = 0;
   ibv_qp_type type = IBV_QPT_RC;
+  std::uint16_t pkey = 0;
 };
 
 // The responder's part in a run of requests, played by the initiator against the target's shared memory.

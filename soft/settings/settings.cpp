@@ -26,17 +26,31 @@ struct limit_row {
 
 constexpr std::array limit_rows{
     limit_row{"queue_depth", &limits::queue_depth, 2},
-    limit_row{"srq_depth", &limits::srq_depth, 1},
+    limit_row{"srq_depth", &limits::srq_depth, 0},
     limit_row{"cq_depth", &limits::cq_depth, 4},
     limit_row{"inline_size", &limits::inline_size, 0},
     limit_row{"entries", &limits::entries, 1},
+    limit_row{"read_depth", &limits::read_depth, 1},
     limit_row{"message_size", &limits::message_size, 4096},
     limit_row{"region_size", &limits::region_size, 4096},
     limit_row{"mtu", &limits::mtu, 256},
     limit_row{"pinned_bytes", &limits::pinned_bytes, 0},
+    limit_row{"domains", &limits::domains, 1},
+    limit_row{"cqs", &limits::cqs, 1},
+    limit_row{"address_handles", &limits::address_handles, 1},
     limit_row{"windows", &limits::windows, 0},
+    limit_row{"type_2_windows", &limits::type_2_windows, 0},
     limit_row{"umr", &limits::umr, 0},
     limit_row{"on_demand", &limits::on_demand, 0},
+    limit_row{"atomics", &limits::atomics, 0},
+    limit_row{"cq_resize", &limits::cq_resize, 0},
+    limit_row{"srq_resize", &limits::srq_resize, 0},
+    limit_row{"last_wqe_event", &limits::last_wqe_event, 0},
+    limit_row{"uc", &limits::uc, 0},
+    limit_row{"multicast", &limits::multicast, 0},
+    limit_row{"rereg", &limits::rereg, 0},
+    limit_row{"extended_cq", &limits::extended_cq, 0},
+    limit_row{"extended_qp", &limits::extended_qp, 0},
 };
 
 struct condition_row {
@@ -48,6 +62,7 @@ constexpr std::array condition_rows{
     condition_row{"hold-completions", fault::kind::hold_completions},
     condition_row{"drop-link", fault::kind::drop_link},
     condition_row{"port-down", fault::kind::port_down},
+    condition_row{"stale-connection", fault::kind::stale_connection},
 };
 
 constexpr std::array failable_verbs{
@@ -138,6 +153,15 @@ void limits::set(std::string_view assignment) {
   this->*row->field = *value;
 }
 
+std::vector<std::string> limits::assignments() const {
+  std::vector<std::string> all;
+  for (auto const &row : limit_rows) {
+    if (this->*row.field != ~std::uint64_t{0})
+      all.push_back(fmt::format("{}={}", row.name, this->*row.field));
+  }
+  return all;
+}
+
 fault fault::parse(std::string_view text) {
   if (text.starts_with("fail=")) return failing_call(*cut(text, '=').second);
   auto const [name, window] = cut(text, '@');
@@ -155,9 +179,20 @@ fault fault::parse(std::string_view text) {
 }
 
 void addressing::set_profile(std::string_view name) {
-  if (name != "infiniband" && name != "roce")
-    refuse("unknown profile {:?}; the profiles are infiniband, roce", name);
-  roce_profile = name == "roce";
+  constexpr std::array names{"infiniband"sv, "roce"sv, "iwarp"sv};  // in the order of `transport`
+  auto const *found = std::ranges::find(names, name);
+  if (found == names.end()) refuse("unknown profile {:?}; the profiles are {}", name, fmt::join(names, ", "));
+  profile = static_cast<transport>(found - names.begin());
+}
+
+void addressing::set_partition(std::string_view pkey) {
+  if (pkey == "none") return partition.reset();
+  auto const digits = pkey.substr(pkey.starts_with("0x") ? 2 : pkey.size());
+  std::uint16_t value = 0;
+  auto const end = std::from_chars(digits.data(), digits.data() + digits.size(), value, 16).ptr;
+  if (end != digits.data() + digits.size() || value <= 0x8000 || value == 0xffff)
+    refuse("a partition is a full member's P_Key, from 0x8001 to 0xfffe, or none, not {:?}", pkey);
+  partition = value;
 }
 
 void addressing::set_gid(std::string_view assignment) {
@@ -198,11 +233,13 @@ std::uint64_t parse_seed(std::string_view text) {
 settings settings::from_environment() {
   settings read;
   if (char const *name = std::getenv(fabric_variable)) read.fabric = parse_fabric(name);
+  if (char const *name = std::getenv(nic_variable)) read.nic = nic::find(name);
   if (char const *seed = std::getenv(chaos_variable)) read.chaos_seed = parse_seed(seed);
   for_each_item(fault_variable, [&](std::string_view item) { read.faults.push_back(fault::parse(item)); });
-  for_each_item(limit_variable, [&](std::string_view item) { read.limits.set(item); });
+  for_each_item(limit_variable, [&](std::string_view item) { read.nic.limits.set(item); });
   if (char const *name = std::getenv(profile_variable)) read.addressing.set_profile(name);
   for_each_item(gid_variable, [&](std::string_view item) { read.addressing.set_gid(item); });
+  if (char const *pkey = std::getenv(partition_variable)) read.addressing.set_partition(pkey);
   return read;
 }
 

@@ -9,40 +9,23 @@
 #include <string_view>
 #include <vector>
 
+#include "settings/nics.h"
+
 // What `verbena run` tells the device, through the environment. The launcher and the device parse it
 // with the same code. Each parser throws std::invalid_argument, listing what is valid.
 namespace soft {
 
 inline constexpr char const *fabric_variable = "VERBENA_FABRIC";
+inline constexpr char const *nic_variable = "VERBENA_NIC";
 inline constexpr char const *chaos_variable = "VERBENA_CHAOS";
 inline constexpr char const *fault_variable = "VERBENA_FAULT";
 inline constexpr char const *limit_variable = "VERBENA_LIMIT";
 inline constexpr char const *profile_variable = "VERBENA_PROFILE";
 inline constexpr char const *gid_variable = "VERBENA_GID";
-
-// The defaults are also the ceilings.
-struct limits {
-  std::uint64_t queue_depth = 32768;
-  std::uint64_t srq_depth = 32767;
-  std::uint64_t cq_depth = (1U << 22) - 1;
-  std::uint64_t inline_size = 1024;
-  std::uint64_t entries = 30;
-  std::uint64_t message_size = 1U << 30;
-  std::uint64_t region_size = ~std::uint64_t{0};
-  std::uint64_t mtu = 4096;
-  std::uint64_t pinned_bytes = ~std::uint64_t{0};
-
-  // Each is 1 while the device has that feature.
-  std::uint64_t windows = 1;
-  std::uint64_t umr = 1;
-  std::uint64_t on_demand = 1;
-
-  // Applies one NAME=VALUE.
-  void set(std::string_view assignment);
-};
+inline constexpr char const *partition_variable = "VERBENA_PARTITION";
 
 struct fault {
-  enum class kind { fail_call, hold_completions, drop_link, port_down };
+  enum class kind { fail_call, hold_completions, drop_link, port_down, stale_connection };
 
   // One of fail=VERB:N, or CONDITION[@START[-END]] in milliseconds from when the fault is set.
   static fault parse(std::string_view text);
@@ -54,7 +37,7 @@ struct fault {
   std::optional<std::chrono::milliseconds> end;
 };
 
-// The port's link layer and GIDs.
+// The port's link layer, GIDs and partition.
 struct addressing {
   static constexpr std::uint32_t roce_gid_slots = 255;
 
@@ -64,15 +47,20 @@ struct addressing {
   };
   using gid_table = std::map<std::uint32_t, gid>;
 
-  // Applies infiniband or roce.
+  enum class transport { infiniband, roce, iwarp };
+
+  // Applies infiniband, roce or iwarp.
   void set_profile(std::string_view name);
   // Applies one INDEX=ADDRESS[/v1|/v2] or INDEX=none.
   void set_gid(std::string_view assignment);
+  // Applies a P_Key in hexadecimal, or none.
+  void set_partition(std::string_view pkey);
 
-  bool is_roce() const { return roce_profile || arranged; }
+  bool is_roce() const { return profile != transport::infiniband || arranged; }
 
-  bool roce_profile = false;
-  std::optional<gid_table> arranged;  // takes the place of the host's addresses
+  transport profile = transport::infiniband;
+  std::optional<std::uint16_t> partition;  // a full member's P_Key
+  std::optional<gid_table> arranged;       // takes the place of the host's addresses
 };
 
 std::string parse_fabric(std::string_view name);
@@ -82,9 +70,9 @@ struct settings {
   static settings from_environment();
 
   std::string fabric = "default";
+  soft::nic nic = soft::nic::by_default();
   std::optional<std::uint64_t> chaos_seed;
   std::vector<fault> faults;
-  soft::limits limits;
   soft::addressing addressing;
 };
 

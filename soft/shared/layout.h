@@ -27,7 +27,7 @@
 // Everything starts as zeros. Any change here needs a new `version`.
 namespace soft::shared {
 
-inline constexpr std::uint32_t version = 6;
+inline constexpr std::uint32_t version = 7;
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t segment_size = std::size_t{1} << 32;
@@ -52,6 +52,7 @@ using lock_word = std::atomic<node_id>;
 struct alignas(cache_line) datagram {
   ibv_grh header;
   std::array<std::byte, 4096> payload;
+  std::uint8_t service_level;
 };
 
 // What the receiver's poll has yet to copy into the receive's buffer.
@@ -156,6 +157,7 @@ struct queue_pair {
   std::atomic<std::uint32_t> access;
   std::atomic<std::uint32_t> rnr_timer;
   std::atomic<std::uint32_t> qkey;
+  std::atomic<std::uint16_t> pkey;
   ibv_qp_type type;
   std::uint32_t peer_number;
   std::uint32_t domain;
@@ -216,6 +218,7 @@ struct alignas(cache_line) key {
   std::uint32_t queue_pair;  // the serial of the QP that bound a window
   std::uint8_t access;       // the first 8 IBV_ACCESS_* flags; the others are hints
   key_kind kind;
+  bool is_device_memory;  // of a region: the CPU cannot touch it at `start`
 };
 static_assert(sizeof(key) == cache_line);
 

@@ -61,7 +61,8 @@ constexpr std::array wrong_settings{
     wrong_setting{"fault", "drop-link@1s", "milliseconds"},
     wrong_setting{"fault", "drop-link@9-3", "ends before it starts"},
     wrong_setting{"chaos", "wild", "whole number"},
-    wrong_setting{"profile", "iwarp", "infiniband, roce"},
+    wrong_setting{"profile", "other", "infiniband, roce, iwarp"},
+    wrong_setting{"nic", "other", "connectx, broadcom, intel, minimal"},
     wrong_setting{"gid", "255=::1", "below 255"},
     wrong_setting{"gid", "1=::", "INDEX=ADDRESS"},
     wrong_setting{"gid", "1=192.0.2", "INDEX=ADDRESS"},
@@ -86,7 +87,7 @@ std::string complaint_about(char const *command, char const *argument) {
 TEST(a_wrong_setting, is_refused_as_a_command_with_what_is_valid) {
   for (auto const &[name, value, advice] : wrong_settings)
     EXPECT_THAT(complaint_about(name, value), HasSubstr(advice));
-  EXPECT_THAT(complaint_about("explode", ""), HasSubstr("fault, clear, limit"));
+  EXPECT_THAT(complaint_about("explode", ""), HasSubstr("fault, clear, nic, limit"));
 }
 
 TEST(a_wrong_setting, in_the_environment_leaves_no_device) {

@@ -115,5 +115,29 @@ TEST_P(limit, on_pinned_bytes_counts_live_regions) {
   });
 }
 
+TEST_P(limit, on_the_number_of_objects_holds) {
+  with("limit", {"domains=1", "cqs=2", "address_handles=1"}, [] {
+    device const nic;
+    EXPECT_EQ(nic.limits.max_pd + nic.limits.max_cq + nic.limits.max_ah, 4);
+    mailbox box(nic);
+    EXPECT_EQ(refusal(ibv_alloc_pd(nic.context.get())), ENOMEM);
+    EXPECT_EQ(refusal(ibv_create_cq(nic.context.get(), 1, nullptr, nullptr, 0)), ENOMEM);
+    EXPECT_EQ(refusal(ibv_create_ah(nic.pd.get(), &box.attr.ah_attr)), ENOMEM);
+    box.handle.reset();
+    EXPECT_EQ(refusal(ibv_create_ah(nic.pd.get(), &box.attr.ah_attr)), 0);
+  });
+}
+
+TEST(objects, are_counted_as_they_are_made_and_destroyed) {
+  device const nic;
+  int const made = support::soft_control("count", "made");
+  int const destroyed = support::soft_control("count", "destroyed");
+  auto window = own(ibv_alloc_mw(nic.pd.get(), IBV_MW_TYPE_2));
+  EXPECT_EQ(support::soft_control("count", "made"), made + 1);
+  EXPECT_EQ(support::soft_control("count", "destroyed"), destroyed);
+  window.reset();
+  EXPECT_EQ(support::soft_object_changes(), made + destroyed + 2);
+}
+
 }  // namespace
 }  // namespace verbs

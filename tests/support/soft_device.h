@@ -2,8 +2,11 @@
 
 #include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <verbena_soft.h>
 
+#include <span>
 #include <stdexcept>
 #include <string>
 
@@ -29,6 +32,37 @@ class soft_fault {
 
  private:
   std::string kind_;
+};
+
+// How many verbs objects this process has made, plus how many it has destroyed.
+inline int soft_object_changes() {
+  return soft_control("count", "made") + soft_control("count", "destroyed");
+}
+
+// A GPU's memory. Register `pointer()`, which faults when the CPU touches it, or `fd` as a dma-buf.
+class soft_device_memory {
+ public:
+  explicit soft_device_memory(std::size_t size) : size_(size) {
+    if (ftruncate(fd, static_cast<off_t>(size)) != 0 || pointer_ == MAP_FAILED || contents_ == MAP_FAILED)
+      throw std::runtime_error("cannot make device memory");
+  }
+  soft_device_memory(soft_device_memory const &) = delete;
+  ~soft_device_memory() {
+    munmap(pointer_, size_);
+    munmap(contents_, size_);
+    close(fd);
+  }
+
+  std::byte *pointer() const { return static_cast<std::byte *>(pointer_); }
+  // The same bytes, for the test to fill and check.
+  std::span<std::byte> contents() const { return {static_cast<std::byte *>(contents_), size_}; }
+
+  int const fd = memfd_create(VERBENA_SOFT_DEVICE_MEMORY, MFD_CLOEXEC);
+
+ private:
+  std::size_t size_;
+  void *pointer_ = mmap(nullptr, size_, PROT_NONE, MAP_SHARED, fd, 0);
+  void *contents_ = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 };
 
 }  // namespace support

@@ -142,15 +142,16 @@ TEST_F(channels, arming_fires_once_however_often_it_was_done) {
   EXPECT_FALSE(fires(moment));
 }
 
-TEST_F(channels, arming_fires_only_for_new_entries) {
+TEST_F(channels, arming_fires_for_a_new_entry_if_not_for_one_that_waits) {
   deliver();
   deliver();
   ASSERT_TRUE(completes(b.recv_cq));
   EXPECT_FALSE(fires(moment));
   arm();
-  EXPECT_FALSE(fires(moment));
+  bool const at_once = differs::fires_for_waiting_entries.on(nic);
+  EXPECT_EQ(fires(wait_for(at_once)), at_once);
   deliver();
-  EXPECT_TRUE(fires());
+  EXPECT_EQ(fires(wait_for(!at_once)), !at_once);
 }
 
 TEST_F(channels, solicited_arming_waits_for_a_solicited_send) {

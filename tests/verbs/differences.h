@@ -45,6 +45,10 @@ constexpr difference<bool> reports_access_error{true, false};
 // ibv_req_notify_cq(3) counts every unsuccessful completion as solicited; Soft-RoCE looks only at the flag.
 constexpr difference<bool> failure_is_solicited{true, false};
 
+// ibv_req_notify_cq(3) promises an event only for a later entry. A ConnectX also gives one for those that
+// wait.
+constexpr difference<bool> fires_for_waiting_entries{true, false};
+
 // Posting a receive does not enter the kernel, so nothing notices one that comes after the flush.
 constexpr difference<bool> flushes_late_receive{true, false};
 

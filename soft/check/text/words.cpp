@@ -116,12 +116,16 @@ std::string access_names(unsigned rights) {
                    rights);
 }
 
+std::string describe(ibv_ah_attr const &path) {
+  return fmt::format("{{dlid={} is_global={} sgid_index={} port_num={} sl={} traffic_class={}}}", path.dlid,
+                     path.is_global, path.grh.sgid_index, path.port_num, path.sl, path.grh.traffic_class);
+}
+
 std::string attribute_values(ibv_qp_attr const &attributes, int mask) {
   std::string values;
   auto const add = [&](int attribute, std::string_view name, auto const &value) {
     if ((mask & attribute) != 0) values += fmt::format("{}{}={}", values.empty() ? "" : " ", name, value);
   };
-  auto const &path = attributes.ah_attr;
   int const mtu = (mask & IBV_QP_PATH_MTU) != 0 ? attributes.path_mtu : 0;
   if ((mask & IBV_QP_STATE) != 0) add(IBV_QP_STATE, "qp_state", name_of(attributes.qp_state));
   if ((mask & IBV_QP_CUR_STATE) != 0) add(IBV_QP_CUR_STATE, "cur_qp_state", name_of(attributes.cur_qp_state));
@@ -129,9 +133,7 @@ std::string attribute_values(ibv_qp_attr const &attributes, int mask) {
   add(IBV_QP_PKEY_INDEX, "pkey_index", attributes.pkey_index);
   add(IBV_QP_PORT, "port_num", attributes.port_num);
   add(IBV_QP_QKEY, "qkey", attributes.qkey);
-  add(IBV_QP_AV, "ah_attr",
-      fmt::format("{{dlid={} is_global={} sgid_index={} port_num={}}}", path.dlid, path.is_global,
-                  path.grh.sgid_index, path.port_num));
+  add(IBV_QP_AV, "ah_attr", describe(attributes.ah_attr));
   add(IBV_QP_PATH_MTU, "path_mtu",
       nth_name("IBV_MTU_", "- 256 512 1024 2048 4096", static_cast<unsigned>(mtu)));
   add(IBV_QP_DEST_QPN, "dest_qp_num", attributes.dest_qp_num);

@@ -20,6 +20,7 @@ std::string attribute_names(int mask);
 std::string access_names(unsigned rights);
 
 // Those that `mask` names, as in "timeout=14 retry_cnt=7".
+std::string describe(ibv_ah_attr const &path);
 std::string attribute_values(ibv_qp_attr const &attributes, int mask);
 
 // A request's own list pointer is not followed.

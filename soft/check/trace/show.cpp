@@ -29,6 +29,7 @@ std::string show(char const *text) {
                          : fmt::format("{:?}", std::string_view(text).substr(0, longest));
 }
 
+std::string show(ibv_ah_attr *path) { return path == nullptr ? show_address(path) : text::describe(*path); }
 std::string show(ibv_qp_init_attr *asked) { return show_queues(asked); }
 std::string show(ibv_qp_init_attr_ex *asked) { return show_queues(asked); }
 

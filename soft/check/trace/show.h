@@ -30,6 +30,7 @@ std::string show(Value value) {
 }
 
 std::string show(char const *text);
+std::string show(ibv_ah_attr *path);
 std::string show(ibv_qp_init_attr *asked);
 std::string show(ibv_qp_init_attr_ex *asked);
 // These two are librdmacm's, in cm/abi/show.cpp.
