@@ -27,7 +27,8 @@ namespace {
 constexpr auto kind_names = std::to_array<std::string_view>(
     {"no-receive", "short-receive", "jammed-queue", "cq-overrun", "wrong-key", "wrong-range", "wrong-domain",
      "wrong-access", "buffer-changed", "buffer-deregistered", "wrong-state", "wrong-transition",
-     "psn-mismatch", "mtu-mismatch", "unacknowledged-events", "unarmed-sleep", "unused-umr", "leftovers"});
+     "psn-mismatch", "mtu-mismatch", "depth-mismatch", "unacknowledged-events", "unarmed-sleep", "unused-umr",
+     "leftovers"});
 static_assert(kind_names.size() == static_cast<std::size_t>(mistake::leftovers) + 1);
 
 struct expectation {

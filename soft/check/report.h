@@ -22,6 +22,7 @@ enum class mistake {
   wrong_transition,
   psn_mismatch,
   mtu_mismatch,
+  depth_mismatch,
   unacknowledged_events,
   unarmed_sleep,
   unused_umr,

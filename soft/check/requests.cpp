@@ -22,7 +22,8 @@ std::optional<finding> judge_refusal(qp_shadow const &qp, posted_send const &sen
   if (send.list.length() > std::min(qp.mtu, far.row->mtu)) {
     if (auto found = peers::judge_mtu(qp, far)) return found;
   }
-  return keys::judge_remote(qp, send, far);
+  if (auto found = keys::judge_remote(qp, send, far)) return found;
+  return send.fills_memory() ? peers::judge_read_depth(qp, far) : std::nullopt;
 }
 
 std::optional<finding> judge_failure(qp_shadow const &qp, posted_send const &send, ibv_wc_status status) {

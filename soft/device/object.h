@@ -63,6 +63,7 @@ struct extensible : Plain {
 };
 
 // The events that a program has read and not yet acknowledged. Destroying their object waits for them.
+// As in libibverbs, it waits for the two counts to be equal, so too many acknowledgements hang it too.
 class unacknowledged {
  public:
   void add() {
@@ -76,12 +77,12 @@ class unacknowledged {
   }
   void wait_for_none() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return count_ <= 0; });
+    changed_.wait(lock, [&] { return count_ == 0; });
   }
-  // Gives how many are left when the time is up.
+  // Gives how many are left when the time is up, which is negative if too many were acknowledged.
   std::int64_t wait_for_none(std::chrono::milliseconds limit) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, limit, [&] { return count_ <= 0; });
+    changed_.wait_for(lock, limit, [&] { return count_ == 0; });
     return count_;
   }
 

@@ -1,10 +1,14 @@
 #include "memory/address_space.h"
 
+#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -78,6 +82,22 @@ std::optional<shared_mapping> address_space::scan_maps(std::uint64_t address) co
     return found;
   }
   return std::nullopt;
+}
+
+bool address_space::is_on_disk(file_id file, descriptor const &opened) {
+  if (struct statfs about{}; fstatfs(opened.get(), &about) == 0)
+    return about.f_type != TMPFS_MAGIC && about.f_type != HUGETLBFS_MAGIC && about.f_type != RAMFS_MAGIC;
+  // What backs anonymous memory and memfds is mounted nowhere.
+  auto const wanted = std::to_string(major(file.device)) + ':' + std::to_string(minor(file.device));
+  std::ifstream mounts("/proc/self/mountinfo");
+  for (std::string line, device; std::getline(mounts, line);) {
+    int id = 0;
+    std::istringstream(line) >> id >> id >> device;
+    if (device != wanted) continue;
+    return std::ranges::none_of(std::array{" - tmpfs ", " - devtmpfs ", " - hugetlbfs ", " - ramfs "},
+                                [&](char const *type) { return line.find(type) != std::string::npos; });
+  }
+  return false;
 }
 
 descriptor address_space::find_open_file(file_id wanted) {

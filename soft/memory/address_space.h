@@ -37,6 +37,9 @@ class address_space {
   // A path-only descriptor of the file, if the program still has it open.
   static descriptor find_open_file(file_id wanted);
 
+  // Whether a file lies on a file system that writes its pages back. `opened` may be empty.
+  static bool is_on_disk(file_id file, descriptor const &opened);
+
  private:
   std::optional<shared_mapping> scan_maps(std::uint64_t address) const;
 

@@ -18,6 +18,7 @@ backings::place backings::find(std::uint64_t address, std::uint64_t length) {
     found = std::make_shared<file>();
     found->path = address_space::find_open_file(around->file);
     if (found->path) found->listed.emplace(files_, found->path.get(), shown);
+    found->is_on_disk = address_space::is_on_disk(around->file, found->path);
     known = found;
   }
   return {std::move(found), address - around->start};

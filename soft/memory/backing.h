@@ -17,6 +17,7 @@ class backings {
   struct file {
     descriptor path;
     std::optional<file_table::entry> listed;  // empty if the program has closed the file
+    bool is_on_disk = false;
   };
 
   struct place {

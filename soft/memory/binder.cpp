@@ -98,7 +98,9 @@ binder::result binder::invalidate(shared::queue_pair const &through, std::uint32
   std::scoped_lock const lock(mutex_);
   auto const *found = find(through, key);
   if (found == nullptr || found->kind == key_kind::window_1) return result::refused;
-  if (auto const value = found->value.load(); value != 0 && value != key) return result::refused;
+  bool const is_anothers = found->kind == key_kind::window_2 && found->queue_pair != through.serial;
+  if (auto const value = found->value.load(); value != 0 && (value != key || is_anothers))
+    return result::refused;
   return withdraw(key) ? result::done : result::busy;
 }
 

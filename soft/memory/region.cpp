@@ -49,6 +49,8 @@ region::memory::memory(description const &asked, std::size_t credit)
   // Local write is all that a receive buffer needs, and peers fill those too.
   if (writes || (asked.access & IBV_ACCESS_REMOTE_READ) != 0)
     backing = host.backings.find(address(), asked.size);
+  // Since Linux 6.5, such pages cannot be pinned for writing: the file system would not learn of the writes.
+  require(!writes || !backing.in || !backing.in->is_on_disk, EFAULT);
 }
 
 region::region(description const &asked)

@@ -53,7 +53,7 @@ ibv_qp *create_qp(ibv_context *handle, ibv_qp_init_attr_ex *asked, mlx5dv_qp_ini
                           {.least_inline_size = operations != 0 ? umr_builder::least_inline_size : 0,
                            .scatters_from_completion = flags != MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE});
     if (operations != 0 || (asked->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
-      add_builder(created, std::make_unique<umr_builder>(created, operations));
+      add_builder(created, std::make_unique<umr_builder>(created, operations != 0));
     return &created;
   });
 }

@@ -34,8 +34,8 @@ void umr_builder::call(mlx5dv_qp_ex *table, Arguments... arguments) {
   self.refuse(abi::status_of("", [&] { (self.*Step)(arguments...); }));
 }
 
-umr_builder::umr_builder(queue_pair &owner, std::uint64_t operations)
-    : work_builder(owner), mlx5dv_qp_ex{}, operations_(operations) {
+umr_builder::umr_builder(queue_pair &owner, bool configures_keys)
+    : work_builder(owner), mlx5dv_qp_ex{}, configures_keys_(configures_keys) {
   wr_mr_list = call<&umr_builder::register_list>;
   wr_mr_interleaved = call<&umr_builder::register_interleaved>;
   wr_mkey_configure = call<&umr_builder::configure>;
@@ -51,10 +51,10 @@ umr_builder::umr_builder(queue_pair &owner, std::uint64_t operations)
   if (diagnostics::wanted().trace) add_tracing(*this);
 }
 
-configuration &umr_builder::begin_configuration(std::uint64_t operation, mlx5dv_mkey *key, unsigned setters) {
+configuration &umr_builder::begin_configuration(mlx5dv_mkey *key, unsigned setters) {
   constexpr std::uint32_t entry_size = 16;
   constexpr std::uint32_t inline_header = 4;
-  require((operations_ & operation) != 0 && (owner_.extended()->wr_flags & IBV_SEND_INLINE) != 0, EOPNOTSUPP);
+  require(configures_keys_ && (owner_.extended()->wr_flags & IBV_SEND_INLINE) != 0, EOPNOTSUPP);
   auto const &subject = abi::find<indirect_key>(key);
   begin(configure_key);
   auto &begun = std::get<configuration>(changes_.emplace_back(configuration{.key = subject.next_value()}));
@@ -70,14 +70,14 @@ configuration &umr_builder::take_setter() {
 }
 
 void umr_builder::register_list(mlx5dv_mkey *key, std::uint32_t access, std::uint16_t count, ibv_sge *list) {
-  begin_configuration(MLX5DV_QP_EX_WITH_MR_LIST, key, 2);
+  begin_configuration(key, 2);
   set_access(access);
   set_list_layout(count, list);
 }
 
 void umr_builder::register_interleaved(mlx5dv_mkey *key, std::uint32_t access, std::uint32_t repeats,
                                        std::uint16_t count, mlx5dv_mr_interleaved *pattern) {
-  begin_configuration(MLX5DV_QP_EX_WITH_MR_INTERLEAVED, key, 2);
+  begin_configuration(key, 2);
   set_access(access);
   set_interleaved_layout(repeats, count, pattern);
 }
@@ -86,7 +86,7 @@ void umr_builder::configure(mlx5dv_mkey *key, std::uint8_t setters, mlx5dv_mkey_
   require(attributes->comp_mask == 0 &&
               (attributes->conf_flags & ~std::uint32_t{MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR}) == 0,
           EOPNOTSUPP);
-  begin_configuration(MLX5DV_QP_EX_WITH_MKEY_CONFIGURE, key, setters).replaces = true;
+  begin_configuration(key, setters).replaces = true;
 }
 
 void umr_builder::set_access(std::uint32_t access) {

@@ -12,7 +12,7 @@ class umr_builder : public work_builder, public mlx5dv_qp_ex {
   // A layout travels in the room for inline data, which is never less than this on such a QP.
   static constexpr std::uint32_t least_inline_size = 60;
 
-  umr_builder(queue_pair &owner, std::uint64_t operations);
+  umr_builder(queue_pair &owner, bool configures_keys);
 
  private:
   template <auto Step, class... Arguments>
@@ -27,11 +27,11 @@ class umr_builder : public work_builder, public mlx5dv_qp_ex {
   void set_interleaved_layout(std::uint32_t repeats, std::uint16_t count,
                               mlx5dv_mr_interleaved const *pattern);
 
-  configuration &begin_configuration(std::uint64_t operation, mlx5dv_mkey *key, unsigned setters);
+  configuration &begin_configuration(mlx5dv_mkey *key, unsigned setters);
   configuration &take_setter();
   void set_layout(configuration::pattern layout, std::uint32_t repeats);
 
-  std::uint64_t operations_;
+  bool configures_keys_;    // mlx5 gives a QP every builder once it has asked for any
   std::uint32_t room_ = 0;  // for the entries of the newest request
 };
 

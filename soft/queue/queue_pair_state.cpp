@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "device/gids.h"
 #include "queue/queue_pair.h"
 #include "queue/transitions.h"
@@ -90,12 +92,16 @@ void queue_pair::apply(ibv_qp_attr const &asked, int mask) {
   attributes_.retry_cnt &= retry_bits;
   attributes_.rnr_retry &= retry_bits;
 
-  shared_.access = attributes_.qp_access_flags;
+  // As in mlx5's driver: depths are powers of two, and a responder without any has only the right to write.
+  bool const answers_reads = attributes_.max_dest_rd_atomic != 0;
+  shared_.read_depth = answers_reads ? std::bit_ceil(attributes_.max_dest_rd_atomic) : std::uint8_t{0};
+  shared_.access = attributes_.qp_access_flags & (answers_reads ? ~0U : unsigned{IBV_ACCESS_REMOTE_WRITE});
   shared_.qkey = attributes_.qkey;
   shared_.pkey = port::pkey(attributes_.pkey_index);
   shared_.rnr_timer = attributes_.min_rnr_timer;
   std::scoped_lock const lock(send_completions_->guard);
   sends_.link.pkey = shared_.pkey;
+  sends_.link.read_depth = std::bit_ceil(attributes_.max_rd_atomic);
   sends_.retrying = {attributes_.timeout, attributes_.retry_cnt, attributes_.rnr_retry};
   if ((mask & IBV_QP_SQ_PSN) != 0) sends_.link.next_psn = asked.sq_psn & psn_bits;
 }

@@ -170,7 +170,8 @@ bool visit::establish() {
 }
 
 express_route visit::become_regular() {
-  if (target_.mtu != link_.mtu) return {};
+  if (target_.mtu != link_.mtu || (target_.read_depth != 0 && target_.read_depth < link_.read_depth))
+    return {};
   // Our seat keeps a reset from clearing this too early.
   target_.regular.store(link_.own_number, std::memory_order_relaxed);
   bool const has_own_receives = receives().order == 0;

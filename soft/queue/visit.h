@@ -27,6 +27,7 @@ struct connection {
   std::uint32_t next_psn = 0;
   ibv_qp_type type = IBV_QPT_RC;
   std::uint16_t pkey = 0;
+  std::uint8_t read_depth = 0;  // how many reads and atomics we may have outstanding
 };
 
 // The responder's part in a run of requests, played by the initiator against the target's shared memory.
@@ -55,6 +56,7 @@ class visit {
   }
 
   [[gnu::always_inline]] ibv_wc_status perform(ibv_send_wr const &request, auto const &local) {
+    if ((request.send_flags & IBV_SEND_FENCE) != 0) reads_ = 0;
     auto const status = dispatch(request, local);
     if (status == IBV_WC_SUCCESS) [[likely]] {
       auto const length = static_cast<std::uint32_t>(local.length());
@@ -71,7 +73,7 @@ class visit {
   // Leaves a datagram with the target, or drops it.
   void deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey);
 
-  // After a request has succeeded. The route is closed unless the two ends have the same MTU.
+  // After a request has succeeded. The route is closed unless the two ends agree on MTU and read depth.
   express_route become_regular();
   bool is_regular_at(shared::visitor const &seat) const {
     return seat_ == &seat && target_.regular.load(std::memory_order_relaxed) == link_.own_number;
@@ -118,13 +120,19 @@ class visit {
     return target_.mtu == link_.mtu || length <= std::min(target_.mtu, link_.mtu);
   }
 
+  // The requests of one visit are on the wire together, as far as our own depth and the fences let them be.
+  bool has_room_for_read() {
+    return std::min<std::uint32_t>(++reads_, link_.read_depth) <= target_.read_depth;
+  }
+
   // Checks a one-sided request. An empty one names no memory, so it gets no key.
   [[gnu::always_inline]] ibv_wc_status authorize(std::uint32_t rkey, std::uint64_t address,
                                                  std::size_t length, std::uint32_t right,
                                                  shared::key const *&key) {
     if (!announce(shared::visitor::digest(rkey))) [[unlikely]]
       return IBV_WC_RETRY_EXC_ERR;
-    if ((target_.access.load(std::memory_order_relaxed) & right) == 0 || !suits_mtu(length)) [[unlikely]] {
+    if ((target_.access.load(std::memory_order_relaxed) & right) == 0 || !suits_mtu(length) ||
+        (right != IBV_ACCESS_REMOTE_WRITE && !has_room_for_read())) [[unlikely]] {
       return refuse(IBV_WC_REM_INV_REQ_ERR);
     }
     if (length == 0) return IBV_WC_SUCCESS;
@@ -252,6 +260,7 @@ class visit {
   shared::queue_pair &target_;
   shared::visitor *seat_ = nullptr;
   std::uint64_t digest_ = 0;
+  std::uint32_t reads_ = 0;
   bool needs_attention_ = false;
   std::optional<completion_writer> completions_;
 };

@@ -158,6 +158,7 @@ struct queue_pair {
   std::atomic<std::uint32_t> rnr_timer;
   std::atomic<std::uint32_t> qkey;
   std::atomic<std::uint16_t> pkey;
+  std::atomic<std::uint8_t> read_depth;  // how many reads and atomics it can answer at once
   ibv_qp_type type;
   std::uint32_t peer_number;
   std::uint32_t domain;

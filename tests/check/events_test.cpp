@@ -39,6 +39,18 @@ TEST(Events, ADestructionThatHangsOnOneIsReported) {
   });
 }
 
+TEST(Events, ADestructionThatHangsOnAnAcknowledgementTooManyIsReported) {
+  is_reported("unacknowledged-events", [] {
+    notifying one;
+    ibv_ack_cq_events(one.end.send_cq.get(), 1);
+    one.end.qp.reset();
+    must_say("more events were acknowledged than read");
+    std::thread(ibv_destroy_cq, one.end.send_cq.get()).detach();
+    error_is_counted();
+    _exit(0);
+  });
+}
+
 TEST(Events, AThreadThatHoldsOneMayPostToItsQueueDuringTheDestruction) {
   is_reported("unacknowledged-events", [] {
     device const nic;

@@ -200,5 +200,15 @@ TEST(Peers, OneThatExitsIsNoMistake) {
   });
 }
 
+TEST(Peers, ReadsBeyondTheRespondersDepthAreReported) {
+  is_reported("depth-mismatch", [] {
+    loose_ends both;
+    both.b.attr.max_dest_rd_atomic = 1;
+    join(both.a, both.b);
+    post_chain(both.a, std::vector<request>(2, {IBV_WR_RDMA_READ}));
+    must_say("max_dest_rd_atomic 1");
+  });
+}
+
 }  // namespace
 }  // namespace verbs

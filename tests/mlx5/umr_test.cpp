@@ -118,11 +118,15 @@ TEST_F(umr, lets_a_peer_invalidate_only_a_key_made_for_that) {
   EXPECT_EQ(b.run({.opcode = IBV_WR_SEND_WITH_INV, .immediate = a.key->rkey}), IBV_WC_REM_ACCESS_ERR);
 }
 
-TEST_F(umr, needs_the_inline_flag_and_the_builders_own) {
+TEST_F(umr, needs_the_inline_flag_and_that_of_any_builder) {
   a.work->wr_flags = IBV_SEND_SIGNALED;
   EXPECT_EQ(a.try_list({a.memory.local(0, 8)}), EOPNOTSUPP);
-  umr_end const lists_only(nic, {.builders = MLX5DV_QP_EX_WITH_MR_LIST});
-  EXPECT_EQ(lists_only.try_pattern(1, {{}}), EOPNOTSUPP);
+  umr_end lists_only(nic, {.builders = MLX5DV_QP_EX_WITH_MR_LIST});
+  lists_only.connect(lists_only.self);
+  EXPECT_EQ(lists_only.try_pattern(1, {{}}), 0);
+  umr_end none(nic, {.builders = 0});
+  none.connect(none.self);
+  EXPECT_EQ(none.try_pattern(1, {{}}), EOPNOTSUPP);
 }
 
 TEST_F(umr, bounds_entries_by_the_inline_size_and_by_the_key) {

@@ -77,8 +77,17 @@ finding unarmed(completion_channel const &channel, survey const &seen) {
 // Another thread may be about to acknowledge them, which is what the destruction waits for.
 void check_count(unacknowledged &events, child const &doomed, std::string_view noun, std::string_view verb) {
   auto const count = events.wait_for_none(patience);
-  if (count <= 0) return;
+  if (count == 0) return;
   auto const kind = leftovers::kind_of(doomed);
+  if (count < 0) {
+    return report(
+        {mistake::unacknowledged_events,
+         fmt::format("{} hangs, since more events were acknowledged than read", kind.destroyer),
+         fmt::format("the {} has {} acknowledgement(s) of {} events too many", kind.noun, -count, noun),
+         "destroying an object waits until as many of its events are acknowledged as were read",
+         fmt::format("call {} once for each event, and for the object that it came from", verb)},
+        scene::in(kind.destroyer));
+  }
   report({mistake::unacknowledged_events,
           fmt::format("{} hangs on events that were read and never acknowledged", kind.destroyer),
           fmt::format("the {} has {} unacknowledged {} event(s)", kind.noun, count, noun),

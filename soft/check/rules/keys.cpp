@@ -150,8 +150,8 @@ std::optional<finding> judge_remote(qp_shadow const &qp, posted_send const &send
                    fmt::format("{}; QP {} has qp_access_flags={}", qp.describe(send), qp.link().target_number,
                                text::access_names(far.row->access)),
                    "a remote access needs its right on the target QP as well as on the memory",
-                   "have the peer add it to qp_access_flags; through RDMA CM, reads and atomics need "
-                   "responder_resources"};
+                   "have the peer add it to qp_access_flags; reads and atomics also need max_dest_rd_atomic, "
+                   "which RDMA CM calls responder_resources"};
   }
   if (use->length == 0) return std::nullopt;
   if (auto found = judge_key(far.segment(), *use)) return about(qp.describe(send), found);

@@ -15,6 +15,19 @@ std::optional<finding> judge_mtu(qp_shadow const &qp, far_end const &far) {
                  "exchange active_mtu along with the QP numbers, and use the smaller at both ends"};
 }
 
+std::optional<finding> judge_read_depth(qp_shadow const &qp, far_end const &far) {
+  auto const link = qp.link();
+  auto const answered = far.row->read_depth.load();
+  if (link.read_depth <= answered) return std::nullopt;
+  return finding{
+      mistake::depth_mismatch, "more reads and atomics are outstanding than the peer can answer",
+      fmt::format("QP {} has max_rd_atomic {}, and its peer, QP {}, has max_dest_rd_atomic {}, each "
+                  "rounded up to a power of two",
+                  qp.number, link.read_depth, link.target_number, answered),
+      "each end's max_rd_atomic must be at most the other's max_dest_rd_atomic",
+      "exchange the depths along with the QP numbers, and use the smaller"};
+}
+
 std::optional<finding> judge_psn(qp_shadow const &qp, far_end const &far) {
   if (qp.type != IBV_QPT_RC) return std::nullopt;
   // Only this QP's requests move the two, and under this lock.

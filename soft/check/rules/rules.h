@@ -42,6 +42,7 @@ std::optional<finding> judge_transition(qp_shadow const &qp, ibv_qp_state from, 
 
 namespace peers {
 std::optional<finding> judge_mtu(qp_shadow const &qp, far_end const &far);
+std::optional<finding> judge_read_depth(qp_shadow const &qp, far_end const &far);
 std::optional<finding> judge_psn(qp_shadow const &qp, far_end const &far);
 // Keeps a peer in this process from reporting the same mistake from its side.
 void excuse(qp_shadow const &qp, far_end const &far);
