@@ -42,6 +42,7 @@ class hostility {
   }
 
   void set_chaos(std::optional<std::uint64_t> seed);
+  bool is_chaotic() const { return chaotic_; }
   void add(fault asked);
   // Gives how many faults it removed.
   std::size_t clear(fault::kind what);

@@ -11,6 +11,11 @@ std::chrono::microseconds rnr_delay(std::uint32_t code) {
   return std::chrono::microseconds((code % 2 == 1 && code > 1 ? 15 : 10) << code / 2);
 }
 
+bool may_pass_a_read(ibv_send_wr const &request) {
+  return (request.send_flags & IBV_SEND_FENCE) == 0 && !is_local(request) &&
+         !opcodes[request.opcode].fills_local_memory;
+}
+
 }  // namespace
 
 send_queue::send_queue(queue_pair &owner, shared::queue_pair &state, completion_queue &completions,
@@ -155,9 +160,12 @@ void send_queue::defer(ibv_send_wr const &request) {
   backlog_.push(kept);
 }
 
-bool send_queue::lets_chaos_pass() {
-  if (backlog_.empty()) lateness_ = hostility::instance().roll(2) * hostility::instance().roll(8);
-  return lateness_ == 0 && node_.segment.is_reachable();
+bool send_queue::may_run_in_post() {
+  auto &trouble = hostility::instance();
+  if (!trouble.is_chaotic()) return node_.segment.is_reachable();
+  // The post ends by giving the backlog a chance, so at least that one must pass.
+  lateness_ = backlog_.empty() ? 1 + trouble.roll(2) * trouble.roll(8) : std::max(lateness_, 1U);
+  return false;
 }
 
 // Tells whether all of the chain succeeded. Otherwise leaves `request` at what remains of it.
@@ -184,7 +192,7 @@ bool send_queue::lets_chaos_pass() {
   bool prompt = request != nullptr && is_prompt();
   if (hostility::is_on()) [[unlikely]] {
     struck = is_struck("ibv_post_send");
-    prompt = lets_chaos_pass() && prompt && !struck;
+    prompt = may_run_in_post() && prompt && !struck;
   }
   if (prompt && run_chain(request)) [[likely]]
     return 0;
@@ -203,7 +211,7 @@ int send_queue::post_whole(std::span<ibv_send_wr> batch, std::list<key_change> &
   }
   if (batch.size() > sizes_.max_send_wr - (posted_ - retired_)) return ENOMEM;
   auto *request = batch.data();
-  if ((!hostility::is_on() || lets_chaos_pass()) && is_prompt() && run_chain(request)) return 0;
+  if ((!hostility::is_on() || may_run_in_post()) && is_prompt() && run_chain(request)) return 0;
   for (; request != nullptr; request = request->next, ++posted_) defer(*request);
   for (auto &change : changes) backlog_.push_change(std::move(change));
   lock.unlock();
@@ -236,6 +244,11 @@ int send_queue::post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck) 
 }
 
 bool send_queue::advance(prompter who) {
+  if (who == prompter::timer) lateness_ = 0;
+  if (lateness_ != 0) {
+    --lateness_;
+    return backlog_.empty();
+  }
   if (state_.state == IBV_QPS_RTS && !backlog_.empty()) run_backlog(who);
   if (state_.state == IBV_QPS_ERR) {
     owner_.raise_noted_events();
@@ -247,11 +260,7 @@ bool send_queue::advance(prompter who) {
 }
 
 void send_queue::run_backlog(prompter who) {
-  if (who == prompter::timer) lateness_ = 0;
-  if (lateness_ != 0) {
-    --lateness_;
-    return;
-  }
+  if (hostility::is_on() && waiting_for_ == IBV_WC_RNR_RETRY_EXC_ERR && clock::now() < rnr_timer_end_) return;
   for (auto result = outcome::done; result == outcome::done && !backlog_.empty() && lateness_ == 0;)
     result = is_local(backlog_.front()) ? change_key() : run_remote(who);
 }
@@ -287,13 +296,51 @@ send_queue::outcome send_queue::run_remote(prompter who) {
 }
 
 template <class Far>
+send_queue::outcome send_queue::run_first(Far &far) {
+  auto const result = run(far, backlog_.front(), first_waiting());
+  if (result != outcome::waiting) drop_first();
+  return result;
+}
+
+// The responder accepts a read in its turn, but its bytes move only after those of the unfenced sends and
+// writes behind it. Our lock keeps the read's completion from being polled meanwhile.
+send_queue::outcome send_queue::run_first_out_of_order(visit &far) {
+  constexpr std::size_t longest_passed = 1U << 20;
+  auto const read = backlog_.front();
+  gathered local;
+  if (read.opcode != IBV_WR_RDMA_READ ||
+      !gather(node_.segment, state_.domain, IBV_ACCESS_LOCAL_WRITE, list_of(read), local) ||
+      local.length() == 0 || local.length() > std::min<std::size_t>(longest_passed, max_message_))
+    return run_first(far);
+
+  std::vector<std::byte> in_turn(local.length());
+  gathered aside;
+  aside.add(in_turn.data(), in_turn.size());
+  auto result = conclude(far, read, first_waiting(), far.perform(read, aside), local.length());
+  if (result != outcome::waiting) drop_first();
+  if (result != outcome::done) return result;
+  while (result == outcome::done && !backlog_.empty() && may_pass_a_read(backlog_.front()))
+    result = run_first(far);
+  if (!far.read_again(read, local)) copy_from(in_turn.data(), local);
+  return result;
+}
+
+void send_queue::drop_first() {
+  backlog_.pop();
+  waiting_for_ = IBV_WC_SUCCESS;
+}
+
+template <class Far>
 send_queue::outcome send_queue::run_in_order(Far &far, prompter who) {
   auto result = outcome::done;
   while (result == outcome::done && !backlog_.empty() && lateness_ == 0 && !is_local(backlog_.front())) {
-    result = run(far, backlog_.front(), first_waiting());
+    if constexpr (std::is_same_v<Far, visit>) {
+      bool const shuffles = hostility::is_on() && backlog_.size() > 1 && hostility::instance().roll(2) == 1;
+      result = shuffles ? run_first_out_of_order(far) : run_first(far);
+    } else {
+      result = run_first(far);
+    }
     if (result == outcome::waiting) break;
-    backlog_.pop();
-    waiting_for_ = IBV_WC_SUCCESS;
     if (hostility::is_on() && who != prompter::timer) lateness_ = hostility::instance().roll(4) / 3;
   }
   return result;
@@ -319,11 +366,13 @@ send_queue::outcome send_queue::end_badly(ibv_send_wr const &request, std::uint3
   return outcome::failed;
 }
 
-// A request is tried at every chance. The retry counts only say for how long.
+// Without chaos, a request is tried at every chance. The retry counts only say for how long.
 bool send_queue::may_wait(ibv_wc_status reason, std::uint32_t rnr_timer) {
   constexpr std::uint8_t endless_rnr_retries = 7;
   bool const is_rnr = reason == IBV_WC_RNR_RETRY_EXC_ERR;
   bool const is_new = std::exchange(waiting_for_, reason) != reason;
+  if (is_rnr && hostility::is_on() && hostility::instance().is_chaotic())
+    rnr_timer_end_ = clock::now() + rnr_delay(rnr_timer);
   if (is_rnr ? retrying.rnr_retries == endless_rnr_retries : retrying.timeout == 0) return true;
   auto const now = clock::now();
   if (is_new) {

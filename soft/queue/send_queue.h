@@ -86,7 +86,7 @@ class send_queue {
   bool fits(ibv_send_wr const &request) const;
   int vet(ibv_send_wr const &request) const;
   bool is_prompt();
-  bool lets_chaos_pass();
+  bool may_run_in_post();
   bool run_chain(ibv_send_wr *&request);
   int post_late(ibv_send_wr *request, ibv_send_wr **bad, bool struck);
   template <class Far>
@@ -108,6 +108,10 @@ class send_queue {
   void run_backlog(prompter who);
   template <class Far>
   outcome run_in_order(Far &far, prompter who);
+  template <class Far>
+  outcome run_first(Far &far);
+  outcome run_first_out_of_order(visit &far);
+  void drop_first();
   bool finds_target();
   std::uint32_t first_waiting() const { return posted_ - backlog_.size() + 1; }
 
@@ -128,7 +132,8 @@ class send_queue {
   unreliable_sender unreliable_;
   ibv_wc_status waiting_for_ = IBV_WC_SUCCESS;  // what the first request ends with at `deadline_`
   clock::time_point deadline_;
-  bool is_stranded_ = false;  // the backlog came after the only flush
+  clock::time_point rnr_timer_end_;  // only under chaos
+  bool is_stranded_ = false;         // the backlog came after the only flush
   // Whether requests may run straight from their post. Those paths know of no quirk, and of no missing
   // opcode.
   bool const is_direct_ = device_limits().atomics != 0 && !device_quirks().reads_entry_zero;

@@ -77,6 +77,14 @@ void visit::perform_unreliably(ibv_send_wr const &request, gathered const &local
   perform(request, local);
 }
 
+bool visit::read_again(ibv_send_wr const &request, gathered const &local) {
+  auto const [address, rkey] = request.wr.rdma;
+  announce(shared::visitor::digest(rkey));
+  auto const *key = segment_.find_key(rkey, target_.domain, IBV_ACCESS_REMOTE_READ, address, local.length());
+  if (key == nullptr) key = find_derived(rkey, IBV_ACCESS_REMOTE_READ, address, local.length());
+  return key != nullptr && copy<direction::from_peer>(*key, address, local);
+}
+
 void visit::deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey) {
   seat_ = &self_.sit(segment_, link_.target.index, word());
   if (!target_.accepts_requests() || !segment_.is_reachable() || target_.type != IBV_QPT_UD ||

@@ -70,6 +70,9 @@ class visit {
   // The same for an unreliable-connected QP, whose requester never learns the outcome.
   void perform_unreliably(ibv_send_wr const &request, gathered const &local);
 
+  // Fetches the bytes of a read that has succeeded once more, if its key still allows that.
+  bool read_again(ibv_send_wr const &request, gathered const &local);
+
   // Leaves a datagram with the target, or drops it.
   void deliver(ibv_send_wr const &request, gathered const &local, std::uint32_t qkey);
 
