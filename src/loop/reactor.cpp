@@ -90,11 +90,13 @@ void reactor::take_inbox() {
 
 void reactor::add(std::shared_ptr<source> added) {
   sources_.push_back(std::move(added));
+  awake_ = sources_.size();
   end_idle_rounds();
 }
 
 void reactor::remove(source const &removed) {
   std::erase_if(sources_, [&](auto const &each) { return each.get() == &removed; });
+  awake_ = sources_.size();
 }
 
 void reactor::serve_while_blocked() {
@@ -121,14 +123,20 @@ void reactor::run_ready() {
 bool reactor::turn() {
   if (has_inbox_jobs()) [[unlikely]]
     take_inbox();
-  if (--until_housekeeping_ <= 0) [[unlikely]]
+  bool const polls_all = --until_housekeeping_ <= 0;
+  if (polls_all) [[unlikely]]
     do_housekeeping();
   bool worked = has_jobs();
   try {
     if (worked) run_ready();
-    if (sources_.size() == 1 && ready_.empty()) idle_rounds_ = std::exchange(until_housekeeping_, 0);
-    // NOLINTNEXTLINE(modernize-loop-convert): whoever is resumed may add one.
-    for (std::size_t index = 0; index < sources_.size(); ++index) worked |= sources_[index]->poll();
+    if (awake_ == 1 && ready_.empty()) idle_rounds_ = std::exchange(until_housekeeping_, 0);
+    // Whoever is resumed may add one.
+    for (std::size_t index = 0; index < (polls_all ? sources_.size() : awake_); ++index) {
+      if (!sources_[index]->poll()) continue;
+      worked = true;
+      sources_[index]->last_worked = now_;
+      if (index >= awake_) awake_ = sources_.size();
+    }
   } catch (...) {
     tasks_.fail_with_current_exception();
     worked = true;
@@ -147,6 +155,7 @@ void reactor::do_housekeeping() {
   until_housekeeping_ = between_housekeeping_;
   if (may_spin_)
     spins_in_place_ = static_cast<unsigned>(std::min(spin_.limit(), longest_in_place) / time_of_a_poll);
+  if (may_spin_) rest_quiet_sources();
   timers.take_due(now_, ready_);
   bool const long_idle = idle_since_ != clock::time_point() && now_ - idle_since_ > collect_when_idle;
   if (now_ - last_collected_ < (long_idle ? collect_when_idle : collect_when_busy)) return;
@@ -154,7 +163,14 @@ void reactor::do_housekeeping() {
   descriptors.collect(ready_, false);
 }
 
+// Thousands of idle connections fill several CQs, which must not slow a busy one. An idle loop polls them all.
+void reactor::rest_quiet_sources() {
+  auto const quiet = std::ranges::partition(sources_, [&](auto const &each) { return now_ - each->last_worked < 1ms; });
+  awake_ = sources_.size() - (quiet.size() != sources_.size() ? quiet.size() : 0);
+}
+
 bool reactor::arm_for_sleep() {
+  awake_ = sources_.size();
   bool news = false;
   for (auto const &each : sources_) news |= each->arm();
   if (news || has_jobs()) return false;
@@ -213,6 +229,7 @@ bool reactor::step() {
   entry const entered(*this);
   turning const inside(turning_);
   may_spin_ = false;
+  awake_ = sources_.size();
   spins_in_place_ = 0;
   if (asleep_) wake_up(false);
   bool const worked = turn();
@@ -236,6 +253,7 @@ void reactor::shut_down() {
     run_while([&] { return has_tasks() || has_jobs() || std::ranges::any_of(sources_, &source::is_busy); });
     address_->close();
     auto const detached = std::exchange(sources_, {});
+    awake_ = 0;
     for (auto const &each : detached) each->detach();
     // A coroutine that a CQ resumed as it left may have brought it back.
   } while (has_inbox_jobs_ || has_jobs() || !sources_.empty());

@@ -45,6 +45,8 @@ class source {
   virtual bool is_busy() const = 0;
   // The loop is ending.
   virtual void detach() = 0;
+
+  clock::time_point last_worked;  // for its loop
 };
 
 // The hidden half of a loop. Only post(), schedule() and on_own_thread() may be called from other threads.
@@ -74,7 +76,7 @@ class reactor {
   // Takes back a job that was scheduled here and has not run.
   void withdraw(job &queued);
 
-  // While the loop has one source and no job, that source may go round again without a turn, and so may an
+  // While the loop has one source awake and no job, that source may go round again without a turn, and so may an
   // await inside it. The rounds count towards the housekeeping, so that and the inbox are not starved.
   bool take_idle_round() { return VERBENA_DETAIL_LIKELY(--idle_rounds_ >= 0); }
   // How often an await may poll again in such a round.
@@ -155,6 +157,7 @@ class reactor {
   bool turn();
   void run_ready();
   void do_housekeeping();
+  void rest_quiet_sources();
   void take_inbox();
   bool may_sleep();
   bool arm_for_sleep();
@@ -163,6 +166,7 @@ class reactor {
   list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
+  std::size_t awake_ = 0;  // The sources after these are polled only at housekeeping.
   int until_housekeeping_ = 1;  // in turns and idle rounds
   int between_housekeeping_ = 1;
   int idle_rounds_ = 0;  // on loan from until_housekeeping_
