@@ -28,23 +28,46 @@ error explain_loss(error const &cause) {
 
 void channel_core::fail_with_qp() { fail(explain_loss(*pair_->failure())); }
 
-void channel_core::receive_buffer::end() {
-  --core.posted_receives_;
-  if (core.failure_) [[unlikely]]
-    return;
-  if (status != outcome::ok) [[unlikely]] {
-    core.note_failed_request(*this);
-    return core.fail_with_qp();
+[[gnu::always_inline]] inline channel_wait *channel_core::arrive(receive_buffer &filled) {
+  --posted_receives_;
+  if (failure_) [[unlikely]]
+    return nullptr;
+  if (filled.status != request::outcome::ok) [[unlikely]] {
+    note_failed_request(filled);
+    fail_with_qp();
+    return nullptr;
   }
-  size = completion.byte_len;
+  filled.size = filled.completion.byte_len;
   channel_wait *served = nullptr;
   try {
-    served = core.accept(*this, completion);
+    served = accept(filled, filled.completion);
   } catch (error const &violation) {
-    core.fail(violation);
+    fail(violation);
   }
-  if (served == nullptr || core.has_work()) core.run_soon();
-  if (served != nullptr) served->run();
+  if (served == nullptr || has_work()) run_soon();
+  return served;
+}
+
+void channel_core::receive_buffer::end() {
+  if (auto *const served = core.arrive(*this)) served->run();
+}
+
+// The data path's short cut, for the only receiver. Our last send completes before the answer comes.
+bool channel_core::receive_in_place() {
+  auto &loop = *reactor::current();
+  completion_queue &completions = cq_;
+  if (!completions.is_quiet() || !loop.take_idle_round()) return false;
+  auto const take_first = [&]<class Own>(std::deque<Own> const &kind) {
+    auto &ended = completions.ended;
+    bool const is_ours = !ended.empty() && ended.front().ends_like(kind.front());
+    return is_ours ? &static_cast<Own &>(ended.pop_terminated(ended.front())) : nullptr;
+  };
+  if (!pair_->sends.posted().empty()) completions.poll<1>();
+  if (auto *const sent = take_first(eager_buffers_)) sent->end();
+  for (auto polls = is_linked() ? 0 : loop.spins_in_place(); completions.ended.empty() && polls != 0; --polls)
+    completions.poll<1>();
+  auto *const filled = take_first(receive_buffers_);
+  return filled != nullptr && arrive(*filled) != nullptr;
 }
 
 [[gnu::always_inline]] inline channel_wait *channel_core::accept(receive_buffer &filled,

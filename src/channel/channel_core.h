@@ -80,6 +80,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
     explicit eager_buffer(channel_core &owner)
         : own_request(owner, owner.pair_->sends, verb::send_with_imm) {}
     void end();
+    request &with_copy();
 
     pooled buffer;
     wire::kind holds{};
@@ -151,14 +152,18 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
                                   channel_wait::memory whose);
   static task<void> send_by_rendezvous(std::shared_ptr<channel_core> self, local_slice bytes,
                                        channel_wait::memory whose);
-  // The next frame, with a copy of its body.
-  request &seal(wire::kind what, std::span<std::byte const> body);
+  // The next frame, whose body is still the caller's.
+  eager_buffer &next_frame(wire::kind what, std::span<std::byte const> body);
   void post_now(wire::kind what, std::span<std::byte const> body);
+  void post_hello(std::span<std::byte const> body);
   void serve_senders();
   void refuse_senders();
   void end_if_closing();
 
   // Gives a receiver that it has served, and that may be resumed now.
+  channel_wait *arrive(receive_buffer &filled);
+  // Tells whether the first receiver has been served.
+  bool receive_in_place();
   channel_wait *accept(receive_buffer &filled, ibv_wc const &completion);
   void accept_hello(receive_buffer &filled, ibv_wc const &completion);
   void accept_control(receive_buffer &filled, wire::header header);

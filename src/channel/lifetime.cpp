@@ -83,7 +83,7 @@ task<void> channel_core::post_receives() { co_return restock(); }
 
 task<void> channel_core::exchange_hellos() {
   auto const hello = wire::encode_hello(own_limits_);
-  if (can_post()) post_now(wire::kind::hello, std::as_bytes(std::span(hello)));
+  if (can_post()) post_hello(std::as_bytes(std::span(hello)));
   while (!is_greeted_ && !failure_) co_await news(*this);
   if (!is_greeted_) throw explain("opening a channel");
 }

@@ -35,10 +35,13 @@ inline bool channel_core::start_receiving(channel_wait &receive, std::coroutine_
     }
     run_soon();
     if (receivers_.empty() && serve(receive)) return false;
+  } else {
+    restock();  // The caller is about to wait, so this delays nobody.
   }
   receive.wait_in(caller, chain);
+  bool const is_alone = receivers_.empty();
   enqueue(receive, receivers_, stage::receiving);
-  return true;
+  return !is_alone || !receive_in_place();
 }
 
 bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain) {

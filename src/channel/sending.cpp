@@ -43,11 +43,10 @@ class [[nodiscard]] channel_core::rendezvous_request final : public channel_wait
   std::uint64_t number = 0;
 };
 
-[[gnu::always_inline]] inline request &channel_core::seal(wire::kind what, std::span<std::byte const> body) {
+[[gnu::always_inline]] inline channel_core::eager_buffer &channel_core::next_frame(
+    wire::kind what, std::span<std::byte const> body) {
   auto &next = spare_.pop_front();
-  auto const &room = next.buffer.slice();
-  std::ranges::copy(body, room.bytes().begin());
-  next.aim_at({room.addr(), body.size(), room.lkey()});
+  next.aim_at({const_cast<std::byte *>(body.data()), body.size(), 0});
   next.holds = what;
   // Solicited, for a peer whose CQ wakes for nothing else.
   next.send_flags =
@@ -56,10 +55,24 @@ class [[nodiscard]] channel_core::rendezvous_request final : public channel_wait
   return next;
 }
 
-// The caller goes on, and may be long in letting the loop turn.
-void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
-  pair_->sends.post_now(&seal(what, body));
+request &channel_core::eager_buffer::with_copy() {
+  std::ranges::copy(slice().bytes(), buffer.slice().bytes().begin());
+  aim_at({buffer.slice().addr(), length, buffer.slice().lkey()});
+  return *this;
 }
+
+// The caller goes on, and may be long in letting the loop turn. The device copies an inline body as it is
+// posted.
+[[gnu::always_inline]] inline void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
+  auto &sends = pair_->sends;
+  auto &frame = next_frame(what, body);
+  bool const is_inline = (frame.send_flags & IBV_SEND_INLINE) != 0;
+  sends.post_now(is_inline ? &frame : &frame.with_copy());
+  if (is_inline && sends.is_pending(frame)) [[unlikely]]
+    frame.with_copy();
+}
+
+void channel_core::post_hello(std::span<std::byte const> body) { post_now(wire::kind::hello, body); }
 
 inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
   if (!cq_.is_owned_by(chain) || chain->is_cancelled() || !takes_sends_ || !is_small(send) ||
@@ -120,7 +133,7 @@ void channel_core::serve_senders() {
     auto &first = senders_.pop_front();
     auto const number = credits_.spend();
     if (first.whose != channel_wait::memory::lent) {
-      pair_->sends.enqueue(seal(wire::kind::message, first.bytes.bytes()));
+      pair_->sends.enqueue(next_frame(wire::kind::message, first.bytes.bytes()).with_copy());
       wake(first);
       continue;
     }
@@ -128,7 +141,7 @@ void channel_core::serve_senders() {
     large.number = number;
     enqueue(large, offered_, stage::offered);
     auto const body = large.range.serialize();
-    pair_->sends.enqueue(seal(wire::kind::rendezvous, std::as_bytes(std::span(body))));
+    pair_->sends.enqueue(next_frame(wire::kind::rendezvous, std::as_bytes(std::span(body))).with_copy());
   }
 }
 

@@ -120,6 +120,12 @@ VERBENA_DETAIL_INLINE inline void work_queue::post() {
   post_all(pending_.front(), pending_.back());
 }
 
+// While its CQ lists it, an open window says that something is pending.
+VERBENA_DETAIL_INLINE inline void work_queue::post_now(request *added) {
+  if (added != nullptr) admit(*added);
+  if (!pending_.empty()) is_dirty() ? post_what_fits() : post();
+}
+
 VERBENA_DETAIL_INLINE inline void work_queue::complete(request &named, ibv_wc const &report,
                                                        completion_queue &from) {
   if (report.status != IBV_WC_SUCCESS || window_ == 0) [[unlikely]]

@@ -82,22 +82,8 @@ bool queue_tail::post_alone(request &only) {
   }
 }
 
-bool work_queue::admit(request &added) {
-  added.status = outcome::ok;
-  added.cancelled = 0;
-  if (which == side::sends) bytes_queued += added.length;
-  if (added.posts_itself()) window_ = 0;
-  return append(added);
-}
-
 void work_queue::enqueue(request &added) {
   if (admit(added)) cq_->mark_dirty(*this);
-}
-
-// While its CQ lists it, an open window says that something is pending.
-void work_queue::post_now(request *added) {
-  if (added != nullptr) admit(*added);
-  if (!pending_.empty()) is_dirty() ? post_what_fits() : post();
 }
 
 void work_queue::enqueue(std::span<request> chain, std::uint64_t bytes) {

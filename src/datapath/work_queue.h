@@ -71,7 +71,7 @@ class work_queue final : public queue_tail, public borrower, public watched {
   // It is for the CQ, at the end of a round.
   inline void post();
   // The same at any other time, with one more request if that is given.
-  void post_now(request *added = nullptr);
+  inline void post_now(request *added = nullptr);
   // For an SRQ, whose receives complete in any order. Gives an errno.
   int post_shared(request &receive);
   inline void complete(request &named, ibv_wc const &report, completion_queue &from);
@@ -130,7 +130,13 @@ class work_queue final : public queue_tail, public borrower, public watched {
   inline void post_all(request &first, request &last);
   inline void retire(request &last, ibv_wc const &report, completion_queue &from);
   void mark_posted(request &last) { posted_.push_terminated(pending_.pop_through(last), last); }
-  bool admit(request &added);
+  bool admit(request &added) {
+    added.status = request::outcome::ok;
+    added.cancelled = 0;
+    if (which == side::sends) bytes_queued += added.length;
+    if (added.posts_itself()) window_ = 0;
+    return append(added);
+  }
   void post_what_fits();
   bool post_some(std::uint64_t through);
   void post_after_refusal(int number);

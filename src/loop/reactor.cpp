@@ -163,9 +163,11 @@ void reactor::do_housekeeping() {
   descriptors.collect(ready_, false);
 }
 
-// Thousands of idle connections fill several CQs, which must not slow a busy one. An idle loop polls them all.
+// Thousands of idle connections fill several CQs, which must not slow a busy one. An idle loop polls them
+// all.
 void reactor::rest_quiet_sources() {
-  auto const quiet = std::ranges::partition(sources_, [&](auto const &each) { return now_ - each->last_worked < 1ms; });
+  auto const quiet =
+      std::ranges::partition(sources_, [&](auto const &each) { return now_ - each->last_worked < 1ms; });
   awake_ = sources_.size() - (quiet.size() != sources_.size() ? quiet.size() : 0);
 }
 

@@ -76,8 +76,8 @@ class reactor {
   // Takes back a job that was scheduled here and has not run.
   void withdraw(job &queued);
 
-  // While the loop has one source awake and no job, that source may go round again without a turn, and so may an
-  // await inside it. The rounds count towards the housekeeping, so that and the inbox are not starved.
+  // While the loop has one source awake and no job, that source may go round again without a turn, and so may
+  // an await inside it. The rounds count towards the housekeeping, so that and the inbox are not starved.
   bool take_idle_round() { return VERBENA_DETAIL_LIKELY(--idle_rounds_ >= 0); }
   // How often an await may poll again in such a round.
   unsigned spins_in_place() const { return spins_in_place_; }
@@ -166,7 +166,7 @@ class reactor {
   list<job> running_;  // what is left of this turn
   list<job> ready_;
   std::vector<std::shared_ptr<source>> sources_;
-  std::size_t awake_ = 0;  // The sources after these are polled only at housekeeping.
+  std::size_t awake_ = 0;       // The sources after these are polled only at housekeeping.
   int until_housekeeping_ = 1;  // in turns and idle rounds
   int between_housekeeping_ = 1;
   int idle_rounds_ = 0;  // on loan from until_housekeeping_

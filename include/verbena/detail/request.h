@@ -76,6 +76,9 @@ struct request : ibv_send_wr {
     request *self;
   };
 
+  bool ends_like(request const &other) const {
+    return queue == other.queue && caller == &callback && callback.resume == other.callback.resume;
+  }
   void resume_caller() const { std::coroutine_handle<>::from_address(caller).resume(); }
 
   ibv_sge entry;
