@@ -29,6 +29,11 @@ node::node(std::string_view fabric)
       binder(segment, identity),
       scheduler(segment, directory.own_doorbell()) {}
 
+quota node::pin(std::uint64_t bytes, std::uint64_t credit) {
+  return {pinned_bytes, device_limits().pinned_bytes, (bytes + page_size() - 1) / page_size() * page_size(),
+          credit};
+}
+
 std::uint32_t node::take_key() {
   auto const index = key_indices_.take();
   // The id makes it unlikely that one process's key means anything in another.

@@ -53,6 +53,9 @@ class node {
  public:
   explicit node(std::string_view fabric);
 
+  // Counts whole pages against the pinned_bytes limit. `credit` is about to be unpinned.
+  quota pin(std::uint64_t bytes, std::uint64_t credit = 0);
+
   std::uint32_t take_key();
   void give_back_key(std::uint32_t value) { key_indices_.give_back(shared::key::index_of(value)); }
   // Both return once nobody is using the key.

@@ -18,7 +18,7 @@
  * | gid       | what `verbena run --gid` takes; raises IBV_EVENT_GID_CHANGE                    |
  * | count     | made or destroyed, for this process's verbs objects so far; or pinned-pages    |
  *
- * Set nic, limit, profile and partition while the device is not open.
+ * Set nic, limit, profile and partition while the device is not open; pinned_bytes may change at any time.
  *
  * A test that makes a mistake on purpose brackets it with "expect" and "unexpect". Their argument is the kind
  * of report that `verbena run --check` is to keep to itself meanwhile, such as wrong-key. They nest.

@@ -39,7 +39,7 @@ region::memory::memory(description const &asked, std::size_t credit)
     on_device = device_memory::at(host.backings.space(), first, asked.size);
     require(on_device.has_value(), EFAULT);
   } else {
-    pinned = quota(host.pinned_bytes, device_limits().pinned_bytes, asked.size, credit);
+    pinned = host.pin(first % page_size() + asked.size, credit);
     require(address_space::try_touch(first, asked.size, writes), EFAULT);
   }
   if (!writes && device_quirks().pins_files_for_writing) {

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "queue/footprint.h"
 #include "queue/queue_pair.h"
 
 namespace soft {
@@ -51,6 +52,7 @@ void completion_queue::allocate(int entries) {
   require(entries > 0 && std::cmp_less_equal(entries, device_limits().cq_depth));
   auto const capacity = static_cast<std::uint32_t>(entries);
   auto const mask = std::bit_ceil(std::max(capacity, 2U)) - 1;
+  auto pinned = node().pin(footprint::of_cq(capacity));
   auto block = node().heap.allocate((std::size_t{mask} + 1) * sizeof(shared::completion));
   auto *receives = block.as<shared::completion>();
   auto sends = std::make_unique_for_overwrite<send_completion[]>(mask + 1);
@@ -81,6 +83,7 @@ void completion_queue::allocate(int entries) {
     std::swap(send_times_, send_times);
     std::swap(receive_times_, receive_times);
     ring_.times = receive_times_.offset();
+    std::swap(pinned_, pinned);
     std::swap(sends_, sends);
     std::swap(receives_block_, block);
     receives_ = receives;

@@ -178,6 +178,7 @@ class completion_queue : public child, public extensible<ibv_cq, ibv_cq_ex> {
   std::size_t sends_due_ = 0;
   std::size_t receives_due_ = 0;
   quota counted_{node().cq_count, device_limits().cqs};
+  quota pinned_;
 };
 
 }  // namespace soft

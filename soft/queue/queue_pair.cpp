@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "queue/footprint.h"
+
 namespace soft {
 namespace {
 
@@ -67,7 +69,8 @@ queue_pair::queue_pair(parts const &from, ibv_qp_init_attr_ex &asked, options ex
       receives_(shared_receives_ ? shared_receives_->receives()
                                  : own_receives_.emplace(from.domain, sizes_.max_recv_wr, sizes_.max_recv_sge,
                                                          receive_queue::sharing::one_queue_pair)),
-      sends_(*this, shared_, from.send_completions, sizes_, signal_all_, extras.blocks_own_multicast) {
+      sends_(*this, shared_, from.send_completions, sizes_, signal_all_, extras.blocks_own_multicast),
+      pinned_(node().pin(footprint::of_qp(qp_type, sizes_))) {
   qp_num = node().directory.number_of(index());
   if (qp_type == IBV_QPT_UD) receives_.admit_datagrams();
   shared_.type = qp_type;

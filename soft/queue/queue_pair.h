@@ -116,6 +116,7 @@ class queue_pair : public child, public extensible<ibv_qp, ibv_qp_ex> {
 
   std::mutex modifying_;
   ibv_qp_attr attributes_{};
+  quota pinned_;
 };
 
 [[gnu::always_inline]] inline bool queue_pair::unload_simply(shared::completion const &entry,

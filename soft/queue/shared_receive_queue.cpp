@@ -1,6 +1,7 @@
 #include "queue/shared_receive_queue.h"
 
 #include "device/hostility.h"
+#include "queue/footprint.h"
 
 namespace soft {
 namespace {
@@ -19,7 +20,8 @@ shared_receive_queue::shared_receive_queue(protection_domain &domain, ibv_srq_in
       ibv_srq{.context = domain.context, .srq_context = asked.srq_context, .pd = &domain, .handle = serial()},
       domain_(domain),
       counted_(node().shared_queue_indices),
-      receives_(domain, checked_depth(asked.attr), asked.attr.max_sge, receive_queue::sharing::shared) {
+      receives_(domain, checked_depth(asked.attr), asked.attr.max_sge, receive_queue::sharing::shared),
+      pinned_(node().pin(footprint::of_srq(asked.attr.max_wr, asked.attr.max_sge))) {
   asked.attr.max_sge = receives_.max_entries();
 }
 
@@ -45,7 +47,11 @@ void shared_receive_queue::modify(ibv_srq_attr const &attributes, int mask) {
   require(!resizes || device_limits().srq_resize != 0);
   auto const depth = resizes ? checked_depth({.max_wr = attributes.max_wr}) : receives_.depth();
   require((arms ? attributes.srq_limit : receives_.ring().limit.load()) <= depth);
-  if (resizes) receives_.resize(depth);
+  if (resizes) {
+    auto pinned = node().pin(footprint::of_srq(depth, receives_.max_entries()), pinned_.amount());
+    receives_.resize(depth);
+    pinned_ = std::move(pinned);
+  }
   if (arms) receives_.ring().limit = attributes.srq_limit;
 }
 

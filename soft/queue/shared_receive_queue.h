@@ -22,6 +22,7 @@ class shared_receive_queue : public child, public ibv_srq {
   use<protection_domain> domain_;
   index_pool::lease counted_;
   receive_queue receives_;
+  quota pinned_;
 };
 
 }  // namespace soft

@@ -103,8 +103,9 @@ HOSTILE_TEST(EntryLimit, RefusesASendAndSplitsAWrite, "entries=1") {
   EXPECT_TRUE(holds(target->bytes(), 1));
 }
 
-HOSTILE_TEST(PinningBudget, GivesTheBytesAskedForAndTheLimit, "pinned_bytes=256K") {
+HOSTILE_TEST(PinningBudget, GivesTheBytesAskedForAndTheLimit) {
   auto const both = rig().pair();
+  soft_pinning_room(256 << 10);
   auto const bytes = noise(1 << 20, 1);
   auto const refusal = co_await failure_of(both.near->send(bytes.data(), bytes.size()));
   EXPECT_THAT(refusal, fails_with(std::errc::not_enough_memory, "1048576 bytes"));

@@ -147,8 +147,9 @@ HOSTILE_TEST(SteadyState, SweepsCostALoadNoRegistrationAndNoAllocation) {
   EXPECT_EQ(co_await load(2200ms), 0U);
 }
 
-HOSTILE_TEST(PinningBudget, IsMetFromTheIdleMemoryOfEveryPool, "pinned_bytes=1M") {
+HOSTILE_TEST(PinningBudget, IsMetFromTheIdleMemoryOfEveryPool) {
   auto const both = rig().pair();
+  soft_pinning_room(mib);
   auto const target = both.target(64 * kib);
   buffer_pool other(new_domain(), {.reserve = 64 * kib});
   std::vector<std::byte> bytes(64 * kib);

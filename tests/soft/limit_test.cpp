@@ -104,14 +104,32 @@ TEST_P(limit, on_the_mtu_holds) {
   });
 }
 
-TEST_P(limit, on_pinned_bytes_counts_live_regions) {
-  with("limit", {"pinned_bytes=20K"}, [] {
+TEST_P(limit, on_pinned_bytes_counts_the_pages_of_live_regions) {
+  with("limit", {"pinned_bytes=8K"}, [] {
     device const nic;
-    buffer first(nic.pd.get());
-    EXPECT_EQ(region_refusal(nic, 4096), 0);
-    EXPECT_EQ(region_refusal(nic, 4097), ENOMEM);
+    alignas(4096) static std::array<std::uint8_t, 8192> pages;
+    auto const attempt = [&](std::size_t offset, std::size_t size) {
+      return refusal(ibv_reg_mr(nic.pd.get(), &pages[offset], size, 0));
+    };
+    region first(nic.pd.get(), std::span(pages).first(1));
+    EXPECT_EQ(attempt(0, 4096), 0);
+    EXPECT_EQ(attempt(4095, 2), ENOMEM);
     first.mr.reset();
-    EXPECT_EQ(region_refusal(nic, 20480), 0);
+    EXPECT_EQ(attempt(0, 8192), 0);
+  });
+}
+
+TEST_P(limit, on_pinned_bytes_counts_queues) {
+  with("limit", {"pinned_bytes=148K"}, [] {
+    device const nic;
+    EXPECT_EQ(qp_refusal(nic, {256, 256, 4, 4, 128}), 0);
+    auto const cq = nic.make_cq(63);
+    EXPECT_EQ(support::soft_control("count", "pinned-pages"), 1);
+    EXPECT_EQ(qp_refusal(nic, {256, 256, 4, 4, 128}), ENOMEM);
+    EXPECT_EQ(ibv_resize_cq(cq.get(), 2048), ENOMEM);
+    EXPECT_EQ(refusal(ibv_create_cq(nic.context.get(), 2048, nullptr, nullptr, 0)), ENOMEM);
+    EXPECT_EQ(srq_refusal(nic, {4095, 1}), 0);
+    EXPECT_EQ(srq_refusal(nic, {4096, 1}), ENOMEM);
   });
 }
 

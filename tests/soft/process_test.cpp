@@ -60,7 +60,7 @@ TEST_F(a_forked_child, can_open_the_device_afresh_and_connect_to_its_parent) {
 
 TEST_F(a_forked_child, has_a_pinning_budget_of_its_own) {
   support::child forked([](support::line &) {
-    support::soft_control("limit", "pinned_bytes=16K");
+    support::soft_control("limit", "pinned_bytes=20K");
     device const fresh;
     EXPECT_NO_THROW(buffer(fresh.pd.get()));
   });

@@ -39,6 +39,13 @@ inline int soft_object_changes() {
   return soft_control("count", "made") + soft_control("count", "destroyed");
 }
 
+// Sets the locked-memory limit so that this much more can be pinned, whatever the queues so far have taken.
+inline void soft_pinning_room(std::size_t bytes) {
+  auto const pinned = static_cast<std::size_t>(soft_control("count", "pinned-pages")) *
+                      static_cast<std::size_t>(getpagesize());
+  soft_control("limit", ("pinned_bytes=" + std::to_string(pinned + bytes)).c_str());
+}
+
 // A GPU's memory. Register `pointer()`, which faults when the CPU touches it, or `fd` as a dma-buf.
 class soft_device_memory {
  public:
