@@ -11,8 +11,9 @@ permissions:
 jobs:
   nightly:
     runs-on: ubuntu-latest
-    timeout-minutes: 240
+    timeout-minutes: 270
     container:
+      # Its apt offers both kernels of the Soft-RoCE guests, 6.1 and 6.12.
       image: debian:12
       # The tests make namespaces and trace their children, and ThreadSanitizer turns address randomisation off.
       options: >-

@@ -15,7 +15,8 @@ struct difference {
   }
 };
 
-// Every known way in which the kernel's CM on Soft-RoCE (Linux 6.12) answers these tests differently.
+// Every known way in which the kernel's CM on Soft-RoCE answers these tests differently. Linux 6.1 and 6.12
+// agree.
 namespace differs {
 
 // The guest has no route beyond its own link, and the kernel says so in the call. The soft device consults

@@ -1,3 +1,4 @@
+#include "verbs/differences.h"
 #include "verbs/fixture.h"
 
 namespace verbs {
@@ -77,8 +78,8 @@ TEST_F(builder, writes_a_word_atomically) {
   std::uint64_t const word = 0x0102030405060708;
   ibv_wr_atomic_write(work, b.memory.mr->rkey, b.memory.remote().addr, &word);
   ASSERT_EQ(ibv_wr_complete(work), 0);
-  EXPECT_EQ(next(a.send_cq).opcode, IBV_WC_ATOMIC_WRITE);
-  EXPECT_EQ(b.memory.word(), word);
+  EXPECT_EQ(next(a.send_cq).opcode == IBV_WC_ATOMIC_WRITE, differs::writes_atomically.on(nic));
+  EXPECT_EQ(b.memory.word() == word, differs::writes_atomically.on(nic));
 }
 
 }  // namespace

@@ -125,8 +125,8 @@ TEST_F(datagrams, past_the_mtu_are_not_sent) {
 TEST_F(datagrams, that_do_not_fit_fail_only_their_receive) {
   b.expect_letter(7);
   ASSERT_EQ(a.run(a.letter(b.self.qpn)), IBV_WC_SUCCESS);
-  EXPECT_TRUE(differs::reports_short_datagram_receive.on(nic) ? completes(b.recv_cq, IBV_WC_LOC_LEN_ERR)
-                                                              : testing::AssertionResult(quiet(b.recv_cq)));
+  auto const status = differs::short_datagram_receive.on(nic);
+  EXPECT_TRUE(status ? completes(b.recv_cq, *status) : testing::AssertionResult(quiet(b.recv_cq)));
   EXPECT_TRUE(b.memory.untouched(0, header_size + 7));
   EXPECT_EQ(a.state(), IBV_QPS_RTS);
 }

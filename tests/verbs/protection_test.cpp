@@ -82,11 +82,11 @@ TEST_P(remote_key, with_just_its_right_reaches_the_last_byte) {
 }
 
 struct local_key : connected, testing::WithParamInterface<ibv_wr_opcode> {
-  void expect_refused(ibv_sge entry) {
+  void expect_refused(ibv_sge entry, difference<ibv_wc_status> as_source = differs::wrong_source_key) {
     bool const source = GetParam() == IBV_WR_SEND || GetParam() == IBV_WR_RDMA_WRITE;
     b.receive({b.memory.local(0, 64)});
     EXPECT_EQ(a.run({GetParam(), {entry}, b.memory.remote()}),
-              source ? differs::wrong_source_key.on(nic) : IBV_WC_LOC_PROT_ERR);
+              source ? as_source.on(nic) : IBV_WC_LOC_PROT_ERR);
     EXPECT_TRUE(a.reaches(IBV_QPS_ERR));
     EXPECT_EQ(b.state(), IBV_QPS_RTS);
     expect_untouched();
@@ -108,7 +108,7 @@ TEST_P(local_key, of_another_pd_fails_only_the_initiator) {
 
 TEST_P(local_key, does_not_reach_past_its_region) {
   region const part(nic.pd.get(), a.memory.memory.first(63));
-  expect_refused(part.local(56, 8));
+  expect_refused(part.local(56, 8), differs::source_past_its_region);
 }
 
 // One size travels with its completion on some devices, and the other does not.

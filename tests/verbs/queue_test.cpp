@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "verbs/differences.h"
 #include "verbs/fixture.h"
 
@@ -53,7 +55,11 @@ TEST_F(flush, ends_a_receive_posted_in_the_error_state) {
     EXPECT_TRUE(quiet(a.recv_cq));
 }
 
-using slots = connected;
+struct slots : connected {
+  std::size_t room_in(std::size_t granted) const {
+    return differs::reports_whole_queue.on(nic) ? granted : std::bit_ceil(granted + 1) - 1;
+  }
+};
 
 TEST_F(slots, only_signalled_requests_complete) {
   a.post({.opcode = IBV_WR_RDMA_WRITE, .id = 1, .flags = 0});
@@ -87,7 +93,7 @@ TEST_F(slots, finished_requests_keep_theirs_until_a_poll) {
 }
 
 TEST_F(slots, a_chain_is_accepted_as_far_as_it_fits) {
-  std::size_t const depth = a.granted.max_send_wr;
+  std::size_t const depth = room_in(a.granted.max_send_wr);
   EXPECT_EQ(post_chain(a, std::vector<request>(depth + 2)), std::pair(ENOMEM, depth));
   a.move(IBV_QPS_ERR);
   for (std::size_t i = 0; i < depth; ++i) ASSERT_TRUE(completes(a.send_cq, IBV_WC_WR_FLUSH_ERR));
@@ -110,7 +116,7 @@ TEST_F(slots, too_much_inline_data_is_refused) {
 }
 
 TEST_F(slots, a_receive_chain_is_accepted_as_far_as_it_fits) {
-  std::vector<ibv_recv_wr> chain(b.granted.max_recv_wr + 1);
+  std::vector<ibv_recv_wr> chain(room_in(b.granted.max_recv_wr) + 1);
   for (std::size_t i = 1; i < chain.size(); ++i) chain[i - 1].next = &chain[i];
   ibv_recv_wr *bad = nullptr;
   EXPECT_EQ(ibv_post_recv(b.qp.get(), chain.data(), &bad), ENOMEM);
@@ -187,9 +193,9 @@ TEST_F(shared_receives, outlive_a_failing_qp) {
 
 TEST_F(shared_receives, a_failing_qp_reports_its_last_one) {
   first.move(IBV_QPS_ERR);
-  auto const event = nic.event(IBV_EVENT_QP_LAST_WQE_REACHED);
-  ASSERT_TRUE(event);
-  EXPECT_EQ(event->element.qp, first.qp.get());
+  bool const expected = differs::reports_last_wqe.on(nic);
+  auto const event = nic.event(IBV_EVENT_QP_LAST_WQE_REACHED, wait_for(expected));
+  EXPECT_EQ(event ? event->element.qp : nullptr, expected ? first.qp.get() : nullptr);
 }
 
 TEST_F(shared_receives, falling_below_the_limit_raises_one_event) {
