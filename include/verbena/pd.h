@@ -30,7 +30,8 @@ class pd : public std::enable_shared_from_this<pd> {
                                      huge_pages pages = huge_pages::none);
 
   /// A whole regular file, in a shared mapping that the region owns. It is read-only unless the rights allow
-  /// writing. The file must not shrink while the region lives.
+  /// writing. The file must not shrink while the region lives. Where the kernel cannot pin a read-only
+  /// mapping, as Linux 6.1 cannot, the region is a private copy.
   std::shared_ptr<local_mr> map_file(std::string const &path, access rights = access::none);
 
   /// Registers any memory, which must outlive the region. By default no peer can reach it, and it must be

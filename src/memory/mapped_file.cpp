@@ -38,8 +38,9 @@ error lack_of_huge_pages(int number, std::size_t pages) {
 }
 
 // Takes the file, or else gives no owner and leaves the reason in errno.
-owned_memory map_whole(file_descriptor &file, std::size_t size, bool writable) {
-  void *mapped = mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file.get(), 0);
+owned_memory map_whole(file_descriptor &file, std::size_t size, file_mapping kind) {
+  void *mapped = mmap(nullptr, size, PROT_READ | (kind == file_mapping::writable ? PROT_WRITE : 0),
+                      kind == file_mapping::copy ? MAP_PRIVATE : MAP_SHARED, file.get(), 0);
   if (mapped == MAP_FAILED) return {};
   return {{static_cast<std::byte *>(mapped), size},
           {mapped, [size, kept_open = std::move(file)](void *start) { munmap(start, size); }}};
@@ -47,7 +48,7 @@ owned_memory map_whole(file_descriptor &file, std::size_t size, bool writable) {
 
 owned_memory resize_and_map(file_descriptor &file, std::size_t size) {
   if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0) return {};
-  return map_whole(file, size, true);
+  return map_whole(file, size, file_mapping::writable);
 }
 
 }  // namespace
@@ -74,7 +75,8 @@ owned_memory map_huge_pages(std::size_t size) {
   return made;
 }
 
-owned_memory map_file(std::string const &path, bool writable) {
+owned_memory map_file(std::string const &path, file_mapping kind) {
+  bool const writable = kind == file_mapping::writable;
   // Opening a FIFO would block.
   file_descriptor file(
       open(path.c_str(), (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
@@ -83,7 +85,7 @@ owned_memory map_file(std::string const &path, bool writable) {
     throw system_failure(errno, "cannot open {:?} for {}", path, writable ? "writing" : "reading");
   if (!S_ISREG(about.st_mode)) throw failure(errno_code(EINVAL), "cannot map {:?}: not a regular file", path);
   if (about.st_size == 0) return {};
-  auto made = map_whole(file, static_cast<std::size_t>(about.st_size), writable);
+  auto made = map_whole(file, static_cast<std::size_t>(about.st_size), kind);
   if (!made.owner) throw system_failure(errno, "cannot map the {} bytes of {:?}", about.st_size, path);
   return made;
 }

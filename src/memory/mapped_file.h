@@ -17,6 +17,13 @@ struct owned_memory {
 owned_memory map_zeros(std::size_t size);
 // Rounds up to whole pages.
 owned_memory map_huge_pages(std::size_t size);
-owned_memory map_file(std::string const &path, bool writable);
+
+enum class file_mapping {
+  read_only,
+  writable,
+  // Read-only, and private: pinning it copies the file.
+  copy,
+};
+owned_memory map_file(std::string const &path, file_mapping kind);
 
 }  // namespace verbena::detail

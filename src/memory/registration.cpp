@@ -90,14 +90,19 @@ registration registration::of_range(native_domain const &in, void *data, std::si
 }
 
 registration registration::of_file(native_domain const &in, std::string const &path, access rights) {
-  registration made;
-  made.memory_ = map_file(path, allows(rights, access::local_write));
-  try {
-    made.hold(in, register_range(in, made.memory_.bytes.data(), made.memory_.bytes.size(), rights), rights);
-  } catch (error const &refusal) {
-    throw failure(refusal.code(), "{:?}: {}", path, refusal.what());
+  for (auto kind = allows(rights, access::local_write) ? file_mapping::writable : file_mapping::read_only;;
+       kind = file_mapping::copy) {
+    registration made;
+    made.memory_ = map_file(path, kind);
+    try {
+      made.hold(in, register_range(in, made.memory_.bytes.data(), made.memory_.bytes.size(), rights), rights);
+      return made;
+    } catch (error const &refusal) {
+      // Linux 6.1 pins every page as if for writing, which a read-only mapping allows only if it is private.
+      if (kind != file_mapping::read_only || refusal.code() != std::errc::bad_address)
+        throw failure(refusal.code(), "{:?}: {}", path, refusal.what());
+    }
   }
-  return made;
 }
 
 registration registration::of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
