@@ -1,5 +1,7 @@
 #include "base/errors.h"
 
+#include <sys/resource.h>
+
 namespace verbena {
 namespace {
 
@@ -28,6 +30,17 @@ class library_category final : public std::error_category {
 };
 
 }  // namespace
+
+std::string detail::locked_memory_advice() {
+  rlimit locked{};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  if (locked.rlim_cur == RLIM_INFINITY)
+    return "locked memory is unlimited, so the device or the machine has no more to give";
+  return fmt::format(
+      "the locked-memory limit is {} bytes: raise it with `ulimit -l`, LimitMEMLOCK= or "
+      "`docker run --ulimit memlock=-1`",
+      locked.rlim_cur);
+}
 
 std::error_code make_error_code(errc value) noexcept {
   static library_category const category;

@@ -19,6 +19,19 @@ error system_failure(int number, fmt::format_string<Arguments...> format, Argume
   return failure(code, "{}: {}", fmt::format(format, std::forward<Arguments>(arguments)...), code.message());
 }
 
+// EPERM is for a locked-memory limit of 0.
+inline bool is_for_want_of_memory(int number) { return number == ENOMEM || number == EPERM; }
+// Names the locked-memory limit, and how to raise it.
+std::string locked_memory_advice();
+
+// As system_failure, for a CQ, QP or SRQ that cannot be made.
+template <class... Arguments>
+error queue_failure(int number, fmt::format_string<Arguments...> format, Arguments &&...arguments) {
+  auto plain = system_failure(number, format, std::forward<Arguments>(arguments)...);
+  if (!is_for_want_of_memory(number)) return plain;
+  return failure(plain.code(), "{}; a device pins its queues, and {}", plain.what(), locked_memory_advice());
+}
+
 // Passes on the result of a system call that succeeded.
 template <class Result>
 Result checked(Result result, char const *what) {

@@ -1,7 +1,6 @@
 #include "memory/registration.h"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include "base/errors.h"
 #include "memory/arena.h"
@@ -10,25 +9,15 @@
 namespace verbena::detail {
 namespace {
 
-bool is_for_want_of_memory(int error) { return error == ENOMEM || error == EPERM; }
-
 std::string remedy_for(int error) {
   if (error == EFAULT) {
     return "; all of the range must be mapped, and writable if the access allows writing. Linux pins a file "
            "for writing only if it lives in memory, as on tmpfs or hugetlbfs";
   }
   if (!is_for_want_of_memory(error)) return "";
-  rlimit locked{};
-  getrlimit(RLIMIT_MEMLOCK, &locked);
-  auto const limit = locked.rlim_cur == RLIM_INFINITY
-                         ? "locked memory is unlimited, so the device or the machine has no more to give"
-                         : fmt::format(
-                               "the locked-memory limit is {} bytes: raise it with `ulimit -l`, "
-                               "LimitMEMLOCK= or `docker run --ulimit memlock=-1`",
-                               locked.rlim_cur);
   return fmt::format(
       "; with idle pool memory freed, this process's regions, pools and grants have {} bytes pinned, and {}",
-      grant_registry::pinned_everywhere(), limit);
+      grant_registry::pinned_everywhere(), locked_memory_advice());
 }
 
 std::size_t registrable(device::impl const &port, std::size_t size) {

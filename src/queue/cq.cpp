@@ -32,7 +32,7 @@ cq_credits::limits cq_sizes(device const &port, std::size_t entries) {
 ibv_cq *create_cq(device const &port, ibv_comp_channel *channel, std::uint32_t size) {
   if (auto *made = ibv_create_cq(port.native_handle(), static_cast<int>(size), nullptr, channel, 0))
     return made;
-  throw system_failure(errno, "cannot create a CQ of {} entries on {}", size, port.name());
+  throw queue_failure(errno, "cannot create a CQ of {} entries on {}", size, port.name());
 }
 
 }  // namespace

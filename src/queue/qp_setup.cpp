@@ -62,7 +62,7 @@ ibv_qp *qp::impl::create_handle() {
     } else if ((number == EINVAL || number == ENOMEM) && !inline_is_fixed && granted_.max_inline_data != 0) {
       granted_.max_inline_data /= 2;
     } else {
-      throw system_failure(
+      throw queue_failure(
           number,
           "cannot create a QP on {} for {} sends and {} receives, of {} entries and {} inline bytes{}",
           port_.name, granted_.max_send_wr, granted_.max_recv_wr, granted_.max_send_sge, wished,

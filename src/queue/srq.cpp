@@ -14,8 +14,8 @@ namespace {
 ibv_srq *create_srq(pd const &domain, ibv_srq_attr const &sizes) {
   ibv_srq_init_attr asked{.attr = sizes};
   if (auto *made = ibv_create_srq(domain.native_handle(), &asked)) return made;
-  throw system_failure(errno, "cannot create an SRQ of {} receives on {}", sizes.max_wr,
-                       domain.device_ptr()->name());
+  throw queue_failure(errno, "cannot create an SRQ of {} receives on {}", sizes.max_wr,
+                      domain.device_ptr()->name());
 }
 
 srq_options with_depth(std::shared_ptr<pd> const &domain, std::size_t depth) {
