@@ -45,7 +45,8 @@ std::optional<int> exit_status(pid_t child, std::chrono::milliseconds patience) 
 }
 
 std::string contents_of(std::FILE *file) {
-  std::rewind(file);
+  if (std::fseek(file, 0, SEEK_SET) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot read an answer");
   std::string all;
   for (int next = 0; (next = std::fgetc(file)) != EOF;) all += static_cast<char>(next);
   return all;

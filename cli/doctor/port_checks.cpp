@@ -22,8 +22,9 @@ struct obstacle {
 
 std::string soft_settings() {
   std::string text;
-  for (auto const *variable : {soft::fabric_variable, soft::profile_variable, soft::gid_variable,
-                               soft::limit_variable, soft::fault_variable, soft::chaos_variable}) {
+  for (auto const *variable :
+       {soft::fabric_variable, soft::nic_variable, soft::partition_variable, soft::profile_variable,
+        soft::gid_variable, soft::limit_variable, soft::fault_variable, soft::chaos_variable}) {
     if (char const *value = std::getenv(variable); value != nullptr && *value != '\0')
       text += fmt::format("{}{}={}", text.empty() ? ", with " : " ", variable, value);
   }

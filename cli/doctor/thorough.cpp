@@ -81,8 +81,8 @@ void print_fields(json const &fields) {
   for (auto const &each : fields.items()) {
     if (each.value().is_object()) {
       print_fields(each.value());
-    } else if (each.value() != "") {
-      fmt::print("{:<24}{}\n", each.key(), text_of(each.value()));
+    } else if (auto const text = text_of(each.value()); !text.empty()) {
+      fmt::print("{:<24}{}\n", each.key(), text);
     }
   }
 }
