@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#include <verbena/huge_pages.h>
 
 #include <algorithm>
 #include <map>
@@ -90,7 +91,7 @@ struct open_arenas {
 owned_memory carve_from_arena(std::size_t size) {
   if (size == 0) return {};
   if (size > PTRDIFF_MAX) throw system_failure(ENOMEM, "cannot allocate {} bytes", size);
-  auto const unit = size < large_from ? small_unit : page_bytes();
+  auto const unit = size < large_from ? small_unit : size < huge_page_size ? page_bytes() : huge_page_size;
   size = round_up(size, unit);
 
   auto &open = per_process<open_arenas>();

@@ -3,6 +3,7 @@
 #include <asm-generic/hugetlb_encode.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <verbena/huge_pages.h>
@@ -37,10 +38,20 @@ error lack_of_huge_pages(int number, std::size_t pages) {
                  huge_page_folder);
 }
 
+// A hint for mmap. A transparent huge page needs an aligned address, which Linux does not choose for a memfd.
+void *aligned_vacancy(std::size_t size) {
+  void *found = mmap(nullptr, size + huge_page_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (found == MAP_FAILED) return nullptr;
+  munmap(found, size + huge_page_size);
+  return reinterpret_cast<void *>((reinterpret_cast<std::uintptr_t>(found) + huge_page_size - 1) &
+                                  ~(huge_page_size - 1));
+}
+
 // Takes the file, or else gives no owner and leaves the reason in errno.
 owned_memory map_whole(file_descriptor &file, std::size_t size, file_mapping kind) {
-  void *mapped = mmap(nullptr, size, PROT_READ | (kind == file_mapping::writable ? PROT_WRITE : 0),
-                      kind == file_mapping::copy ? MAP_PRIVATE : MAP_SHARED, file.get(), 0);
+  void *mapped =
+      mmap(aligned_vacancy(size), size, PROT_READ | (kind == file_mapping::writable ? PROT_WRITE : 0),
+           kind == file_mapping::copy ? MAP_PRIVATE : MAP_SHARED, file.get(), 0);
   if (mapped == MAP_FAILED) return {};
   return {{static_cast<std::byte *>(mapped), size},
           {mapped, [size, kept_open = std::move(file)](void *start) { munmap(start, size); }}};
@@ -58,6 +69,15 @@ owned_memory map_zeros(std::size_t size) {
   auto made = resize_and_map(file, size);
   if (!made.owner) throw system_failure(errno, "cannot allocate {} bytes", size);
   return made;
+}
+
+// Linux gives a memfd none unless it is asked so, and only where a page is present.
+void collapse_to_huge_pages(std::span<std::byte> zeros) {
+  auto const whole = zeros.first(zeros.size() / huge_page_size * huge_page_size);
+  for (std::size_t offset = 0; offset != whole.size(); offset += huge_page_size) {
+    madvise(&whole[offset], 1, MADV_POPULATE_WRITE);
+    if (madvise(&whole[offset], huge_page_size, MADV_COLLAPSE) != 0) return;
+  }
 }
 
 owned_memory map_huge_pages(std::size_t size) {

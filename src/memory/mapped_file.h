@@ -26,4 +26,8 @@ enum class file_mapping {
 };
 owned_memory map_file(std::string const &path, file_mapping kind);
 
+// For aligned memory that is about to be pinned: a NIC then translates a 512th as many pages. It may do
+// nothing.
+void collapse_to_huge_pages(std::span<std::byte> zeros);
+
 }  // namespace verbena::detail

@@ -63,7 +63,10 @@ registration registration::allocate(native_domain const &in, std::size_t size, a
       if (pages == huge_pages::require) throw;
     }
   }
-  if (!made.has_huge_pages_) made.memory_ = carve_from_arena(size);
+  if (!made.has_huge_pages_) {
+    made.memory_ = carve_from_arena(size);
+    if (!allows(rights, access::on_demand)) collapse_to_huge_pages(made.memory_.bytes.first(size));
+  }
   rights = rights | access::local_write;
   // By itself this lets no peer in, and it makes grants cheap.
   if (in.port.capabilities.type_2_windows && !allows(rights, access::on_demand))
