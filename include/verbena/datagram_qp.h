@@ -65,6 +65,10 @@ struct datagram_options {
   std::optional<std::uint32_t> inline_size;
   /// By default that of `device::preferred_gid`.
   std::optional<int> gid_index;
+  /// As in `qp_options`. A reply by `sender_of` takes the first two from its datagram, unless they are set.
+  std::optional<std::uint8_t> traffic_class;
+  std::optional<std::uint8_t> service_level;
+  std::optional<std::uint16_t> pkey_index;
 };
 
 /// An unreliable datagram QP: it talks to any number of others, and a datagram may be dropped without a word.

@@ -25,12 +25,13 @@ struct qp_options {
   /// How many of them `receive()` keeps posted.
   std::uint32_t ahead = 16;
 
-  /// How long to wait for an acknowledgement, rounded up to 4.096 µs times a power of two; 0 for ever.
-  std::chrono::microseconds ack_timeout{67'000};
+  /// How long to wait for an acknowledgement, rounded up to 4.096 µs times a power of two; 0 for ever. With
+  /// the default retries, a connection rides out four seconds of silence.
+  std::chrono::microseconds ack_timeout{500'000};
   /// How often to try again after that, up to 7.
   std::uint8_t retries = 7;
   /// How long a peer should pause when it finds no receive here.
-  std::chrono::microseconds rnr_delay{640};
+  std::chrono::microseconds rnr_delay{40};
   /// How often to try again when the peer has no receive, up to 6; unset for ever.
   std::optional<std::uint8_t> rnr_retries;
   /// How often an idle QP probes its peer with an empty write, to learn that it is gone; 0 for never. By
@@ -47,6 +48,14 @@ struct qp_options {
   std::optional<std::uint32_t> mtu;
   /// Reads and atomics that may be outstanding each way, by default 16. It is lowered like the MTU.
   std::optional<std::uint8_t> read_depth;
+
+  /// The IP header's type of service on RoCE: four times the DSCP, plus the ECN bits. A lossless fabric is so
+  /// in one class only. By default RDMA CM's choice, or else 0.
+  std::optional<std::uint8_t> traffic_class;
+  /// From 0 to 15: InfiniBand's service level, or a VLAN's priority. By default RDMA CM's choice, or else 0.
+  std::optional<std::uint8_t> service_level;
+  /// The partition, by its place in the port's P_Key table. By default RDMA CM's choice, or else 0.
+  std::optional<std::uint16_t> pkey_index;
 };
 
 }  // namespace verbena

@@ -1,3 +1,5 @@
+#include <verbena/sleep.h>
+
 #include "base/errors.h"
 #include "connect/cm_route.h"
 #include "connect/transport.h"
@@ -140,10 +142,8 @@ class cm_acceptor final : public acceptor {
   bool serves_only_this_host_;
 };
 
-}  // namespace
-
-task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &options) {
-  auto const peer = without_loopback(address, options);
+task<std::shared_ptr<qp>> request_connection(socket_address peer, setup const &options, int tries) {
+  constexpr int stale_connection = 10;
   auto id = co_await find_route(peer, options);
   negotiation ours(options, options.device_on(id->device_name(), id->port_num()));
   bool const lowers_mtu = ours.way.mtu < path_mtu(*id);
@@ -151,6 +151,11 @@ task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &o
   if (answer.type == RDMA_CM_EVENT_REJECTED && answer.data.mtu && !lowers_mtu) {
     id = co_await find_route(peer, options);
     answer = co_await send_request(*id, ours, options, true);
+  }
+  // The peer remembers a connection with our QP's number. While this QP lives, the next gets another.
+  if (answer.type == RDMA_CM_EVENT_REJECTED && answer.status == stale_connection && tries != 1) {
+    co_await sleep_for(std::chrono::milliseconds(10));
+    co_return co_await request_connection(peer, options, tries - 1);
   }
   if (answer.type != RDMA_CM_EVENT_CONNECT_RESPONSE) throw answer.as_failure(peer);
 
@@ -166,6 +171,13 @@ task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &o
   ours.go_live(peer);
   checked(rdma_establish(id->handle()), "confirm RDMA CM's reply (the server may have left)");
   co_return ours.finish(std::make_unique<cm_link>(std::move(id)));
+}
+
+}  // namespace
+
+task<std::shared_ptr<qp>> connect_over_cm(socket_address address, setup const &options) {
+  constexpr int most_tries = 8;
+  co_return co_await request_connection(without_loopback(address, options), options, most_tries);
 }
 
 std::unique_ptr<acceptor> listen_over_cm(socket_address const &address, setup const &options) {

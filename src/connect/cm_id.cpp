@@ -61,6 +61,12 @@ cm_id::~cm_id() {
   rdma_destroy_id(handle_);
 }
 
+void cm_id::set_traffic_class(std::optional<std::uint8_t> wanted) const {
+  if (!wanted) return;
+  checked(rdma_set_option(handle_, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*wanted, sizeof *wanted),
+          "give RDMA CM the traffic class");
+}
+
 void cm_id::reject(std::string_view reason, std::optional<std::uint32_t> needed_mtu) const {
   auto const encoded = private_data::from_text(reason, needed_mtu).encode(private_data::message::rejection);
   rdma_reject(handle_, encoded.data(), static_cast<std::uint8_t>(encoded.size()));

@@ -45,6 +45,8 @@ class cm_id {
   // Throws for any other.
   task<void> expect(rdma_cm_event_type wanted, socket_address peer);
 
+  // RDMA CM then finds the path for that class, and tells the peer.
+  void set_traffic_class(std::optional<std::uint8_t> wanted) const;
   // For a request that has not been accepted.
   void reject(std::string_view reason, std::optional<std::uint32_t> needed_mtu = {}) const;
 

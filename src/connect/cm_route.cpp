@@ -65,6 +65,7 @@ task<std::unique_ptr<cm_id>> find_route(socket_address peer, setup const &option
   if (!has_gid && !options.allows(id->device_name(), id->port_num()))
     id = co_await find_port(peer, true, options);
   check_port(*id, options);
+  id->set_traffic_class(options.queues.traffic_class);
   checked(rdma_resolve_route(id->handle(), timeout_ms(options)), "resolve a route with RDMA CM");
   co_await id->expect(RDMA_CM_EVENT_ROUTE_RESOLVED, peer);
   co_return id;
@@ -93,6 +94,7 @@ std::uint32_t adopt_route(negotiation &ours, cm_id const &id) {
                    vector.is_global != 0 ? vector.grh.dgid : ends.dgid};
   ours.way.gid_index = vector.grh.sgid_index;
   ours.way.vector = vector;
+  ours.way.pkey_index = attributes_for(id, IBV_QPS_INIT).pkey_index;
   ours.way.first_psn = attributes_for(id, IBV_QPS_RTS).sq_psn;
   return bytes_in(receiving.path_mtu);
 }

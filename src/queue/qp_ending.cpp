@@ -48,6 +48,15 @@ bool qp::impl::force_to_error() {
   return !handle_ || ibv_modify_qp(handle_.get(), &attributes, IBV_QP_STATE) == 0;
 }
 
+// A port that flaps fails nothing by itself. It is to blame if it has outlasted the retries.
+void qp::impl::fail(error const &cause) {
+  ibv_port_attr now{};
+  if (cause.code() != completion_code(IBV_WC_RETRY_EXC_ERR) ||
+      ibv_query_port(port_.context, port_.number, &now) != 0 || now.state == IBV_PORT_ACTIVE)
+    return fail(cause, false);
+  fail(detail::failure(errc::port_down, "the port went down, and stayed so: {}", cause.what()), false);
+}
+
 void qp::impl::fail(error const &cause, bool is_vague) {
   {
     std::scoped_lock const lock(mutex_);
@@ -123,9 +132,6 @@ void qp::impl::on_event(device_event const &event) {
     case IBV_EVENT_QP_FATAL: return fail(because(errc::device_failed, "the device failed the QP"));
     case IBV_EVENT_DEVICE_FATAL:
       return abort(because(errc::device_failed, "the device failed or was removed"));
-    case IBV_EVENT_PORT_ERR:
-      if (event.port == port_.number && can_send()) fail(because(errc::port_down, "the port went down"));
-      return;
     case IBV_EVENT_SRQ_ERR:
       if (parents_.shared && event.subject == parents_.shared->native_handle())
         abort(because(errc::device_failed, "the SRQ failed"));

@@ -66,7 +66,7 @@ class qp::impl final : public detail::event_listener,
   bool is_closing() const { return closing_; }
   std::optional<error> failure() const override;
   std::string describe() const override;
-  void fail(error const &cause) override { fail(cause, false); }
+  void fail(error const &cause) override;
   void abort(error const &cause) override;
 
   void drive_here();

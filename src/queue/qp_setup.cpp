@@ -73,7 +73,7 @@ ibv_qp *qp::impl::create_handle() {
 
 qp::impl::impl(parents from, qp_options const &options, qp *face)
     : parents_(checked_parents(std::move(from))),
-      options_(checked_options(options)),
+      options_(checked_options(options, impl_of(*domain()->device_ptr()).at_opening)),
       port_(impl_of(*domain()->device_ptr())),
       granted_(qp_sizes(*domain()->device_ptr(), options, parents_.shared != nullptr)),
       handle_(create_handle()),
@@ -94,6 +94,7 @@ qp::impl::impl(parents from, qp_options const &options, qp *face)
       port_.limits.atomic_cap != IBV_ATOMIC_NONE ? unsigned{IBV_ACCESS_REMOTE_ATOMIC} : 0U;
   modify({.qp_state = IBV_QPS_INIT,
           .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomics,
+          .pkey_index = options_.pkey_index.value_or(0),
           .port_num = port_.number},
          IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "INIT");
 }
@@ -151,7 +152,10 @@ void qp::impl::modify(ibv_qp_attr attributes, int mask, char const *state) {
 void qp::impl::open_for_datagrams(std::uint32_t qkey) {
   // The ring would have nobody to tell that it cannot register a buffer.
   borrow(domain(), options_.message_size);
-  modify({.qp_state = IBV_QPS_INIT, .qkey = qkey, .port_num = port_.number},
+  modify({.qp_state = IBV_QPS_INIT,
+          .qkey = qkey,
+          .pkey_index = options_.pkey_index.value_or(0),
+          .port_num = port_.number},
          IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, "INIT");
   recv_cq.call([this] {
     qp_ring::of(*this).wake_and_refill();

@@ -24,7 +24,10 @@ qp_options as_qp_options(std::shared_ptr<pd> const &domain, datagram_options con
       .inline_size = options.inline_size,
       .message_size = datagram::header_size + detail::bytes_of(detail::impl_of(port).at_opening.active_mtu),
       .ahead = ahead,
-      .gid_index = options.gid_index ? *options.gid_index : detail::choose_gid_index(port, any_ipv4)};
+      .gid_index = options.gid_index ? *options.gid_index : detail::choose_gid_index(port, any_ipv4),
+      .traffic_class = options.traffic_class,
+      .service_level = options.service_level,
+      .pkey_index = options.pkey_index};
 }
 
 detail::pooled_task<datagram> next_datagram(std::shared_ptr<qp::impl> pair) {
@@ -65,8 +68,9 @@ class datagram_qp::path_cache {
  public:
   std::shared_ptr<address_handle> find(std::shared_ptr<pd> const &domain, ibv_ah_attr const &way) {
     auto const &gid = way.grh.dgid.global;
-    key const sought{way.dlid,          way.sl,          way.is_global, way.grh.sgid_index,
-                     gid.subnet_prefix, gid.interface_id};
+    key const sought{
+        way.dlid,          way.sl,          way.grh.traffic_class, way.is_global, way.grh.sgid_index,
+        gid.subnet_prefix, gid.interface_id};
     std::scoped_lock const lock(mutex_);
     if (auto const known = handles_.find(sought); known != handles_.end()) return known->second;
     // Senders choose the keys, so their number is bounded.
@@ -75,8 +79,8 @@ class datagram_qp::path_cache {
   }
 
  private:
-  using key =
-      std::tuple<std::uint16_t, std::uint8_t, std::uint8_t, std::uint8_t, std::uint64_t, std::uint64_t>;
+  using key = std::tuple<std::uint16_t, std::uint8_t, std::uint8_t, std::uint8_t, std::uint8_t, std::uint64_t,
+                         std::uint64_t>;
   static constexpr std::size_t capacity = 4096;
 
   std::mutex mutex_;
@@ -119,16 +123,21 @@ destination datagram_qp::resolve(std::span<std::uint8_t const> serialized) {
   auto const [peer, user_data] = detail::qp_address::parse(serialized.first<size>());
   if (user_data != 0 || peer.number >> 24 != 0)
     throw detail::failure(errc::bad_address, "these bytes are no datagram QP's address");
-  auto const way = detail::vector_to({.peer = peer, .gid_index = *impl_->options().gid_index},
-                                     static_cast<std::uint8_t>(pd_ptr()->device_ptr()->port_num()));
+  auto const way =
+      detail::vector_to({.peer = peer, .gid_index = *impl_->options().gid_index}, impl_->options(),
+                        static_cast<std::uint8_t>(pd_ptr()->device_ptr()->port_num()));
   return {paths_->find(pd_ptr(), way), peer.number, peer.psn};
 }
 
 destination datagram_qp::sender_of(datagram const &received) {
   auto const &port = detail::impl_of(*pd_ptr()->device_ptr());
   auto const &from = detail::receive_ring::fields_of(received.whole_).sender_;
-  ibv_wc completion{
-      .src_qp = from.qp_num, .wc_flags = from.flags, .slid = from.lid, .sl = from.service_level};
+  ibv_wc completion{.src_qp = from.qp_num, .wc_flags = from.flags};
+  // On Ethernet, irdma and bnxt_re leave rubbish in these.
+  if (port.at_opening.link_layer != IBV_LINK_LAYER_ETHERNET) {
+    completion.slid = from.lid;
+    completion.sl = from.service_level;
+  }
   ibv_grh header{};
   std::memcpy(&header, received.whole_.bytes().data(), sizeof header);
   ibv_ah_attr way{};
@@ -136,6 +145,7 @@ destination datagram_qp::sender_of(datagram const &received) {
     throw detail::failure(errc::bad_address, "there is no way back to the sender of a datagram, QP {:#x}",
                           from.qp_num);
   }
+  way = detail::vector_to({.vector = way}, impl_->options(), port.number);
   return {paths_->find(pd_ptr(), way), from.qp_num, qkey_};
 }
 

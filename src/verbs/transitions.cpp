@@ -29,7 +29,15 @@ std::uint8_t rnr_code(std::chrono::microseconds delay) {
 
 }  // namespace
 
-qp_options checked_options(qp_options const &options) {
+qp_options checked_options(qp_options const &options, ibv_port_attr const &port) {
+  if (options.service_level > 15)
+    throw failure(errno_code(EINVAL), "qp_options::service_level is {}, and can be 0 to 15",
+                  *options.service_level);
+  if (options.pkey_index >= port.pkey_tbl_len) {
+    throw failure(errno_code(EINVAL),
+                  "qp_options::pkey_index is {}, and the port's P_Key table has {} entries",
+                  *options.pkey_index, port.pkey_tbl_len);
+  }
   if (options.retries > 7)
     throw failure(errno_code(EINVAL), "qp_options::retries is {}, and can be 0 to 7", options.retries);
   if (options.rnr_retries >= endless_rnr_retries) {
@@ -47,7 +55,7 @@ qp_options checked_options(qp_options const &options) {
   return options;
 }
 
-ibv_ah_attr vector_to(route const &way, std::uint8_t port) {
+ibv_ah_attr vector_to(route const &way, qp_options const &options, std::uint8_t port) {
   constexpr std::uint8_t hops = 64;
   ibv_ah_attr const direct{.grh = {.dgid = way.peer.gid,
                                    .sgid_index = static_cast<std::uint8_t>(way.gid_index),
@@ -55,7 +63,10 @@ ibv_ah_attr vector_to(route const &way, std::uint8_t port) {
                            .dlid = way.peer.lid,
                            .is_global = static_cast<std::uint8_t>(way.routing_header),
                            .port_num = port};
-  return way.vector.value_or(direct);
+  auto chosen = way.vector.value_or(direct);
+  chosen.grh.traffic_class = options.traffic_class.value_or(chosen.grh.traffic_class);
+  chosen.sl = options.service_level.value_or(chosen.sl);
+  return chosen;
 }
 
 ibv_qp_attr for_rtr(route const &way, qp_options const &options, std::uint8_t port) {
@@ -63,7 +74,8 @@ ibv_qp_attr for_rtr(route const &way, qp_options const &options, std::uint8_t po
           .path_mtu = mtu_of(way.mtu),
           .rq_psn = way.peer.psn & number_bits,
           .dest_qp_num = way.peer.number,
-          .ah_attr = vector_to(way, port),
+          .ah_attr = vector_to(way, options, port),
+          .pkey_index = options.pkey_index.value_or(way.pkey_index),
           .max_dest_rd_atomic = way.incoming_reads,
           .min_rnr_timer = rnr_code(options.rnr_delay)};
 }

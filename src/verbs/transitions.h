@@ -21,15 +21,16 @@ struct route {
   // Where RDMA CM has chosen them.
   std::optional<ibv_ah_attr> vector;
   std::optional<std::uint32_t> first_psn;
+  std::uint16_t pkey_index = 0;
   std::string peer_address;  // where the handshake came from or went to
 };
 
-qp_options checked_options(qp_options const &options);
-ibv_ah_attr vector_to(route const &way, std::uint8_t port);
+qp_options checked_options(qp_options const &options, ibv_port_attr const &port);
+ibv_ah_attr vector_to(route const &way, qp_options const &options, std::uint8_t port);
 
 ibv_qp_attr for_rtr(route const &way, qp_options const &options, std::uint8_t port);
-inline constexpr int rtr_mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+inline constexpr int rtr_mask = IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                                IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 
 ibv_qp_attr for_rts(route const &way, qp_options const &options, std::uint32_t psn);
 inline constexpr int rts_mask =
