@@ -175,7 +175,7 @@ class qp : public std::enable_shared_from_this<qp> {
   /// - **Memory:** see `grant`. **Thread:** any.
   /// - **Errors:** `EINVAL` for other rights or a slice of no region, and those of a registration or a
   ///   request.
-  /// - **Cancelling:** a window is bound by a request on the send queue, once those before it have
+  /// - **Cancelling:** a window is bound by a request on the send queue, once the sends before it have
   ///   completed. It is cancelled like any other.
   task<grant> lend(local_slice const &range, access rights);
   task<grant> lend(void const *data, std::size_t length, access rights);

@@ -3,6 +3,7 @@
 
 #include "base/errors.h"
 #include "channel/channel_core.h"
+#include "memory/pd_impl.h"
 
 namespace verbena::detail {
 namespace {
@@ -83,7 +84,7 @@ bool channel_core::receive_in_place() {
   if (header.credits > credits_.spent()) [[unlikely]]
     accuse("the peer returned {} credits, and had only {}", header.credits, credits_.spent());
   filled.is_rendezvous = header.what == wire::kind::rendezvous;
-  filled.is_here = header.what == wire::kind::message;
+  filled.is_here = header.what == wire::kind::message || header.what == wire::kind::part;
   if (!filled.is_here && !filled.is_rendezvous) {
     accept_control(filled, header);
     return nullptr;
@@ -99,6 +100,9 @@ bool channel_core::receive_in_place() {
   }
   credits_.note_arrival();
   credits_.regain(header.credits, false);
+  if (header.what == wire::kind::part || parts_.frames != 0) [[unlikely]] {
+    if (!accept_part(filled, header.what)) return nullptr;
+  }
   if (!unread_.empty() || !filled.is_here || receivers_.empty() ||
       filled.size > room_in(receivers_.front()) || is_linked()) [[unlikely]] {
     unread_.push_back(filled);
@@ -118,15 +122,41 @@ void channel_core::accept_hello(receive_buffer &filled, ibv_wc const &completion
   limits_.small = std::min(limits_.small, theirs.small);
   limits_.window = std::min(limits_.window, theirs.window);
   copy_limit_ = std::min(limits_.small, limits_.longest);
+  // A reader returns credits by the time half of them are owed, so no more can be waited for.
+  auto const most_frames = std::min<std::size_t>(limits_.window, eager_buffers_.size()) / 2;
+  if (!pair_->domain()->device_ptr()->capabilities().type_2_windows)
+    split_limit_ = std::min({wire::longest_in_parts, most_frames * copy_limit_});
   credits_.open(limits_.window);
   is_greeted_ = true;
   spent_.push_back(filled);
+}
+
+// A part's receive is spent at once, and its credit stays with the message.
+bool channel_core::accept_part(receive_buffer &filled, wire::kind what) {
+  auto const longest = std::min(wire::longest_in_parts, limits_.longest);
+  if (filled.is_rendezvous) accuse("the peer sent a rendezvous request between the parts of a message");
+  if (parts_.size + filled.size > longest)
+    accuse("the peer sent a message in parts of more than {} bytes", longest);
+  if (!parts_.buffer) parts_.buffer = borrow(pair_->domain(), wire::longest_in_parts);
+  std::copy_n(filled.buffer.slice().bytes().data(), filled.size,
+              parts_.buffer.slice().bytes().data() + parts_.size);
+  parts_.size += filled.size;
+  ++parts_.frames;
+  if (what == wire::kind::part) {
+    spent_.push_back(filled);
+    return false;
+  }
+  filled.buffer = std::move(parts_.buffer);
+  filled.size = std::exchange(parts_.size, 0);
+  filled.frames = std::exchange(parts_.frames, 0);
+  return true;
 }
 
 void channel_core::accept_control(receive_buffer &filled, wire::header header) {
   if (header.what == wire::kind::hello) accuse("the peer sent a second hello");
   if (filled.size != 0) accuse("the peer sent {} bytes in a frame that has no body", filled.size);
   if (header.what == wire::kind::end) {
+    if (parts_.frames != 0) accuse("the peer sent its end between the parts of a message");
     has_peer_ended_ = true;
     takes_sends_ = false;
   } else if (header.credits == 0) {

@@ -69,6 +69,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
 
     pooled buffer;
     std::size_t size = 0;  // of the message
+    std::uint32_t frames = 1;
     bool is_rendezvous = false;
     bool is_here = false;      // whether `buffer` holds the message
     bool is_returned = false;  // by a combinator, so its credit has been counted
@@ -156,6 +157,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   eager_buffer &next_frame(wire::kind what, std::span<std::byte const> body);
   void post_now(wire::kind what, std::span<std::byte const> body);
   void post_hello(std::span<std::byte const> body);
+  bool can_post_whole(channel_wait const &send);
   void serve_senders();
   void refuse_senders();
   void end_if_closing();
@@ -166,6 +168,8 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   bool receive_in_place();
   channel_wait *accept(receive_buffer &filled, ibv_wc const &completion);
   void accept_hello(receive_buffer &filled, ibv_wc const &completion);
+  // Tells whether the message is whole.
+  bool accept_part(receive_buffer &filled, wire::kind what);
   void accept_control(receive_buffer &filled, wire::header header);
   static task<void> receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer);
   void serve_receivers();
@@ -180,7 +184,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
       receive.buffer = std::move(oldest.buffer);
     } else {
       std::copy_n(oldest.buffer.slice().bytes().begin(), oldest.size, receive.bytes.bytes().begin());
-      if (oldest.is_rendezvous) oldest.buffer = {};
+      if (oldest.is_rendezvous || oldest.frames != 1) oldest.buffer = {};
     }
     mark_taken(oldest, receive);
   }
@@ -191,7 +195,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
     if (oldest.is_returned) [[unlikely]]
       return forget_returned(oldest);
     spent_.push_back(oldest);
-    credits_.note_taken(oldest.is_rendezvous);
+    credits_.note_taken(std::exchange(oldest.frames, 1), oldest.is_rendezvous);
   }
   void forget_returned(receive_buffer const &taken);
   void start_read(receive_buffer &oldest, channel_wait &receive);
@@ -205,6 +209,7 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   channel_options limits_;
   channel_options own_limits_;  // The peer's hello may come before ours has left.
   std::size_t copy_limit_ = 0;
+  std::size_t split_limit_ = 0;  // Without windows, copying in parts spares a registration.
   credit_counter credits_;
 
   list<eager_buffer> spare_;
@@ -229,6 +234,12 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   std::uint64_t refused_rendezvous_ = 0;  // whose senders have heard that the peer did not take them
   std::optional<error> failure_;
 
+  // The parts of a message that have come so far.
+  struct {
+    pooled buffer;
+    std::size_t size = 0;
+    std::uint32_t frames = 0;
+  } parts_;
   std::optional<rendezvous_read> read_;
   std::deque<receive_buffer> receive_buffers_;
   std::deque<eager_buffer> eager_buffers_;

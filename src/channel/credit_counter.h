@@ -20,7 +20,7 @@ class credit_counter {
   // The peer's hello is the frame that gives us the first credits.
   void open(std::uint32_t window) { window_ = locked_ = theirs_ = window; }
 
-  bool can_spend() const { return usable_ != 0; }
+  bool can_spend(std::size_t count = 1) const { return usable_ >= count; }
   // Gives the message's number.
   std::uint64_t spend() {
     --usable_;
@@ -37,8 +37,8 @@ class credit_counter {
   bool peer_can_spend() const { return theirs_ != 0; }
   void note_arrival() { --theirs_; }
   // The sender of a rendezvous request waits for its credit.
-  void note_taken(bool was_rendezvous) {
-    ++taken_;
+  void note_taken(std::uint32_t frames, bool was_rendezvous) {
+    taken_ += frames;
     is_awaited_ |= was_rendezvous;
   }
   void note_receives_posted() {

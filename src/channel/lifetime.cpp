@@ -113,8 +113,8 @@ task<void> channel_core::say_end() {
     trouble = {
         errc::peer_closed,
         fmt::format(
-            "closing a channel failed: the peer had closed it without taking the last {} of our messages",
-            lost),
+            "closing a channel failed: the peer had closed it without taking the last {} of our messages{}",
+            lost, split_limit_ != 0 ? " or their parts" : ""),
         error::effect::possible};
   } else if (!trouble && end_outcome_ != request::outcome::ok && !has_peer_ended_ && !has_left_with_all) {
     if (!failure_) fail_with_qp();

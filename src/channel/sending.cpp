@@ -6,6 +6,8 @@
 
 #include "base/errors.h"
 #include "channel/channel_core.h"
+#include "memory/pd_impl.h"
+#include "transfer/grants.h"
 
 namespace verbena::detail {
 
@@ -94,7 +96,7 @@ bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> calle
                   "channel_options::longest at both ends",
                   send.bytes.length(), limits_.longest);
   }
-  if (!is_small(send))
+  if (!is_small(send) && (send.bytes.length() > split_limit_ || !send.bytes.is_host_memory()))
     return send.detour.emplace(send_by_rendezvous(shared_from_this(), send.bytes, send.whose))
         .suspend(caller, chain);
   send.wait_in(caller, chain);
@@ -113,15 +115,30 @@ task<void> channel_core::send_on_owner(std::shared_ptr<channel_core> self, local
 task<void> channel_core::send_by_rendezvous(std::shared_ptr<channel_core> self, local_slice bytes,
                                             channel_wait::memory whose) {
   rendezvous_request place(*self, bytes);
-  auto lending = whose == channel_wait::memory::registered
-                     ? self->qp_->lend(bytes, access::remote_read)
-                     : self->qp_->lend(bytes.addr(), bytes.length(), access::remote_read);
+  pooled copy;
+  if (whose == channel_wait::memory::unregistered && bytes.length() <= staging_pool::copy_limit) {
+    copy = borrow(self->pair_->domain(), bytes.length());
+    std::ranges::copy(bytes.bytes(), copy.slice().bytes().begin());
+    bytes = copy.slice().slice(0, bytes.length());
+  }
+  auto lending = lender::lend(self->pair_, bytes, access::remote_read, loan_of::message);
   // Cancelling a window's bind would fail the QP.
   auto lent = co_await as_result(uncancellable(std::move(lending)));
   // If the QP has failed, the channel is about to, and can better say why.
   if (!self->pair_->has_failed()) place.range = lent.value().remote();
   auto const taken = co_await as_result(rendezvous_request::taken(place));
   if (!taken) co_yield fail_with(taken.error());
+  co_await lender::take_back(self->pair_, *lent);
+}
+
+// A message's frames go out together, so that cancelling cannot tear it.
+bool channel_core::can_post_whole(channel_wait const &send) {
+  std::size_t frames = 1;
+  if (send.whose != channel_wait::memory::lent && !is_small(send))
+    frames += (send.bytes.length() - 1) / copy_limit_;
+  if (!credits_.can_spend(frames) || !can_post()) return false;
+  for (auto each = spare_.begin(); each != spare_.end() && frames != 0; ++each) --frames;
+  return frames == 0;
 }
 
 void channel_core::serve_senders() {
@@ -129,11 +146,14 @@ void channel_core::serve_senders() {
     wake(offered_.front());
   if (failure_ || has_peer_ended_) [[unlikely]]
     return refuse_senders();
-  while (!senders_.empty() && senders_.front().is_waiting() && credits_.can_spend() && can_post()) {
+  while (!senders_.empty() && senders_.front().is_waiting() && can_post_whole(senders_.front())) {
     auto &first = senders_.pop_front();
     auto const number = credits_.spend();
     if (first.whose != channel_wait::memory::lent) {
-      pair_->sends.enqueue(next_frame(wire::kind::message, first.bytes.bytes()).with_copy());
+      auto rest = first.bytes.bytes();
+      for (; rest.size() > copy_limit_; rest = rest.subspan(copy_limit_), credits_.spend())
+        pair_->sends.enqueue(next_frame(wire::kind::part, rest.first(copy_limit_)).with_copy());
+      pair_->sends.enqueue(next_frame(wire::kind::message, rest).with_copy());
       wake(first);
       continue;
     }
@@ -165,7 +185,7 @@ void channel_core::end_if_closing() {
 }
 
 void channel_core::eager_buffer::end() {
-  if (core.spare_.empty() || holds == wire::kind::end) core.run_soon();
+  if (core.spare_.empty() || !core.senders_.empty() || holds == wire::kind::end) core.run_soon();
   core.spare_.push_front(*this);
   if (holds == wire::kind::end) [[unlikely]]
     core.end_outcome_ = status;

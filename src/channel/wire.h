@@ -15,7 +15,9 @@ inline constexpr std::size_t least_small = 64;
 inline constexpr std::size_t most_small = std::size_t{1} << 20;
 inline constexpr std::uint32_t most_window = 4096;
 
-enum class kind : std::uint8_t { hello = 1, message, rendezvous, credit, end };
+inline constexpr std::size_t longest_in_parts = std::size_t{64} << 10;
+
+enum class kind : std::uint8_t { hello = 1, message, rendezvous, credit, end, part };
 
 [[noreturn]] void refuse_header(std::uint32_t word);
 
@@ -32,7 +34,7 @@ struct header {
   static header parse(std::uint32_t immediate) {
     auto const word = be32toh(immediate);
     header const parsed{static_cast<kind>(word >> 24), static_cast<std::uint16_t>(word)};
-    if (parsed.what < kind::hello || parsed.what > kind::end || (word & 0x00ff0000) != 0) [[unlikely]]
+    if (parsed.what < kind::hello || parsed.what > kind::part || (word & 0x00ff0000) != 0) [[unlikely]]
       refuse_header(word);
     return parsed;
   }

@@ -25,6 +25,7 @@ char const *name_of(verb what) {
     case verb::read: return "a read";
     case verb::compare_and_swap: return "a compare-and-swap";
     case verb::fetch_and_add: return "a fetch-and-add";
+    case verb::invalidate: return "the invalidation of a memory window";
     case verb::bind: return "the binding of a memory window";
     case verb::configure: return "the configuration of a layout's indirect key";
     case verb::receive: return "a receive";

@@ -105,7 +105,7 @@ grant::kind grant_registry::open(lent_key &lent, local_slice const &range, acces
         domain.port.holds_windows_to_their_range() || range.length() == beneath.native->length;
     bool const may_bind = domain.port.capabilities.type_2_windows && opens_no_more &&
                           can_bind(beneath.rights, rights, range.length());
-    if (auto const offered = may_bind ? windows_.take(domain.handle.get()) : std::nullopt) {
+    if (auto const offered = may_bind ? windows_.take(domain.handle.get(), lent.kind) : std::nullopt) {
       lent.window = offered->window;
       lent.key = offered->key;
       lent.beneath = beneath.native;

@@ -27,6 +27,7 @@ struct lent_key : on_region, through_qp {
   bool has_indirect_key() const { return indirect && indirect->handle; }
 
   std::shared_ptr<native_domain const> const domain;
+  loan_of kind = loan_of::memory;
   std::uint32_t key = 0;
   ibv_mw *window = nullptr;
   ibv_mr *beneath = nullptr;  // that window

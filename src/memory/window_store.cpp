@@ -13,7 +13,8 @@ std::size_t hash_of_key(std::uint32_t key) { return key * 0x9e3779b1U >> (32 - k
 }  // namespace
 
 // Tags are used in turn, so if the next few have not rested, neither have the others.
-std::optional<std::uint32_t> window_store::rested_key_after(std::uint32_t key) const {
+std::optional<std::uint32_t> window_store::rested_key_after(std::uint32_t key, loan_of kind) const {
+  if (kind == loan_of::message) return ibv_inc_rkey(key);
   for (int tries = 0; tries < 8; ++tries) {
     key = ibv_inc_rkey(key);
     auto const died = revoked_at_.empty() ? 0 : revoked_at_[hash_of_key(key)];
@@ -22,9 +23,9 @@ std::optional<std::uint32_t> window_store::rested_key_after(std::uint32_t key) c
   return std::nullopt;
 }
 
-std::optional<window_store::offer> window_store::take(ibv_pd *domain) {
+std::optional<window_store::offer> window_store::take(ibv_pd *domain, loan_of kind) {
   for (auto index = idle_.size(); index-- != 0;) {
-    if (auto const key = rested_key_after(idle_[index]->rkey)) {
+    if (auto const key = rested_key_after(idle_[index]->rkey, kind)) {
       std::swap(idle_[index], idle_.back());
       offer const found{idle_.back(), *key};
       idle_.pop_back();
@@ -34,7 +35,7 @@ std::optional<window_store::offer> window_store::take(ibv_pd *domain) {
   while (auto *const window = ibv_alloc_mw(domain, IBV_MW_TYPE_2)) {
     // Devices count tags up, so those near this one are of the index's last owner and of its next.
     constexpr std::uint32_t half_the_tags = 0x80;
-    if (auto const key = rested_key_after(window->rkey ^ half_the_tags)) return offer{window, *key};
+    if (auto const key = rested_key_after(window->rkey ^ half_the_tags, kind)) return offer{window, *key};
     idle_.push_back(window);  // While we hold it, the device must give another index.
   }
   return std::nullopt;

@@ -8,6 +8,10 @@
 
 namespace verbena::detail {
 
+// A channel's message may take a key that has just died. Its window serves one peer, to whom the bytes are
+// being sent anyway.
+enum class loan_of : std::uint8_t { memory, message };
+
 // A domain's idle type 2 windows, and the choice of their keys. Only a key's low byte is ours to choose, so
 // a window that was simply reused would bring a stale key back after 256 grants. Its owner does the locking.
 class window_store {
@@ -24,14 +28,14 @@ class window_store {
   window_store(window_store const &) = delete;
 
   // Nothing if the device has no more.
-  std::optional<offer> take(ibv_pd *domain);
+  std::optional<offer> take(ibv_pd *domain, loan_of kind);
   // Keeps an invalid window, unless there are enough.
   bool keep(ibv_mw *window);
   void note_revoked(std::uint32_t key);
   void deallocate_all();
 
  private:
-  std::optional<std::uint32_t> rested_key_after(std::uint32_t key) const;
+  std::optional<std::uint32_t> rested_key_after(std::uint32_t key, loan_of kind) const;
 
   std::vector<ibv_mw *> idle_;
   // By a hash of the key, when it last died, or 0. A collision, or a count that has wrapped, only makes us

@@ -1,3 +1,5 @@
+#include "transfer/grants.h"
+
 #include "base/errors.h"
 #include "memory/pd_impl.h"
 #include "transfer/layouts.h"
@@ -16,12 +18,21 @@ struct key_change final : request {
     plays = role::custom;
     post_itself = [](request &own, ibv_qp *handle) {
       auto &self = static_cast<key_change &>(own);
-      // Soft-RoCE repeats a bind when it retries a request before it, and the second time fails the QP.
-      // Waiting here also lets a bind behind a stalled send be cancelled without harm.
-      auto const &posted = queue_of(own).posted();
-      if (self.what == verb::bind && !posted.empty() && posted.back().what != verb::bind) return not_yet;
+      if (self.what != verb::configure && self.must_wait()) return not_yet;
       return self.lent.domain->registry.post_for(self.lent, [&] { return self.post(handle, self.wr_id); });
     };
+  }
+
+  // Soft-RoCE repeats a bind when it retries a request before it, and the second time fails the QP. Elsewhere
+  // it waits only for a send that may stall, so that it can be cancelled without harm. A channel's never do.
+  bool must_wait() const {
+    bool const waits_for_all = lent.domain->port.is_soft_roce();
+    bool found = false;
+    if (!waits_for_all && lent.kind == loan_of::message) return false;
+    queue_of(*this).posted().for_each([&](request const &each) {
+      found |= waits_for_all ? each.what != verb::bind : needs_receive(each.what);
+    });
+    return found;
   }
 
   lent_key &lent;
@@ -71,18 +82,12 @@ void check_layout_loan(qp::impl const &through, layout const &scattered, access 
 
 }  // namespace
 
-// The only maker of grants. Each owns its key from the start, so that whatever goes wrong revokes it.
-struct lender {
-  static task<grant> lend(std::shared_ptr<qp::impl> through, local_slice range, access rights);
-  static task<grant> lend(std::shared_ptr<qp::impl> through, layout scattered, access rights);
-  static task<void> reconfigure(std::shared_ptr<qp::impl> through, grant &changed, layout scattered);
-};
-
-task<grant> lender::lend(std::shared_ptr<qp::impl> through, local_slice range, access rights) {
+task<grant> lender::lend(std::shared_ptr<qp::impl> through, local_slice range, access rights, loan_of kind) {
   check_loan(*through, rights);
   grant made;
   if (range.length() == 0) co_return made;
   auto const &lent = made.impl_ = std::make_shared<lent_key>(impl_of(*through->domain()).shared);
+  lent->kind = kind;
   bool const is_window =
       lent->domain->registry.open(*lent, range, rights, through->windows) == grant::kind::window;
   if (is_window) {
@@ -118,6 +123,19 @@ task<grant> lender::lend(std::shared_ptr<qp::impl> through, layout scattered, ac
   lent.rights = rights;
   co_await reconfigure(through, made, scattered);
   co_return made;
+}
+
+task<void> lender::take_back(std::shared_ptr<qp::impl> through, grant &lent) {
+  if (lent.made_of() != grant::kind::window) co_return;
+  auto const post = [key = lent.remote().rkey()](ibv_qp *handle, std::uint64_t id) {
+    ibv_send_wr invalidate{.wr_id = id, .opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED};
+    invalidate.invalidate_rkey = key;
+    ibv_send_wr *bad = nullptr;
+    return ibv_post_send(handle, &invalidate, &bad);
+  };
+  key_change invalidation(*through, verb::invalidate, *lent.impl_, post);
+  auto const ended = co_await as_result(post_and_wait(invalidation));
+  if (ended) lent.revoke_after(lent.remote().rkey());
 }
 
 task<void> lender::reconfigure(std::shared_ptr<qp::impl> through, grant &changed, layout scattered) {

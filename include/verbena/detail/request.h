@@ -22,6 +22,7 @@ enum class verb : std::uint8_t {
   read = IBV_WR_RDMA_READ,
   compare_and_swap = IBV_WR_ATOMIC_CMP_AND_SWP,
   fetch_and_add = IBV_WR_ATOMIC_FETCH_AND_ADD,
+  invalidate = IBV_WR_LOCAL_INV,
   bind = IBV_WR_BIND_MW,
   configure = IBV_WR_DRIVER1,  // an indirect key
   receive = 0xff,
