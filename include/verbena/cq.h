@@ -18,8 +18,8 @@ enum class wake_on : std::uint8_t {
 
 /// How a `cq` is sized, and what wakes its loop.
 struct cq_options {
-  /// A minimum. It grows as QPs are made on it, where that is safe; otherwise a QP that does not fit is
-  /// refused.
+  /// A minimum. It grows as QPs are made on it, where that is safe. Otherwise it has 4,096 at least, and a QP
+  /// that does not fit is refused.
   std::size_t entries = 128;
   wake_on wake = wake_on::anything;
 };

@@ -19,7 +19,7 @@ namespace detail {
 
 [[noreturn]] void throw_misaligned_view(void const *address, std::size_t alignment);
 
-// A dma-buf's addresses are ours to choose. No process has memory up here.
+// Device memory's addresses are ours to choose. No process has memory up here.
 inline constexpr std::uint64_t device_memory_base = std::uint64_t{1} << 62;
 
 inline bool is_host_memory(void const *address) {
@@ -44,7 +44,7 @@ class local_slice {
   std::size_t length() const { return bytes_.size(); }
   std::uint32_t lkey() const { return lkey_; }
   std::span<std::byte> bytes() const { return bytes_; }
-  /// False for part of a dma-buf, whose bytes only the device can reach.
+  /// False for device memory, whose bytes the CPU cannot reach.
   bool is_host_memory() const { return detail::is_host_memory(addr()); }
 
   /// The whole elements that fit. Throws `errc::misaligned` if the first would be.

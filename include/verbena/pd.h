@@ -43,10 +43,12 @@ class pd : public std::enable_shared_from_this<pd> {
     return reg_mr(data, size, static_cast<access>(flags));
   }
 
-  /// Registers part of a dma-buf, such as a GPU's memory; `EOPNOTSUPP` if the device cannot. The descriptor
-  /// stays the caller's. The region's addresses are for the device only: do not touch its `bytes()`. On mlx5,
-  /// a QP that receives or reads into it needs `qp_options::umr`.
-  /// @warning This has never run on a GPU, or on any device that accepts a dma-buf.
+  /// Registers memory that the CPU cannot touch, such as a GPU's through peer memory. The library then never
+  /// copies it or sends it inline. The region's addresses are for the device only, and differ from `data`:
+  /// use its slices and `remote()`, and do not touch its `bytes()`.
+  /// @warning Device memory has run only on the soft device's stand-in, never on a GPU.
+  local_mr reg_device_memory(void *data, std::size_t size, access rights = access::local_write);
+  /// The same for part of a dma-buf; `EOPNOTSUPP` if the device cannot. The descriptor stays the caller's.
   local_mr reg_dmabuf(int fd, std::uint64_t offset, std::size_t size, access rights);
 
   ibv_pd *native_handle() const;

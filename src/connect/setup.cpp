@@ -30,14 +30,13 @@ std::shared_ptr<device> default_device(std::string const &name, std::uint16_t po
   return found;
 }
 
-// A loop polls each of its CQs on every turn, so each sibling is far larger than the last.
+// An idle loop polls all of its CQs, so each sibling is far larger than the last.
 std::shared_ptr<cq> default_cq(std::shared_ptr<device> const &opened, std::shared_ptr<srq> const &shared) {
-  constexpr std::size_t first_size = 4096;
   constexpr std::size_t largest_size = 1 << 18;
   static thread_local std::vector<std::weak_ptr<cq>> known;
   std::erase_if(known, [](auto const &each) { return each.expired(); });
   auto const *const wanted_srq = shared ? &impl_of(*shared) : nullptr;
-  std::size_t size = std::max<std::size_t>(first_size, shared ? 4 * wanted_srq->depth() : 0);
+  std::size_t size = std::max<std::size_t>(cq_handles::roomy_size, shared ? 4 * wanted_srq->depth() : 0);
   for (auto const &each : known) {
     auto found = each.lock();
     if (!found || found->device_ptr() != opened) continue;
@@ -80,6 +79,7 @@ setup::setup(connection_options const &options)
 
 void setup::check(purpose use) const {
   check_user_data(user_data, use);
+  if (auto const given = given_device()) impl_of(*given).check_connectable();
   if (backlog == 0) throw failure(errno_code(EINVAL), "connection_options::backlog must be at least 1");
 }
 
@@ -113,16 +113,22 @@ std::shared_ptr<device> setup::device_for(socket_address const &local) const {
   if (auto given = given_device()) return given;
 
   std::shared_ptr<device> first_active;
+  std::shared_ptr<device> unsupported;
   for (auto const &name : device_names(device_name)) {
     for (std::uint16_t port = std::max<std::uint16_t>(device_port, 1), last = port; port <= last; ++port) {
       auto candidate = default_device(name, port);
       if (device_port == 0) last = candidate->attributes().phys_port_cnt;
       if (candidate->port_attributes().state != IBV_PORT_ACTIVE) continue;
+      if (impl_of(*candidate).obstacle_to_connections() != nullptr) {
+        unsupported = std::move(candidate);
+        continue;
+      }
       if (matching_gid(candidate->gids(), local.as_gid())) return candidate;
       if (!first_active) first_active = std::move(candidate);
     }
   }
   if (first_active) return first_active;
+  if (unsupported) impl_of(*unsupported).check_connectable();
   throw failure(errc::port_down,
                 "no port of {} is active: check the cable, the link, and on InfiniBand the subnet manager",
                 device_name.empty() ? "any RDMA device" : device_name);

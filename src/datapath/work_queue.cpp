@@ -23,9 +23,9 @@ request::request(request const &other) noexcept
   std::memcpy(&length, &other.length, sizeof length);
 }
 
-request &new_empty_write(work_queue &on) {
-  auto &made = *new request(on, verb::write);
-  made.aim_at({});
+request &new_unawaited(work_queue &on, verb kind, local_slice const &bytes) {
+  auto &made = *new request(on, kind);
+  made.aim_at(bytes);
   made.send_flags = 0;
   made.wr.rdma = {};
   made.call_at_end<[](request &ended) { delete &ended; }>();
@@ -219,7 +219,7 @@ void work_queue::refuse(request &last, int number) {
   while (refused.plays == role::raw && !pending_.empty()) end_badly(pending_, outcome::unposted);
   if (!leaves_unsignalled) return;
   // Nothing would ever retire the part that was accepted, so a signalled marker takes the refused one's slot.
-  auto &marker = new_empty_write(*this);
+  auto &marker = new_unawaited(*this);
   marker.wr_id = reinterpret_cast<std::uintptr_t>(&marker);
   marker.number = refused.number;
   auto rest = std::exchange(pending_, {});

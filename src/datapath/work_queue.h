@@ -172,7 +172,7 @@ class work_queue final : public queue_tail, public borrower, public watched {
 
 inline work_queue &queue_of(request const &queued) { return static_cast<work_queue &>(*queued.queue); }
 
-// An empty write, which needs no key and leaves no trace at the peer. It frees itself.
-request &new_empty_write(work_queue &on);
+// It frees itself. An empty write needs no key, and leaves no trace at the peer.
+request &new_unawaited(work_queue &on, verb kind = verb::write, local_slice const &bytes = {});
 
 }  // namespace verbena::detail

@@ -118,7 +118,7 @@ grant::kind grant_registry::open(lent_key &lent, local_slice const &range, acces
   lock.unlock();
   if (!range.is_host_memory()) {
     throw failure(errno_code(EOPNOTSUPP),
-                  "part of a dma-buf can be lent only through a memory window, of 2 GiB at most: that needs "
+                  "device memory can be lent only through a memory window, of 2 GiB at most: that needs "
                   "access::bind_windows, and a device that has them");
   }
   auto *const registered = register_range(domain, range.addr(), range.length(), rights);

@@ -15,6 +15,7 @@ struct native_domain {
   native<ibv_pd, ibv_dealloc_pd> const handle;
   mutable grant_registry registry;
   mutable indirect_key_store indirect_keys;
+  mutable std::atomic<bool> has_device_memory = false;  // or has had
 };
 
 }  // namespace verbena::detail

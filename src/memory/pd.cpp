@@ -45,6 +45,10 @@ local_mr pd::reg_mr(void *data, std::size_t size, access rights) {
   return {owner_of(*this), registration::of_range(*impl_->shared, data, size, rights)};
 }
 
+local_mr pd::reg_device_memory(void *data, std::size_t size, access rights) {
+  return {owner_of(*this), registration::of_device_memory(*impl_->shared, data, size, rights)};
+}
+
 local_mr pd::reg_dmabuf(int fd, std::uint64_t offset, std::size_t size, access rights) {
   return {owner_of(*this), registration::of_dmabuf(*impl_->shared, fd, offset, size, rights)};
 }

@@ -29,11 +29,13 @@ std::size_t registrable(device::impl const &port, std::size_t size) {
 
 }  // namespace
 
-ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights) {
+ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights,
+                       std::uint64_t address_mark) {
   check_rights(in.port, rights);
   if (registrable(in.port, size) == 0) return nullptr;
   auto const flags = static_cast<unsigned>(rights);
-  auto const attempt = [&] { return ibv_reg_mr(in.handle.get(), data, size, flags); };
+  auto const address = reinterpret_cast<std::uintptr_t>(data) | address_mark;
+  auto const attempt = [&] { return ibv_reg_mr_iova2(in.handle.get(), data, size, address, flags); };
   if (auto *registered = attempt()) return registered;
   if (is_for_want_of_memory(errno)) {
     buffer_store::shed_everywhere();
@@ -97,6 +99,16 @@ registration registration::of_file(native_domain const &in, std::string const &p
   }
 }
 
+registration registration::of_device_memory(native_domain const &in, void *data, std::size_t size,
+                                            access rights) {
+  registration made;
+  made.hold(in, register_range(in, data, size, rights, device_memory_base), rights);
+  made.whole_ = {reinterpret_cast<void *>(reinterpret_cast<std::uintptr_t>(data) | device_memory_base), size,
+                 made.whole_.lkey()};
+  in.has_device_memory = true;
+  return made;
+}
+
 registration registration::of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
                                      access rights) {
   check_bounds(offset, registrable(in.port, size), device_memory_base);
@@ -116,6 +128,7 @@ registration registration::of_dmabuf(native_domain const &in, int fd, std::uint6
   }
   made.hold(in, registered, rights);
   made.whole_ = {reinterpret_cast<void *>(address), size, registered->lkey};
+  in.has_device_memory = true;
   return made;
 }
 

@@ -12,7 +12,8 @@ namespace verbena::detail {
 // Throws if they ask for something that the device lacks.
 void check_rights(device::impl const &port, access rights);
 // Null for an empty range. The caller deregisters it.
-ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights);
+ibv_mr *register_range(native_domain const &in, void *data, std::size_t size, access rights,
+                       std::uint64_t address_mark = 0);
 
 // An ibv_mr, and its memory if that is ours. Its domain must outlive it. An empty range needs no ibv_mr, and
 // gets none.
@@ -21,6 +22,7 @@ class registration {
   static registration allocate(native_domain const &in, std::size_t size, access rights, huge_pages pages);
   static registration of_range(native_domain const &in, void *data, std::size_t size, access rights);
   static registration of_file(native_domain const &in, std::string const &path, access rights);
+  static registration of_device_memory(native_domain const &in, void *data, std::size_t size, access rights);
   static registration of_dmabuf(native_domain const &in, int fd, std::uint64_t offset, std::size_t size,
                                 access rights);
   static registration of_native(native_domain const &in, ibv_mr *registered, bool is_owned);

@@ -41,7 +41,15 @@ cq_handles::cq_handles(std::shared_ptr<device> parent, std::size_t entries)
     : opened(std::move(parent)),
       channel(create_channel(required(opened, "a cq's device"))),
       sizes(cq_sizes(*opened, entries)),
-      handle(create_cq(*opened, channel.get(), sizes.size)) {}
+      handle(create_cq(*opened, channel.get(), sizes.size)) {
+  // One that will not grow starts large. A device that can resize does nothing for the same size.
+  auto const roomy = cq_sizes(*opened, roomy_size).size;
+  if (sizes.size >= roomy ||
+      (sizes.most != sizes.size && ibv_resize_cq(handle.get(), static_cast<int>(sizes.size)) == 0))
+    return;
+  handle.reset(create_cq(*opened, channel.get(), roomy));
+  sizes = {roomy, roomy};
+}
 
 }  // namespace detail
 

@@ -23,12 +23,14 @@ class loop_hook : public link {
 };
 
 struct cq_handles {
+  static constexpr std::uint32_t roomy_size = 4096;
+
   cq_handles(std::shared_ptr<device> parent, std::size_t entries);
 
   std::shared_ptr<device> const opened;
   native<ibv_comp_channel, ibv_destroy_comp_channel> const channel;
-  cq_credits::limits const sizes;
-  native<ibv_cq, ibv_destroy_cq> const handle;
+  cq_credits::limits sizes;
+  native<ibv_cq, ibv_destroy_cq> handle;
 };
 
 }  // namespace detail

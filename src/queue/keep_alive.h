@@ -21,7 +21,7 @@ class keep_alive final : public loop_hook, timer {
   void run() override {
     arrive();
     pair_.send_cq.call([this] {
-      if (pair_.sends.is_idle() && pair_.can_send()) pair_.sends.enqueue(new_empty_write(pair_.sends));
+      if (pair_.sends.is_idle() && pair_.can_send()) pair_.sends.enqueue(new_unawaited(pair_.sends));
     });
   }
 

@@ -198,6 +198,9 @@ void qp::impl::finish_closing() {
   if (--steps_to_closed_ != 0) return;
   if (shared() != nullptr) shared()->forget(*this);
   destroy();
+  std::unique_lock lock(loopback_mutex_);
+  auto const dropped = std::move(loopback_);
+  lock.unlock();
   closed.set();
 }
 

@@ -53,6 +53,10 @@ class qp::impl final : public detail::event_listener,
   std::uint32_t entries_for(detail::verb what) const;
   // How many entries it can give an indirect key; 0 without UMR.
   std::uint32_t umr_entries() const { return umr_entries_; }
+  // Whether the CPU copies short messages out of their completions, as mlx5's provider does by default.
+  bool scatters_to_cqe() const { return scatters_to_cqe_; }
+  // A QP of the same domain and receive CQ that is connected to itself, made at the first call.
+  std::shared_ptr<qp> loopback();
   std::uint32_t number() const override { return number_; }
   ibv_qp *handle_if_open() const;
   std::weak_ptr<qp> face() const;
@@ -109,6 +113,7 @@ class qp::impl final : public detail::event_listener,
   device::impl &port_;
   ibv_qp_cap granted_;
   std::uint32_t umr_entries_ = 0;
+  bool scatters_to_cqe_ = false;
   detail::native<ibv_qp, ibv_destroy_qp> handle_;
   std::uint32_t const number_;
   std::uint32_t const psn_;
@@ -132,6 +137,9 @@ class qp::impl final : public detail::event_listener,
   std::atomic<int> steps_to_closed_ = 3;                   // each side drains, and this end closes
   std::array<std::shared_ptr<impl>, 2> until_drained_;     // by side, for that side's owner
   std::vector<std::unique_ptr<detail::loop_hook>> hooks_;  // for the send CQ's owner
+
+  std::mutex loopback_mutex_;
+  std::shared_ptr<qp> loopback_;
 
   std::mutex destroying_;
   mutable std::mutex mutex_;

@@ -18,6 +18,7 @@ constexpr std::uint8_t default_read_depth = 16;
 
 qp::impl::parents checked_parents(qp::impl::parents from) {
   auto const *context = required(from.domain, "a qp's pd").device_ptr()->native_handle();
+  if (from.type == IBV_QPT_RC) impl_of(*from.domain->device_ptr()).check_connectable();
   for (auto const &completions : {from.recv_cq, from.send_cq}) {
     if (required(completions, "a qp's cq").device_ptr()->native_handle() != context) {
       throw failure(errno_code(EINVAL), "a qp's pd and cq must be made from the same device object");
@@ -40,10 +41,15 @@ work_queue::shape send_shape(qp::impl const &of, device::impl const &port) {
 
 }  // namespace
 
-// No device says how much it takes inline, so the default is halved until it fits.
+// No device says how much it takes inline, so the default is lowered until it fits. bnxt_re refuses
+// without setting errno.
 ibv_qp *qp::impl::create_handle() {
   bool const inline_is_fixed = options_.inline_size.has_value();
-  bool with_umr = options_.umr && may_have_umr(port_.context->device);
+  constexpr std::uint32_t inline_step = 16;
+  constexpr std::uint32_t mellanox = 0x2c9;
+  bool const is_mlx5 = may_have_umr(port_.context->device);
+  bool with_umr = is_mlx5 && parents_.type == IBV_QPT_RC &&
+                  (options_.umr || impl_of(*domain()).shared->has_device_memory);
   auto *const in = domain()->native_handle();
   for (auto const wished = granted_.max_inline_data;;) {
     ibv_qp_init_attr asked{.send_cq = parents_.send_cq->native_handle(),
@@ -51,16 +57,18 @@ ibv_qp *qp::impl::create_handle() {
                            .srq = parents_.shared ? parents_.shared->native_handle() : nullptr,
                            .cap = granted_,
                            .qp_type = parents_.type};
+    errno = EINVAL;
     if (auto *made = with_umr ? create_umr_qp(in, asked) : ibv_create_qp(in, &asked)) {
       if (!inline_is_fixed) granted_.max_inline_data = asked.cap.max_inline_data;
-      if (with_umr) umr_entries_ = entries_in_a_request(asked.cap.max_inline_data);
+      scatters_to_cqe_ = !with_umr && (is_mlx5 || port_.limits.vendor_id == mellanox);
+      if (with_umr && options_.umr) umr_entries_ = entries_in_a_request(asked.cap.max_inline_data);
       return made;
     }
     int const number = errno;
     if (with_umr && number == EOPNOTSUPP) {
       with_umr = false;
     } else if ((number == EINVAL || number == ENOMEM) && !inline_is_fixed && granted_.max_inline_data != 0) {
-      granted_.max_inline_data /= 2;
+      granted_.max_inline_data -= inline_step;
     } else {
       throw queue_failure(
           number,
@@ -88,6 +96,7 @@ qp::impl::impl(parents from, qp_options const &options, qp *face)
       face_(face) {
   send_cq.credits.make_spare(granted_.max_send_wr);
   recv_cq.credits.make_spare(granted_.max_recv_wr);
+  sends.has_atomics = port_.capabilities.atomics;
   if (parents_.type == IBV_QPT_UD) return;
   // What a peer may do is decided by each region.
   unsigned const atomics =
@@ -112,6 +121,21 @@ std::uint32_t qp::impl::entries_for(verb what) const {
   if (what == verb::receive) return granted_.max_recv_sge;
   auto const for_reads = static_cast<std::uint32_t>(std::max(port_.limits.max_sge_rd, 1));
   return what == verb::read ? std::min(granted_.max_send_sge, for_reads) : granted_.max_send_sge;
+}
+
+std::shared_ptr<qp> qp::impl::loopback() {
+  std::scoped_lock const lock(loopback_mutex_);
+  if (loopback_) return loopback_;
+  auto const way = peer_route();
+  auto const preferred = domain()->device_ptr()->preferred_gid();
+  qp_options const own{.entries = granted_.max_recv_sge,
+                       .gid_index = preferred ? static_cast<int>(preferred->gid_index) : 0,
+                       .pkey_index = options_.pkey_index.value_or(way.pkey_index)};
+  auto made = std::make_shared<qp>(domain(), parents_.recv_cq, nullptr, own);
+  auto const self = impl_of(*made).address(*own.gid_index);
+  made->rtr(self.lid, self.number, self.psn, self.gid);
+  made->rts();
+  return loopback_ = made;
 }
 
 qp_address qp::impl::address(int gid_index) const {

@@ -58,7 +58,7 @@ raw_request::raw_request(work_queue &on, ibv_recv_wr const &posted)
 
 void raw_request::take_entries(auto const &posted) {
   set_entry({});
-  sg_list = posted.sg_list;
+  sg_list = posted.num_sge != 0 ? posted.sg_list : &entry;
   num_sge = posted.num_sge;
   for (int index = 0; index < num_sge; ++index) length += sg_list[index].length;
   plays = role::raw;

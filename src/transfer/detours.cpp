@@ -7,6 +7,7 @@
 #include "datapath/explain.h"
 #include "memory/pd_impl.h"
 #include "queue/srq_impl.h"
+#include "transfer/head_relay.h"
 #include "transfer/layouts.h"
 #include "transfer/staging.h"
 
@@ -29,7 +30,7 @@ pooled_task<message> wait_for_message(std::shared_ptr<qp::impl> pair, std::size_
 
 void check_memory(operation const &checked, memory const &local) {
   if (local.given == form::unregistered && !is_host_memory(local)) {
-    throw failure(errno_code(EINVAL), "{} has an address in a dma-buf and no key: pass a local_slice",
+    throw failure(errno_code(EINVAL), "{} has an address in device memory and no key: pass a local_slice",
                   describe(checked));
   }
   if (local.given == form::layout && checked.what >= verb::read) impl_of(layout_in(local)).check_writable();
@@ -38,7 +39,7 @@ void check_memory(operation const &checked, memory const &local) {
 void check_copyable(operation const &receive, memory const &local) {
   constexpr auto why = "with an SRQ, or after receive(), messages are copied from the library's buffers";
   if (!is_host_memory(local))
-    throw failure(errno_code(EOPNOTSUPP), "{} cannot fill a dma-buf: {}", describe(receive), why);
+    throw failure(errno_code(EOPNOTSUPP), "{} cannot fill device memory: {}", describe(receive), why);
   if (local.given != form::layout) return;
   auto const required = layout_in(local).way_required();
   if (receive.length != 0 && required != layout::way::none && required != layout::way::staging)
@@ -77,9 +78,13 @@ pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
       if (!ended) co_yield fail_with(ended.error());
       co_return staged.copy_back();
     }
+    std::unique_ptr<head_relay> relay;
+    if (head_relay::is_needed(*pair, staged.single))
+      relay = std::make_unique<head_relay>(*pair, staged.single);
     auto const posted = co_await as_result(post_and_wait(staged.single));
     if (!posted) co_yield fail_with(posted.error());
     if (*posted && given.what == verb::receive) {
+      if (relay) co_await relay->deliver(staged.single.completion);
       given.completion = staged.single.completion;
       if ((given.completion.wc_flags & impl_of(*pair->domain()).port.invalidation_flags()) != 0)
         given.completion.wc_flags |= IBV_WC_WITH_INV;

@@ -158,7 +158,7 @@ char const *staging::try_umr() {
 
 char const *staging::try_staging() {
   auto const &shape = impl_of(*layout_).shape;
-  if (!shape.is_host_memory()) return "a dma-buf cannot be copied; use fewer pieces, or UMR";
+  if (!shape.is_host_memory()) return "device memory cannot be copied; use fewer pieces, or UMR";
   // No message fills more of a receive.
   auto const size = single.what == verb::receive ? std::min(length_, pair_.receives.limits.longest) : length_;
   if (size > impl_of(*pair_.domain()).port.limits.max_mr_size)

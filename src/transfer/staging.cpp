@@ -32,6 +32,10 @@ void scatter(std::span<std::byte const> bytes, memory const &into) {
 
 void check_ranges(qp::impl const &pair, operation &checked) {
   if (is_atomic(checked.what)) {
+    if (!pair.sends.has_atomics) {
+      throw failure(errno_code(EOPNOTSUPP), "{} was not posted: {} has no atomics", describe(checked),
+                    pair.domain()->device_ptr()->name());
+    }
     if (checked.length < atomic_size)
       throw failure(errc::out_of_bounds, "{} needs a buffer of 8 bytes for the old value", describe(checked));
     checked.length = checked.entry.length = atomic_size;
@@ -96,6 +100,7 @@ void staging::gather(std::span<local_slice const> slices) {
   if (slices.size() > few_entries_.size()) many_entries_.resize(slices.size());
   single.sg_list = many_entries_.empty() ? few_entries_.data() : many_entries_.data();
   single.num_sge = 0;
+  single.sg_list[0] = {};
   for (auto const &part : slices) {
     if (part.length() == 0) continue;
     single.sg_list[single.num_sge++] = single.entry = {

@@ -34,6 +34,14 @@ ibv_device_attr query_limits(ibv_context *context) {
   return limits;
 }
 
+// bnxt_re advertises windows that it cannot make.
+bool refuses_windows(ibv_context *context) {
+  detail::native<ibv_pd, ibv_dealloc_pd> const domain(ibv_alloc_pd(context));
+  if (!domain) return false;
+  detail::native<ibv_mw, ibv_dealloc_mw> const window(ibv_alloc_mw(domain.get(), IBV_MW_TYPE_2));
+  return !window && (errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL);
+}
+
 device_capabilities query_capabilities(ibv_context *context) {
   ibv_device_attr_ex all{};
   if (int const error = ibv_query_device_ex(context, nullptr, &all); error != 0) {
@@ -41,7 +49,7 @@ device_capabilities query_capabilities(ibv_context *context) {
   }
   constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   return {.atomics = all.orig_attr.atomic_cap != IBV_ATOMIC_NONE,
-          .type_2_windows = (all.orig_attr.device_cap_flags & type_2) != 0,
+          .type_2_windows = (all.orig_attr.device_cap_flags & type_2) != 0 && !refuses_windows(context),
           .on_demand_paging = (all.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0};
 }
 
@@ -81,6 +89,19 @@ ibv_port_attr device::impl::query_port() const {
     throw system_failure(error, "cannot query port {} of {}", number, name);
   }
   return attributes;
+}
+
+char const *device::impl::obstacle_to_connections() const {
+  if (context->device->transport_type == IBV_TRANSPORT_IB) return nullptr;
+  return context->device->transport_type == IBV_TRANSPORT_IWARP
+             ? "it is an iWARP device, which has no immediates and does not wait for a receive"
+             : "like EFA, it has no reliable connections";
+}
+
+void device::impl::check_connectable() const {
+  if (auto const *const obstacle = obstacle_to_connections())
+    throw failure(detail::errno_code(EOPNOTSUPP), "{} is not supported: {}. Use InfiniBand or RoCE", name,
+                  obstacle);
 }
 
 ibv_device &device::not_null(ibv_device *listed) { return detail::required(listed, "a device's ibv_device"); }

@@ -17,6 +17,9 @@ class device::impl {
   impl(ibv_device &listed, std::uint16_t port);
 
   ibv_port_attr query_port() const;
+  // Why the library cannot connect through it, or null.
+  char const *obstacle_to_connections() const;
+  void check_connectable() const;
 
   bool is_soft_roce() const { return limits.vendor_id == 0xffffff; }
   // Soft-RoCE checks a request against the bounds of the region beneath (check_rkey in Linux's rxe_resp.c).

@@ -64,7 +64,8 @@ class operation : public request {
     if (!is_sound() || chain.live_home != completions.owner.load(std::memory_order_relaxed)) [[unlikely]]
       return start_detour(awaiting, chain);
     if (!VERBENA_DETAIL_LIKELY(kind < verb::read && size - 1 < on.longest_inline && is_host_memory(data))) {
-      if (!is_keyed || size - 1 >= on.longest_plain) [[unlikely]]
+      if (!is_keyed || size - 1 >= on.longest_plain || (kind == verb::receive && !is_host_memory(data)))
+          [[unlikely]]
         return start_detour(awaiting, chain);
       if (kind < verb::read) send_flags &= ~unsigned{IBV_SEND_INLINE};
     }
@@ -108,7 +109,8 @@ class operation : public request {
  private:
   VERBENA_DETAIL_INLINE bool is_sound() const {
     if (given > form::unregistered || now != stage::idle || passes_remote_end()) return false;
-    return !is_atomic(what) || (length == atomic_size && wr.atomic.remote_addr % atomic_size == 0);
+    return !is_atomic(what) ||
+           (queue->has_atomics && length == atomic_size && wr.atomic.remote_addr % atomic_size == 0);
   }
 
   // A detour's status is not ok, so that finish() has one thing to ask.

@@ -48,7 +48,7 @@ struct request : ibv_send_wr {
   // Until it is queued, a request is only a description.
   request(request const &other) noexcept;
 
-  // mlx5 would take an entry of no bytes for 2 GiB.
+  // mlx5 would take an entry of no bytes for 2 GiB, and irdma reads the first even when there is none.
   void aim_at(local_slice const &buffer) {
     set_entry(buffer);
     sg_list = &entry;
@@ -208,6 +208,7 @@ class queue_tail {
   std::uint64_t longest_inline = 0;
   std::uint64_t longest_plain = 0;
   std::uint64_t bytes_queued = 0;
+  bool has_atomics = false;
   queue_tail *next_dirty = this;  // itself while its CQ does not list it
   bool is_dirty() const { return next_dirty != this; }
 
