@@ -60,7 +60,8 @@ struct fiber {
 
   void cancel(std::errc why) {
     if (is_cancelled()) return;
-    open(home, why);
+    reason = why;  // Not by open(): other threads read `home`.
+    live_home = nullptr;
     if (waiting != nullptr) waiting->cancel(why);
     if (request != nullptr) cancel_request.load(std::memory_order_relaxed)(request, why);
   }
