@@ -3,7 +3,6 @@
 #include <asm-generic/hugetlb_encode.h>
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <verbena/huge_pages.h>
@@ -73,10 +72,14 @@ owned_memory map_zeros(std::size_t size) {
 
 // Linux gives a memfd none unless it is asked so, and only where a page is present.
 void collapse_to_huge_pages(std::span<std::byte> zeros) {
+  constexpr int collapse = 25;  // MADV_COLLAPSE, which headers before Linux 6.1 lack
   auto const whole = zeros.first(zeros.size() / huge_page_size * huge_page_size);
+  // What is beyond the locked-memory limit will be refused, and must not fill the memory first.
+  if (whole.empty() || mlock2(whole.data(), whole.size(), MLOCK_ONFAULT) != 0) return;
+  munlock(whole.data(), whole.size());
   for (std::size_t offset = 0; offset != whole.size(); offset += huge_page_size) {
     madvise(&whole[offset], 1, MADV_POPULATE_WRITE);
-    if (madvise(&whole[offset], huge_page_size, MADV_COLLAPSE) != 0) return;
+    if (madvise(&whole[offset], huge_page_size, collapse) != 0) return;
   }
 }
 
