@@ -65,6 +65,7 @@ std::vector<ibv_sge> listed_entries(pattern const &shape) {
 }  // namespace
 
 bool may_have_umr(ibv_device *listed) { return mlx5dv_is_supported(listed); }
+bool is_built_with_mlx5() { return true; }
 
 ibv_qp *create_umr_qp(ibv_pd *domain, ibv_qp_init_attr &asked) {
   ibv_qp_init_attr_ex extended{
@@ -135,6 +136,7 @@ int post_configuration(ibv_qp *through, std::uint64_t id, indirect_key &key, pat
 #else
 
 bool may_have_umr(ibv_device * /*listed*/) { return false; }
+bool is_built_with_mlx5() { return false; }
 ibv_qp *create_umr_qp(ibv_pd * /*domain*/, ibv_qp_init_attr & /*asked*/) { return nullptr; }
 std::optional<indirect_key> create_indirect_key(ibv_pd * /*domain*/, std::uint32_t /*entries*/) { return {}; }
 int destroy_mkey(mlx5dv_mkey * /*handle*/) { return EOPNOTSUPP; }

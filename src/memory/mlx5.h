@@ -25,6 +25,7 @@ struct indirect_key {
 };
 
 bool may_have_umr(ibv_device *listed);
+bool is_built_with_mlx5();
 
 // As ibv_create_qp, for a QP that can configure keys.
 ibv_qp *create_umr_qp(ibv_pd *domain, ibv_qp_init_attr &asked);

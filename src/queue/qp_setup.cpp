@@ -39,6 +39,14 @@ work_queue::shape send_shape(qp::impl const &of, device::impl const &port) {
           std::min<std::uint64_t>(of.capacities().max_inline_data, longest), of.options().grace, is_datagram};
 }
 
+// No verb tells whether a provider copies short messages with the CPU. hns may, and so may a Mellanox card
+// that this build cannot ask.
+bool copies_arrivals(ibv_device_attr const &card) {
+  constexpr std::uint32_t huawei = 0x19e5;
+  constexpr std::uint32_t mellanox = 0x2c9;
+  return card.vendor_id == huawei || (card.vendor_id == mellanox && !is_built_with_mlx5());
+}
+
 }  // namespace
 
 // No device says how much it takes inline, so the default is lowered until it fits. bnxt_re refuses
@@ -46,7 +54,6 @@ work_queue::shape send_shape(qp::impl const &of, device::impl const &port) {
 ibv_qp *qp::impl::create_handle() {
   bool const inline_is_fixed = options_.inline_size.has_value();
   constexpr std::uint32_t inline_step = 16;
-  constexpr std::uint32_t mellanox = 0x2c9;
   bool const is_mlx5 = may_have_umr(port_.context->device);
   bool with_umr = is_mlx5 && parents_.type == IBV_QPT_RC &&
                   (options_.umr || impl_of(*domain()).shared->has_device_memory);
@@ -60,7 +67,7 @@ ibv_qp *qp::impl::create_handle() {
     errno = EINVAL;
     if (auto *made = with_umr ? create_umr_qp(in, asked) : ibv_create_qp(in, &asked)) {
       if (!inline_is_fixed) granted_.max_inline_data = asked.cap.max_inline_data;
-      scatters_to_cqe_ = !with_umr && (is_mlx5 || port_.limits.vendor_id == mellanox);
+      scatters_to_cqe_ = !with_umr && (is_mlx5 || copies_arrivals(port_.limits));
       if (with_umr && options_.umr) umr_entries_ = entries_in_a_request(asked.cap.max_inline_data);
       return made;
     }
@@ -125,7 +132,7 @@ std::uint32_t qp::impl::entries_for(verb what) const {
 
 std::shared_ptr<qp> qp::impl::loopback() {
   std::scoped_lock const lock(loopback_mutex_);
-  if (loopback_) return loopback_;
+  if (loopback_ && !loopback_->failure()) return loopback_;
   auto const way = peer_route();
   auto const preferred = domain()->device_ptr()->preferred_gid();
   qp_options const own{.entries = granted_.max_recv_sge,

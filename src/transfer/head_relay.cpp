@@ -16,7 +16,32 @@ std::span<ibv_sge const> entries_of(request const &receive) {
   return {receive.sg_list, static_cast<std::size_t>(receive.num_sge)};
 }
 
+// Both are queued in one step of the owner's, so that each send meets its own receive.
+task<void> send_to_itself(std::shared_ptr<qp> loopback, local_slice from, qp::slices into) {
+  auto &pair = impl_of(*loopback);
+  // If this frame is destroyed, the send must neither outlive its buffer nor meet the next receive.
+  auto const give_up = [](qp::impl *torn) { torn->abort(failure(errc::closed, "a copy was abandoned")); };
+  std::unique_ptr<qp::impl, decltype(give_up)> unfinished(&pair);
+  if (!pair.sends.is_drained()) pair.sends.enqueue(new_unawaited(pair.sends, verb::send, from));
+  co_await loopback->recv(into);
+  static_cast<void>(unfinished.release());
+}
+
 }  // namespace
+
+std::shared_ptr<qp> loopback_for_device_memory(qp::impl &pair) {
+  auto made = pair.loopback();
+  if (!impl_of(*made).scatters_to_cqe()) return made;
+  throw failure(
+      errno_code(EOPNOTSUPP),
+      "a receive cannot fill device memory on {}, whose provider copies short messages with the CPU: "
+      "use a write, or on a ConnectX build Verbena with libmlx5",
+      pair.domain()->device_ptr()->name());
+}
+
+task<void> copy_by_device(std::shared_ptr<qp> loopback, local_slice from, qp::slices into) {
+  co_await uncancellable(on_owner(impl_of(*loopback).recv_cq, send_to_itself(loopback, from, into)));
+}
 
 bool head_relay::is_needed(qp::impl const &pair, request const &receive) {
   return receive.what == verb::receive && pair.scatters_to_cqe() &&
@@ -25,7 +50,9 @@ bool head_relay::is_needed(qp::impl const &pair, request const &receive) {
 }
 
 head_relay::head_relay(qp::impl &pair, request &receive)
-    : loopback_(pair.loopback()), landing_(borrow(pair.domain(), longest_in_completion)), entries_(1) {
+    : loopback_(loopback_for_device_memory(pair)),
+      landing_(borrow(pair.domain(), longest_in_completion)),
+      entries_(1) {
   for (auto rest : entries_of(receive)) {
     auto const taken =
         static_cast<std::uint32_t>(std::min<std::size_t>(rest.length, longest_in_completion - head_length_));
@@ -33,9 +60,6 @@ head_relay::head_relay(qp::impl &pair, request &receive)
     if (taken != rest.length) entries_.push_back({rest.addr + taken, rest.length - taken, rest.lkey});
     head_length_ += taken;
   }
-  if (impl_of(*loopback_).scatters_to_cqe())
-    throw failure(errno_code(EOPNOTSUPP), "{} cannot fill device memory: build Verbena with libmlx5",
-                  describe(receive));
   if (entries_.size() > pair.entries_for(verb::receive)) {
     throw failure(errc::too_long,
                   "{} of device memory needs {} entries: raise qp_options::entries, or register the "
@@ -50,15 +74,8 @@ head_relay::head_relay(qp::impl &pair, request &receive)
 
 task<void> head_relay::deliver(ibv_wc const &arrived) {
   if (arrived.opcode != IBV_WC_RECV || arrived.byte_len == 0) co_return;
-  co_await uncancellable(
-      on_owner(impl_of(*loopback_).recv_cq, send_on(std::min<std::size_t>(arrived.byte_len, head_length_))));
-}
-
-// Both are queued in one step of the owner's, so that each send meets its own receive.
-task<void> head_relay::send_on(std::size_t length) {
-  auto &sends = impl_of(*loopback_).sends;
-  if (!sends.is_drained()) sends.enqueue(new_unawaited(sends, verb::send, landing_.slice().slice(0, length)));
-  co_await loopback_->recv(head_);
+  auto const length = std::min<std::size_t>(arrived.byte_len, head_length_);
+  co_await copy_by_device(loopback_, landing_.slice().slice(0, length), head_);
 }
 
 }  // namespace verbena::detail

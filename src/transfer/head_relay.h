@@ -4,6 +4,11 @@
 
 namespace verbena::detail {
 
+// Throws if that QP could not fill device memory either.
+std::shared_ptr<qp> loopback_for_device_memory(qp::impl &pair);
+// From registered memory. It cannot be cancelled.
+task<void> copy_by_device(std::shared_ptr<qp> loopback, local_slice from, qp::slices into);
+
 // A receive into device memory, on a QP that was made before its domain had any. mlx5's provider would copy a
 // short message there with the CPU, and a QP cannot be changed. So the head of the message lands in host
 // memory, and the device moves it on through a QP that is connected to itself.
@@ -19,8 +24,6 @@ class head_relay {
   task<void> deliver(ibv_wc const &arrived);
 
  private:
-  task<void> send_on(std::size_t length);
-
   std::shared_ptr<qp> loopback_;
   pooled landing_;
   std::size_t head_length_ = 0;

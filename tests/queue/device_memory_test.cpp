@@ -55,16 +55,16 @@ TASK_TEST(DeviceMemory, IsRefusedByAReceiveThatCopiesAndTheMessageStays) {
   by_hand const both;
   device_memory const sink(both.domain);
   co_await when_all(both.far->receive(), both.near->send("one", 3));
-  EXPECT_THAT(co_await failure_of(both.far->recv(sink.slice())), fails_with(unsupported, "dma-buf"));
+  EXPECT_THAT(co_await failure_of(both.far->recv(sink.slice())), fails_with(unsupported, "device memory"));
   auto const [next, sent] = co_await when_all(both.far->receive(), both.near->send("two", 3));
   EXPECT_EQ(next.text(), "two");
 }
 
-TASK_TEST(DeviceMemory, IsRefusedByAnSrq) {
+TASK_TEST_NEEDING(srqs, DeviceMemory, IsRefusedByAnSrq) {
   by_hand const both;
   device_memory const sink(both.domain);
   auto const member = std::make_shared<qp>(both.domain, both.near_cq, std::make_shared<srq>(both.domain, 1));
-  EXPECT_THAT(co_await failure_of(member->recv(sink.slice())), fails_with(unsupported, "dma-buf"));
+  EXPECT_THAT(co_await failure_of(member->recv(sink.slice())), fails_with(unsupported, "device memory"));
 }
 
 TASK_TEST(DeviceMemory, OfTwoRegionsDoesNotOverlapAtOneAddress) {
@@ -78,7 +78,7 @@ TASK_TEST(DeviceMemory, OfTwoRegionsDoesNotOverlapAtOneAddress) {
   auto const distinct = layout::list(apart).only_by(layout::way::staging);
   auto const overlapping = layout::list(twice).only_by(layout::way::staging);
   EXPECT_THAT(co_await failure_of(both.near->read(source->remote(), distinct)),
-              fails_with(unsupported, "dma-buf"));
+              fails_with(unsupported, "device memory"));
   EXPECT_THAT(co_await failure_of(both.near->read(source->remote(), overlapping)),
               fails_with(std::errc::invalid_argument, "overlap"));
 }
