@@ -10,9 +10,6 @@
 namespace verbena::detail {
 namespace {
 
-// Some devices never flush a request, or never say that a QP has left its SRQ.
-constexpr std::chrono::seconds longest_drain{1};
-
 void note_drained(request &last) {
   auto &queue = queue_of(*std::unique_ptr<request>(&last));
   queue.watched::unlink();
@@ -86,7 +83,7 @@ void work_queue::reclaim(request &dropped) {
 }
 
 void work_queue::stop() {
-  if (!std::exchange(is_stopped_, true)) drain_ends_ = after(longest_drain);
+  if (!std::exchange(is_stopped_, true)) drain_ends_ = after(connection_->longest_drain(which));
   if (is_drained_) return;
   window_ = longest_inline = longest_plain = 0;
   cq_->mark_dirty(*this);
@@ -116,7 +113,7 @@ void work_queue::drain() {
 
 bool work_queue::check_deadlines(clock::time_point now) {
   if (is_stopped_) {
-    if (!is_drained_ && now >= drain_ends_) connection_->abort(*connection_->failure());
+    if (!is_drained_ && now >= drain_ends_) connection_->give_up_draining(which);
     return true;
   }
   bool any_left = false;

@@ -31,6 +31,9 @@ class connection {
   virtual bool is_destroyed() const = 0;
   // Whether the device may still take receives from an SRQ for it.
   virtual bool may_use_srq() const = 0;
+  // Some devices never flush a request, or never say that a QP has left its SRQ.
+  virtual clock::duration longest_drain(side which) const = 0;
+  virtual void give_up_draining(side which) = 0;
   // After the callers of that side's last requests have resumed.
   virtual void note_drained(side which) = 0;
 

@@ -147,6 +147,7 @@ void qp::impl::on_event(device_event const &event) {
       return;
     case IBV_EVENT_QP_LAST_WQE_REACHED:
       last_wqe_ = true;
+      port_.raises_last_wqe = device::impl::answer::yes;
       note_flush();
       return stop_sides();
     default: return;
@@ -180,6 +181,20 @@ void qp::impl::release(std::shared_ptr<qp::impl> dropped) {
     dropped->face_ = nullptr;
   }
   dropped->close();
+}
+
+clock::duration qp::impl::longest_drain(side which) const {
+  using namespace std::chrono_literals;
+  bool const waits_in_vain =
+      which == side::receives && may_use_srq() && port_.raises_last_wqe == device::impl::answer::no;
+  return waits_in_vain ? 10ms : 1000ms;
+}
+
+void qp::impl::give_up_draining(side which) {
+  auto before = device::impl::answer::unknown;
+  if (which == side::receives && may_use_srq())
+    port_.raises_last_wqe.compare_exchange_strong(before, device::impl::answer::no);
+  abort(*failure());
 }
 
 void qp::impl::note_drained(side which) {

@@ -55,7 +55,8 @@ class qp::impl final : public detail::event_listener,
   std::uint32_t umr_entries() const { return umr_entries_; }
   // Whether the CPU copies short messages out of their completions, as mlx5's provider does by default.
   bool scatters_to_cqe() const { return scatters_to_cqe_; }
-  // A QP of the same domain and receive CQ that is connected to itself, made at the first call.
+  // A QP of the same domain and receive CQ that is connected to itself, made at the first call or if it has
+  // failed.
   std::shared_ptr<qp> loopback();
   std::uint32_t number() const override { return number_; }
   ibv_qp *handle_if_open() const;
@@ -101,6 +102,8 @@ class qp::impl final : public detail::event_listener,
   void note_flush() override;
   bool is_destroyed() const override { return is_destroyed_; }
   bool may_use_srq() const override { return parents_.shared && !last_wqe_ && !is_destroyed_; }
+  clock::duration longest_drain(detail::side which) const override;
+  void give_up_draining(detail::side which) override;
   void note_drained(detail::side which) override;
   bool force_to_error();
   void stop_sides();

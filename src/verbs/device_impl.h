@@ -36,6 +36,9 @@ class device::impl {
   std::uint8_t const number;
   ibv_port_attr const at_opening;
   detail::event_hub events;
+  // No verb tells whether it raises the last-WQE event, so this is learnt from the QPs that leave an SRQ.
+  enum class answer : std::uint8_t { unknown, yes, no };
+  std::atomic<answer> raises_last_wqe = answer::unknown;
   detail::process_mark const mark;
 };
 
