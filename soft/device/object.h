@@ -72,7 +72,7 @@ class unacknowledged {
   }
   void acknowledge(std::int64_t events) {
     std::scoped_lock const lock(mutex_);
-    count_ -= events;
+    count_ = static_cast<std::int32_t>(count_ - events);  // It wraps around, as theirs do.
     changed_.notify_all();
   }
   void wait_for_none() {

@@ -45,9 +45,11 @@ TEST(Events, ADestructionThatHangsOnAnAcknowledgementTooManyIsReported) {
     ibv_ack_cq_events(one.end.send_cq.get(), 1);
     one.end.qp.reset();
     must_say("more events were acknowledged than read");
-    std::thread(ibv_destroy_cq, one.end.send_cq.get()).detach();
-    error_is_counted();
-    _exit(0);
+    std::jthread const rescuer([fired = one.end.send_cq.get()] {
+      error_is_counted();
+      ibv_ack_cq_events(fired, UINT_MAX);  // The count wraps around to none.
+    });
+    one.end.send_cq.reset();
   });
 }
 
