@@ -28,7 +28,7 @@ def is_allowed(file: Path, header: Path) -> bool:
         case ("src", ours, *_), ("src", theirs, *_):
             return RANKS.get(theirs, len(ORDER)) <= RANKS[ours]
         case ("compat", *_), ("include", "verbena", "detail", *_):
-            return False
+            return header.name == "gcc12.h"  # That compiler's faults strike any task type.
     return header.parts[0] in MAY_INCLUDE[file.parts[0]]
 
 
