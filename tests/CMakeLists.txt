@@ -40,6 +40,14 @@ endfunction()
 set(smallest_limits queue_depth=2 srq_depth=1 cq_depth=16 inline_size=0 entries=1 message_size=4K mtu=256)
 list(TRANSFORM smallest_limits PREPEND --limit=)
 
+# The same test on each of the other cards, and on the least of them under chaos.
+function(verbena_test_on_every_nic name)
+  foreach(nic broadcom intel minimal)
+    verbena_test(${name}_${nic} DEVICE --nic ${nic} ${ARGN})
+  endforeach()
+  verbena_test(${name}_minimal_chaos DEVICE --nic minimal --chaos 5 ${ARGN})
+endfunction()
+
 verbena_suite(verbs FOLDERS verbs LIBRARIES PkgConfig::VERBS)
 verbena_test(verbs COMMAND $<TARGET_FILE:verbs_tests>)
 
@@ -54,6 +62,7 @@ foreach(seed 1 2 3)
 endforeach()
 verbena_test(library_smallest DEVICE ${smallest_limits} COMMAND $<TARGET_FILE:library_tests>)
 verbena_test(library_smallest_chaos DEVICE ${smallest_limits} --chaos 4 --profile roce COMMAND $<TARGET_FILE:library_tests>)
+verbena_test_on_every_nic(library COMMAND $<TARGET_FILE:library_tests>)
 
 add_executable(soak soak/soak.cpp)
 target_include_directories(soak PRIVATE .)

@@ -65,7 +65,8 @@ struct datagram_options {
   std::optional<std::uint32_t> inline_size;
   /// By default that of `device::preferred_gid`.
   std::optional<int> gid_index;
-  /// As in `qp_options`. A reply by `sender_of` takes the first two from its datagram, unless they are set.
+  /// As in `qp_options`. Unless they are set, a reply by `sender_of` takes its datagram's traffic class, and
+  /// on InfiniBand its service level.
   std::optional<std::uint8_t> traffic_class;
   std::optional<std::uint8_t> service_level;
   std::optional<std::uint16_t> pkey_index;

@@ -143,7 +143,6 @@ class cm_acceptor final : public acceptor {
 };
 
 task<std::shared_ptr<qp>> request_connection(socket_address peer, setup const &options, int tries) {
-  constexpr int stale_connection = 10;
   auto id = co_await find_route(peer, options);
   negotiation ours(options, options.device_on(id->device_name(), id->port_num()));
   bool const lowers_mtu = ours.way.mtu < path_mtu(*id);
@@ -153,7 +152,7 @@ task<std::shared_ptr<qp>> request_connection(socket_address peer, setup const &o
     answer = co_await send_request(*id, ours, options, true);
   }
   // The peer remembers a connection with our QP's number. While this QP lives, the next gets another.
-  if (answer.type == RDMA_CM_EVENT_REJECTED && answer.status == stale_connection && tries != 1) {
+  if (answer.type == RDMA_CM_EVENT_REJECTED && answer.status == cm_event::stale_connection && tries != 1) {
     co_await sleep_for(std::chrono::milliseconds(10));
     co_return co_await request_connection(peer, options, tries - 1);
   }

@@ -27,6 +27,9 @@ error cm_event::as_failure(socket_address const &peer) const {
     case RDMA_CM_EVENT_REJECTED:
       if (status == invalid_service_id)
         return system_failure(ECONNREFUSED, "nobody listens for RDMA CM at {}", peer.text());
+      if (status == stale_connection)
+        return failure(errc::rejected,
+                       "the peer's RDMA CM takes the request for a stale connection's: try again later");
       if (status != consumer_reject)
         return failure(errc::rejected, "the peer's RDMA CM refused, with reason {}", status);
       if (auto const reason = data.text(); !reason.empty())

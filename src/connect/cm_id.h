@@ -11,6 +11,8 @@ class cm_id;
 
 // A copy of an event that has been acknowledged.
 struct cm_event {
+  static constexpr int stale_connection = 10;  // a rejection's status
+
   // For an event that was not the one hoped for.
   error as_failure(socket_address const &peer) const;
 

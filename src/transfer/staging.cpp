@@ -32,10 +32,6 @@ void scatter(std::span<std::byte const> bytes, memory const &into) {
 
 void check_ranges(qp::impl const &pair, operation &checked) {
   if (is_atomic(checked.what)) {
-    if (!pair.sends.has_atomics) {
-      throw failure(errno_code(EOPNOTSUPP), "{} was not posted: {} has no atomics", describe(checked),
-                    pair.domain()->device_ptr()->name());
-    }
     if (checked.length < atomic_size)
       throw failure(errc::out_of_bounds, "{} needs a buffer of 8 bytes for the old value", describe(checked));
     checked.length = checked.entry.length = atomic_size;
@@ -46,6 +42,10 @@ void check_ranges(qp::impl const &pair, operation &checked) {
   if (checked.passes_remote_end()) {
     throw failure(errc::out_of_bounds, "{} is out of bounds: the remote region has {} bytes",
                   describe(checked), checked.remote_length);
+  }
+  if (is_atomic(checked.what) && !pair.sends.has_atomics) {
+    throw failure(errno_code(EOPNOTSUPP), "{} was not posted: {} has no atomics", describe(checked),
+                  pair.domain()->device_ptr()->name());
   }
   // A peer's receive would learn only the length of a last piece.
   if (needs_receive(checked.what) && checked.length > pair.sends.limits.longest) {

@@ -21,6 +21,7 @@ endif()
 verbena_test(connect_roce DEVICE --profile roce COMMAND ${anywhere})
 verbena_test(connect_chaos DEVICE --chaos 1 COMMAND ${anywhere})
 verbena_test(connect_smallest DEVICE ${smallest_limits} COMMAND ${anywhere})
+verbena_test_on_every_nic(connect COMMAND ${anywhere})
 
 add_executable(connect_scenarios programs/scenarios.cpp)
 target_link_libraries(connect_scenarios PRIVATE verbena::verbena)

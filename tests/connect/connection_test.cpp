@@ -152,7 +152,7 @@ TEST_P(Connection, SharesADomainThatWasMadeBeforeAnyLoop) {
   EXPECT_THAT([] { verbena::domain_for("no port"); }, support::refuses_with(errc::bad_address, "host:port"));
 }
 
-WAY_TEST(Connection, UsesTheProgramsOwnDomainCqAndSrq) {
+static task<void> use_own_domain_cq_and_srq(way way) {
   auto const opened = std::make_shared<verbena::device>();
   auto const domain = std::make_shared<verbena::pd>(opened);
   auto const completions = std::make_shared<verbena::cq>(opened);
@@ -163,6 +163,10 @@ WAY_TEST(Connection, UsesTheProgramsOwnDomainCqAndSrq) {
   auto const [got, sent] = co_await verbena::when_all(shared->receive(), ends.near->send("hello", 5));
   EXPECT_EQ(got.text(), "hello");
   EXPECT_EQ(got.qp_ptr(), ends.far);
+}
+
+WAY_TEST(Connection, UsesTheProgramsOwnDomainCqAndSrq) {
+  return support::needing(support::srqs, use_own_domain_cq_and_srq(way));
 }
 
 WAY_TEST(Connection, HasReceivesPostedBeforeItIsLive) {

@@ -109,9 +109,11 @@ task<device_event> next_of_type(device_events &events, ibv_event_type type) {
   }
 }
 
-HOSTILE_TEST(Port, GoingDownIsAnEventAndFailsWhatIsPending) {
+HOSTILE_TEST(Port, GoingDownIsAnEventAndFailsAQpThatItOutlasts) {
   rig const bench;
-  auto const both = bench.pair();
+  auto probing = impatient;
+  probing.keep_alive = 5ms;
+  auto const both = bench.pair(probing);
   device_events events(bench.nic);
   std::optional<error> outcome;
   scope tasks;

@@ -20,7 +20,7 @@ TEST(Device, OpensByIndexNameOrListEntry) {
   EXPECT_EQ(verbena::device(first.name()).name(), verbena::device(devices.at(0)).name());
   EXPECT_EQ(first.port_num(), 1);
   EXPECT_EQ(first.port_attributes().state, IBV_PORT_ACTIVE);
-  EXPECT_TRUE(first.is_fetch_and_add_supported());
+  EXPECT_EQ(first.is_fetch_and_add_supported(), first.attributes().atomic_cap != IBV_ATOMIC_NONE);
 }
 
 TEST(Device, OneThatIsNotThereNamesThoseThatAre) {

@@ -16,7 +16,7 @@ std::vector<std::uint32_t> shuffled(std::size_t count, unsigned seed) {
   return indices;
 }
 
-TASK_TEST(Batch, DoesEveryKindInOrderAndCanBeSubmittedAgain) {
+TASK_TEST_NEEDING(atomics, Batch, DoesEveryKindInOrderAndCanBeSubmittedAgain) {
   auto const both = co_await connected();
   auto const mine = both.buffer(64);
   auto const theirs = both.target(64);

@@ -43,7 +43,7 @@ TASK_TEST(Combinator, ThatTimesOutLeavesItsMessagesForTheNextReceiveInOrder) {
   for (char const *text : {"1", "2", "3"}) EXPECT_EQ((co_await both.far->receive()).text(), text);
 }
 
-TASK_TEST(Combinator, WhoseFirstPartFailsPutsBackWhatALoserTook) {
+TASK_TEST_NEEDING(srqs, Combinator, WhoseFirstPartFailsPutsBackWhatALoserTook) {
   auto const shared = std::make_shared<srq>(new_domain(), srq_options{.depth = 1, .ahead = 1});
   auto const both = co_await connected({}, {.srq = shared});
   co_await both.near->send("kept", 4);

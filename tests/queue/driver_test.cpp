@@ -80,7 +80,7 @@ TEST(Waiting, OnlyASolicitedMessageMakesTheDescriptorReadable) {
   EXPECT_EQ(received, rounds + 1);
 }
 
-TASK_TEST(Threads, OperationsFromOtherLoopsAreHandedOverAndResumeAtHome) {
+TASK_TEST_NEEDING(atomics, Threads, OperationsFromOtherLoopsAreHandedOverAndResumeAtHome) {
   auto const ends = co_await support::connected();
   auto const counter = ends.target(8);
   verbena::loop_thread one;

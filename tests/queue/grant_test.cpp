@@ -10,9 +10,11 @@ using verbena::access;
 
 constexpr std::size_t size = 256;
 
+grant::kind kind_for_a_region() { return has_windows() ? grant::kind::window : grant::kind::registration; }
+
 // What a slice gets that is only part of its region. Soft-RoCE would open all of that through a window.
 grant::kind kind_for_a_part(by_hand const &both) {
-  return both.opened->name().starts_with("rxe") ? grant::kind::registration : grant::kind::window;
+  return both.opened->name().starts_with("rxe") ? grant::kind::registration : kind_for_a_region();
 }
 
 // The far end lends. A slice of `allocate` gets a window, and the same bytes by pointer a registration.
@@ -25,8 +27,8 @@ struct lending : by_hand {
     auto asked =
         kind == grant::kind::window ? far->lend(range, rights) : far->lend(range.addr(), size, rights);
     auto lent = co_await std::move(asked);
-    EXPECT_EQ(lent.made_of(),
-              kind == grant::kind::window && memory->length() != size ? kind_for_a_part(*this) : kind);
+    auto const for_a_slice = memory->length() != size ? kind_for_a_part(*this) : kind_for_a_region();
+    EXPECT_EQ(lent.made_of(), kind == grant::kind::window ? for_a_slice : kind);
     co_return lent;
   }
 
@@ -118,7 +120,7 @@ GRANT_TEST(IsReturnedByASendThatTheLenderHearsOf) {
   EXPECT_EQ(reply.length, sent);
   EXPECT_EQ(reply.immediate, std::nullopt);
   EXPECT_EQ(reply.invalidated_key,
-            kind == grant::kind::window ? std::optional(lent.remote().rkey()) : std::nullopt);
+            lent.remote().is_window() ? std::optional(lent.remote().rkey()) : std::nullopt);
   lent.revoke(reply);
   co_await expect_dead(both, lent.remote(), both.memory->bytes());
 }
@@ -142,7 +144,7 @@ GRANT_TEST(OutlivesItsQpAndDomain) {
     memory = both.memory;
     lent = co_await both.lend(access::remote_read);
     co_await both.far->close();
-    EXPECT_EQ(lent.made_of(), kind == grant::kind::window ? grant::kind::none : kind);
+    EXPECT_EQ(lent.made_of(), lent.remote().is_window() ? grant::kind::none : grant::kind::registration);
     EXPECT_EQ((co_await failure_of(both.lend(access::remote_read))).cause(), errc::closed);
   }
   memory.reset();
@@ -156,7 +158,7 @@ TASK_TEST(Grant, EndsWithItsRegion) {
     std::vector<std::byte> bytes(size);
     std::optional region(both.domain->reg_mr(bytes.data(), size, access::local_write | binding));
     auto const lent = co_await both.far->lend(region->slice(), access::remote_write);
-    EXPECT_EQ(lent.made_of(), binding == access::none ? grant::kind::registration : grant::kind::window);
+    EXPECT_EQ(lent.made_of(), binding == access::none ? grant::kind::registration : kind_for_a_region());
     region.reset();
     EXPECT_EQ(lent.made_of(), grant::kind::none);
     co_await expect_dead(both, lent.remote(), bytes);
@@ -170,9 +172,9 @@ TASK_TEST(Grant, OutlivesABorrowedViewOfItsRegion) {
   {
     local_mr const view(both.domain, memory->native_handle(), local_mr::ownership::borrowed);
   }
-  EXPECT_EQ(lent.made_of(), grant::kind::window);
+  EXPECT_EQ(lent.made_of(), kind_for_a_region());
   auto const next = co_await both.far->lend(memory->slice(), access::remote_read);
-  EXPECT_EQ(next.made_of(), grant::kind::window);
+  EXPECT_EQ(next.made_of(), kind_for_a_region());
 }
 
 TASK_TEST(Grant, OfAPooledBufferIsAWindowWhereThatHoldsItsRange) {
@@ -190,20 +192,22 @@ TASK_TEST(Grant, OfAPooledBufferIsAWindowWhereThatHoldsItsRange) {
 TASK_TEST(Grant, AReusedWindowRepeatsNoKey) {
   by_hand const both;
   auto const memory = both.target(8);
-  auto const old = both.buffer(8);
+  auto const number = both.buffer(8);
   std::set<std::uint32_t> keys;
   std::set<std::uint32_t> windows;
   constexpr std::size_t rounds = 300;
   for (std::size_t round = 0; round < rounds; ++round) {
-    auto lent = co_await both.far->lend(memory->slice(), access::remote_atomic);
+    auto lent = co_await both.far->lend(memory->slice(), access::remote_write);
     keys.insert(lent.remote().rkey());
     windows.insert(lent.remote().rkey() >> 8);
-    co_await both.near->fetch_and_add(lent.remote(), old, 1);
+    ++number->as<std::uint64_t>()[0];
+    co_await both.near->write(lent.remote(), number);
     auto const [reply, sent] =
         co_await when_all(both.far->receive(), both.near->send("", 0).returning(lent.remote()));
     lent.revoke(reply);
   }
   EXPECT_EQ(memory->as<std::uint64_t>()[0], rounds);
+  if (!has_windows()) co_return;  // A registration's key is the device's choice.
   EXPECT_EQ(keys.size(), rounds);
   EXPECT_LT(windows.size(), 10U);
 }
@@ -225,8 +229,10 @@ TASK_TEST(Grant, ABindBehindAStalledSendTimesOutWithoutHarm) {
   scope stalled;
   stalled.spawn(send_unheard(*both.far));
   co_await sleep_for(a_moment);
-  auto const why = co_await failure_of(with_timeout(a_moment, both.far->lend(memory->slice(), access::all)));
-  EXPECT_EQ(why.code(), std::errc::timed_out);
+  auto const lent = co_await as_result(with_timeout(a_moment, both.far->lend(memory->slice(), access::all)));
+  // A registration never waits.
+  EXPECT_EQ(lent ? std::errc() : std::errc(lent.error().code().value()),
+            has_windows() ? std::errc::timed_out : std::errc());
   EXPECT_EQ((co_await both.near->receive()).text(), "?");
   co_await stalled.join();
 }
@@ -240,10 +246,14 @@ task<void> drop_then_receive(std::shared_ptr<local_mr> &memory, qp &at) {
 TASK_TEST(Grant, ABindWhoseRegionEndsBeforeItIsPostedSparesTheQp) {
   by_hand const both;
   auto memory = both.target(size);
-  auto const [sent, why, nothing] =
-      co_await when_all(both.far->send("?", 1), failure_of(both.far->lend(memory->slice(), access::all)),
+  auto const [sent, lent, nothing] =
+      co_await when_all(both.far->send("?", 1), as_result(both.far->lend(memory->slice(), access::all)),
                         drop_then_receive(memory, *both.near));
-  EXPECT_THAT(why, fails_with(std::errc::operation_canceled, "region or grant ended"));
+  if (has_windows()) {
+    EXPECT_THAT(lent.error(), fails_with(std::errc::operation_canceled, "region or grant ended"));
+  } else {
+    EXPECT_EQ(lent->made_of(), grant::kind::none);
+  }
   EXPECT_FALSE(both.far->failure());
 }
 

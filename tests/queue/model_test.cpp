@@ -103,7 +103,7 @@ class trial {
     pollers_.clear();
     reception_ = any<reception>();
     auto const shared =
-        domain && reception_ == reception::shared ? std::make_shared<srq>(domain, 4) : nullptr;
+        domain && has_srqs_ && reception_ == reception::shared ? std::make_shared<srq>(domain, 4) : nullptr;
     auto const near_cq = co_await any_cq(domain);
     auto const far_cq = co_await any_cq(domain);
     connection_options const near{.cq = near_cq,
@@ -122,6 +122,7 @@ class trial {
     steps_.resize(1 + below(most_steps));
     for (std::uint32_t number = 0; auto &each : steps_) {
       each = {.number = number++, .what = any<action>(), .form = any<shape>()};
+      if (each.is_atomic() && !has_atomics_) each.what = action::read;
       auto const longest = below(4) != 0 ? 200 : each.what == action::send ? longest_message : cell_size;
       auto const size = each.is_atomic() ? sizeof(std::uint64_t) : below(longest + 1);
       each.buffer = buffers_->slice(each.number * cell_size, size);
@@ -267,6 +268,8 @@ class trial {
     EXPECT_EQ(arrived_, expected);
   }
 
+  bool const has_atomics_ = support::has(support::atomics);
+  bool const has_srqs_ = support::has(support::srqs);
   std::mt19937 random_;
   loop_thread other_;
   std::vector<std::unique_ptr<cq_poller>> pollers_;

@@ -153,7 +153,9 @@ std::vector<std::byte> joined(std::vector<verbena::local_slice> const &slices) {
 TYPED_TEST(EachForm, SendsArrive) { verbena::run(sends_arrive<TypeParam>()); }
 TYPED_TEST(EachForm, WritesAndReadsMoveBytes) { verbena::run(writes_and_reads_move_bytes<TypeParam>()); }
 TYPED_TEST(EachForm, ImmediatesTravelUnchanged) { verbena::run(immediates_travel_unchanged<TypeParam>()); }
-TYPED_TEST(EachForm, AtomicsGiveTheOldValue) { verbena::run(atomics_give_the_old_value<TypeParam>()); }
+TYPED_TEST(EachForm, AtomicsGiveTheOldValue) {
+  verbena::run(support::needing(support::atomics, atomics_give_the_old_value<TypeParam>()));
+}
 
 TASK_TEST(Lists, AreGatheredAndScatteredByASend) {
   auto const ends = co_await connected();
@@ -238,14 +240,14 @@ TASK_TEST(FullQueues, ACqGrowsToCoverAllThatCouldComplete) {
   verbena::connection_options options;
   options.cq = completions;
   auto const ends = co_await connected(options, options);
-  auto const counter = ends.target(8);
-  auto const old = ends.buffer(8 * 500);
+  auto const source = ends.target(8 * 500);
+  auto const copy = ends.buffer(8 * 500);
+  support::fill(source->bytes(), 1);
   verbena::scope tasks;
   for (std::size_t index = 0; index < 500; ++index)
-    tasks.spawn(ends.near->fetch_and_add(counter->remote(), old->slice(8 * index, 8), 1));
+    tasks.spawn(ends.near->read(source->remote().slice(8 * index), copy->slice(8 * index, 8)));
   co_await tasks.join();
-  EXPECT_EQ(counter->as<std::uint64_t>()[0], 500);
-  EXPECT_EQ(old->as<std::uint64_t>()[499], 499);
+  EXPECT_TRUE(support::holds(copy->bytes(), 1));
   EXPECT_GE(completions->native_handle()->cqe, std::min(256, opened->attributes().max_qp_wr));
 }
 

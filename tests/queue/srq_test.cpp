@@ -27,7 +27,7 @@ task<shared_ends> on_one_srq(verbena::srq_options options = verbena::srq_options
 
 }  // namespace
 
-TASK_TEST(Srq, GivesEachMessageWithItsQpAndRefillsItself) {
+TASK_TEST_NEEDING(srqs, Srq, GivesEachMessageWithItsQpAndRefillsItself) {
   verbena::srq_options tiny;
   tiny.depth = 1;
   auto const all = co_await on_one_srq(tiny);
@@ -41,7 +41,7 @@ TASK_TEST(Srq, GivesEachMessageWithItsQpAndRefillsItself) {
   }
 }
 
-TASK_TEST(Srq, AReceiveOnAQpGivesOnlyThatPeersMessages) {
+TASK_TEST_NEEDING(srqs, Srq, AReceiveOnAQpGivesOnlyThatPeersMessages) {
   auto const all = co_await on_one_srq();
   char byte = 0;
   auto const send_both = [&]() -> task<void> {
@@ -55,14 +55,14 @@ TASK_TEST(Srq, AReceiveOnAQpGivesOnlyThatPeersMessages) {
   EXPECT_EQ(all.two.far->stats().recv_queue.operations, 2U);
 }
 
-TASK_TEST(Srq, AReceiveOnAQpEndsWithThatQp) {
+TASK_TEST_NEEDING(srqs, Srq, AReceiveOnAQpEndsWithThatQp) {
   auto const all = co_await on_one_srq();
   char byte = 0;
   auto const ended = co_await when_all(failure_of(all.one.far->recv(&byte, 1)), all.one.near->close());
   EXPECT_EQ(std::get<0>(ended).cause(), errc::peer_closed);
 }
 
-TASK_TEST(Srq, StopsRefillingWhileTheProgramHoldsItsLimit) {
+TASK_TEST_NEEDING(srqs, Srq, StopsRefillingWhileTheProgramHoldsItsLimit) {
   auto const all = co_await on_one_srq({.depth = 1, .message_size = 64, .held_limit = 4 * 64});
   auto const flood = [&]() -> task<void> {
     for (int count = 0; count < 6; ++count) co_await all.one.near->send("x", 1);
@@ -78,7 +78,7 @@ TASK_TEST(Srq, StopsRefillingWhileTheProgramHoldsItsLimit) {
   co_await when_all(all.shared->receive(), all.shared->receive(), sender.join());
 }
 
-TASK_TEST(Srq, AShortMessageDoesNotHoldABufferThatWasPostedForALongOne) {
+TASK_TEST_NEEDING(srqs, Srq, AShortMessageDoesNotHoldABufferThatWasPostedForALongOne) {
   auto const all = co_await on_one_srq({.depth = 1, .message_size = 64, .held_limit = 4096});
   std::vector<char> roomy(4096);
   auto const send_both = [&]() -> task<void> {
@@ -90,7 +90,7 @@ TASK_TEST(Srq, AShortMessageDoesNotHoldABufferThatWasPostedForALongOne) {
   EXPECT_EQ((co_await all.two.far->receive()).text(), "2");
 }
 
-TASK_TEST(Srq, ACancelledReceiveLosesNothingAndFailsNoQp) {
+TASK_TEST_NEEDING(srqs, Srq, ACancelledReceiveLosesNothingAndFailsNoQp) {
   auto const all = co_await on_one_srq();
   char abandoned = 0;
   char byte = 0;
@@ -102,7 +102,7 @@ TASK_TEST(Srq, ACancelledReceiveLosesNothingAndFailsNoQp) {
   EXPECT_EQ(abandoned, 0);
 }
 
-TASK_TEST(Srq, AReceiveThatIsTooShortIsNamedAndTouchesNothing) {
+TASK_TEST_NEEDING(srqs, Srq, AReceiveThatIsTooShortIsNamedAndTouchesNothing) {
   auto const all = co_await on_one_srq();
   std::array<char, 8> sink{};
   auto const [failure, sent] =
@@ -111,7 +111,7 @@ TASK_TEST(Srq, AReceiveThatIsTooShortIsNamedAndTouchesNothing) {
   EXPECT_THAT(sink, testing::Each(0));
 }
 
-TASK_TEST(Srq, AnOversizedMessageFailsOnlyItsOwnQp) {
+TASK_TEST_NEEDING(srqs, Srq, AnOversizedMessageFailsOnlyItsOwnQp) {
   support::expected_mistake const short_receive("short-receive");
   verbena::srq_options small;
   small.message_size = 64;
@@ -126,14 +126,15 @@ TASK_TEST(Srq, AnOversizedMessageFailsOnlyItsOwnQp) {
   co_await all.one.far->closed();
 }
 
-TEST(Srq, OfAnotherDeviceObjectIsRefused) {
+TASK_TEST_NEEDING(srqs, Srq, OfAnotherDeviceObjectIsRefused) {
   support::by_hand const ends;
   auto const foreign = std::make_shared<verbena::srq>(support::new_domain(), 1);
   EXPECT_THAT([&] { verbena::qp(ends.domain, ends.near_cq, foreign); },
               support::refuses_with(std::errc::invalid_argument, "same device object"));
+  co_return;
 }
 
-TASK_TEST(Srq, TakesRawReceivesAndReportsItsLimit) {
+TASK_TEST_NEEDING(srqs, Srq, TakesRawReceivesAndReportsItsLimit) {
   auto const all = co_await on_one_srq();
   verbena::device_events events(all.shared->pd_ptr()->device_ptr());
   auto const sink = all.shared->pd_ptr()->allocate(8);

@@ -16,6 +16,12 @@
   TEST(suite, name) { verbena::run(verbena::with_timeout(support::deadline, suite##_##name##_task())); } \
   static verbena::task<void> suite##_##name##_task()
 
+// The same for one that needs `support::atomics` or `support::srqs`.
+#define TASK_TEST_NEEDING(feature, suite, name)                                                  \
+  static verbena::task<void> suite##_##name##_body();                                            \
+  TASK_TEST(suite, name) { return support::needing(support::feature, suite##_##name##_body()); } \
+  static verbena::task<void> suite##_##name##_body()
+
 namespace support {
 
 inline constexpr std::chrono::seconds deadline{60};
@@ -69,6 +75,26 @@ MATCHER_P2(fails_with, code, words, "") {
 // Matches a function that throws such an error.
 auto refuses_with(auto code, char const *words) {
   return testing::Throws<verbena::error>(fails_with(code, words));
+}
+
+struct feature {
+  bool (*is_on)(verbena::device const &);
+  char const *complaint;
+};
+
+inline constexpr feature atomics{[](verbena::device const &card) { return card.capabilities().atomics; },
+                                 "has no atomics"};
+inline constexpr feature srqs{[](verbena::device const &card) { return card.attributes().max_srq != 0; },
+                              "has no shared receive queues"};
+
+inline bool has(feature const &wanted) { return wanted.is_on(verbena::device()); }
+inline bool has_windows() { return verbena::device().capabilities().type_2_windows; }
+
+// Runs a test's body. On a device that lacks the feature, that must end with the error which says so.
+inline verbena::task<void> needing(feature wanted, verbena::task<void> body) {
+  if (has(wanted)) co_return co_await std::move(body);
+  EXPECT_THAT(co_await failure_of(std::move(body)),
+              fails_with(std::errc::operation_not_supported, wanted.complaint));
 }
 
 inline std::error_code flushed() { return verbena::completion_code(IBV_WC_WR_FLUSH_ERR); }
