@@ -56,7 +56,10 @@ template <std::ranges::input_range Range>
 auto when_all(Range &&range) {
   std::vector<std::ranges::range_value_t<Range>> all;
   std::vector<detail::part_undo<std::ranges::range_value_t<Range>>> undo;
-  for (auto &&each : range) undo.emplace_back(all.emplace_back(std::move(each)));
+  for (auto &&each : range)
+    all.push_back(std::move(each));  // NOLINT(performance-inefficient-vector-operation)
+  undo.reserve(all.size());
+  for (auto &each : all) undo.emplace_back(each);
   return detail::combined(detail::await_each(std::move(all), undo), undo);
 }
 

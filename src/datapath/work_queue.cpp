@@ -18,7 +18,8 @@ using role = request::role;
 // NOLINTNEXTLINE(bugprone-copy-constructor-init): the base is copied as bytes, since most of it is unset.
 request::request(request const &other) noexcept
     : queue(other.queue), what(other.what), keeps_completion(other.keeps_completion), plays(other.plays) {
-  std::memcpy(static_cast<ibv_send_wr *>(this), &other, offsetof(ibv_send_wr, qp_type));
+  std::memcpy(static_cast<ibv_send_wr *>(this), static_cast<ibv_send_wr const *>(&other),
+              offsetof(ibv_send_wr, qp_type));
   std::memcpy(&entry, &other.entry, sizeof entry);
   std::memcpy(&length, &other.length, sizeof length);
 }

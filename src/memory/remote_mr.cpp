@@ -1,3 +1,4 @@
+#include <verbena/local_slice.h>
 #include <verbena/remote_mr.h>
 
 #include "base/big_endian.h"

@@ -24,7 +24,7 @@ task<void> send_to_itself(std::shared_ptr<qp> loopback, local_slice from, qp::sl
   std::unique_ptr<qp::impl, decltype(give_up)> unfinished(&pair);
   if (!pair.sends.is_drained()) pair.sends.enqueue(new_unawaited(pair.sends, verb::send, from));
   co_await loopback->recv(into);
-  static_cast<void>(unfinished.release());
+  std::ignore = unfinished.release();
 }
 
 }  // namespace

@@ -154,7 +154,7 @@ HOSTILE_TEST(Batch, MovesAHundredThousandPagesInOneAwaitWithNoAllocationForEach)
 }
 
 task<void> never_resume() {
-  co_await as_result(sleep_for(1h));
+  static_cast<void>(co_await as_result(sleep_for(1h)));
   ADD_FAILURE() << "a task ran while its scope was being destroyed";
 }
 

@@ -74,7 +74,7 @@ TASK_TEST(Buffer, ThatIsATemporaryIsKeptByASpawnedSend) {
   auto pooled = pool.try_take(2);
   std::ranges::fill(pooled.as<char>(), 'p');
   tasks.spawn(both.near->send(std::move(pooled)));
-  std::string const reused(3000, 'y');
+  [[maybe_unused]] std::string const reused(3000, 'y');
   EXPECT_EQ((co_await both.far->receive()).text(), "xxx");
   EXPECT_EQ((co_await both.far->receive()).text(), std::string(3000, 'x'));
   EXPECT_EQ((co_await both.far->receive()).text(), "pp");

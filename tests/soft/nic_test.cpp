@@ -150,7 +150,7 @@ TEST_P(nic_model, broadcom_cannot_pin_a_read_only_shared_mapping) {
     must(ftruncate(file, 4096), "ftruncate");
     for (auto const &[sharing, error] : {std::pair(MAP_SHARED, EFAULT), std::pair(MAP_PRIVATE, 0)}) {
       void *const mapped = mmap(nullptr, 4096, PROT_READ, sharing, file, 0);
-      EXPECT_EQ(refusal(ibv_reg_mr(nic.pd.get(), mapped, 4096, IBV_ACCESS_REMOTE_READ)), error);
+      EXPECT_EQ(refusal(ibv_reg_mr(nic.pd.get(), mapped, 4096, unsigned{IBV_ACCESS_REMOTE_READ})), error);
     }
   });
 }

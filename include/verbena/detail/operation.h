@@ -162,6 +162,7 @@ class keeping : public awaiter<keeping<Derived, Kept>>, keeper<Kept>, protected 
   template <class Buffer, class... Rest>
   VERBENA_DETAIL_INLINE keeping(Buffer &&local, queue_tail &on, verb kind, Rest const &...rest)
       : keeper<Kept>(std::in_place, std::forward<Buffer>(local)),
+        // NOLINTNEXTLINE(bugprone-use-after-move): what has been moved is found in the keeper.
         operation(on, kind, found_in(static_cast<keeper<Kept> &>(*this), local), rest...) {}
   template <class Other>
   keeping(keeping<Other, Kept> &&other) noexcept  // NOLINT(bugprone-use-after-move)
