@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,13 +17,19 @@ namespace verbena {
 struct channel_options {
   /// The longest message, in bytes.
   std::size_t longest = std::size_t{64} << 20;
-  /// Messages up to this size are copied, and longer ones are read from the sender's memory. From 64 bytes to
-  /// 1 MiB; lowered to what the port can send.
+  /// The size of a frame, which holds one message, many short ones, or a part of one. From 64 bytes to 1 MiB;
+  /// lowered to what the port can send, and to an SRQ's `message_size`.
   std::size_t small = 8192;
-  /// How many messages a writer may be ahead of its reader. From 1 to 4096; lowered to half of the QP's
-  /// receive depth, and to what its CQ can hold.
+  /// How many frames a writer may be ahead of its reader. From 1 to 4096; lowered to half of the QP's receive
+  /// depth, and to what its CQ can hold.
   std::uint32_t window = 16;
 };
+
+/// One of the buffers that a channel gathers into a message: a `local_slice`, a span of bytes, or text. It is
+/// no temporary that owns its bytes, which a spawned send would outlive.
+template <class Given>
+concept message_piece =
+    requires(Given const &bytes) { detail::piece_of(bytes); } && !detail::must_be_kept<Given>;
 
 /// Messages of any size over a connection, in order and in bounded memory. A slow reader slows the writer.
 ///
@@ -33,11 +40,13 @@ class channel {
  public:
   class message;
   class sending;
+  template <std::size_t Count>
+  class gathering;
   class receiving;
   class receiving_into;
 
   /// Ends once the peer has opened its end too. The channel takes over the QP's sends and receives, which
-  /// must complete into one CQ, without an SRQ. Reads, writes and atomics on the QP stay yours.
+  /// must complete into one CQ. Reads, writes and atomics on the QP stay yours.
   /// - **Errors:** `EINVAL` for options or a QP that will not do, and then the QP is untouched.
   ///   `errc::bad_handshake` if the peer is no channel of this version.
   /// - **Cancelling:** closes the QP.
@@ -52,21 +61,53 @@ class channel {
   /// be lost, and the peer sees a failure unless `close()` came first.
   ~channel();
 
-  /// Waits for room in the window. A small message has then been copied, and is on its way. A large one is
-  /// lent to the peer, and its send ends when the peer's `recv` has taken it.
+  /// Waits for room in the window. A message of up to `longest_copied()` bytes has then been copied and
+  /// posted; those that become ready in one turn share a frame. A larger one is lent to the peer, and its
+  /// send ends when the peer has read it.
   /// - **Buffer:** must live, unchanged, until this ends. The peer cannot read it after that.
   /// - **Errors:** `errc::too_long` leaves the channel alone. `errc::peer_closed` once the peer has closed.
-  /// - **Cancelling:** while it waits for room, sends nothing, and the channel lives. Once a large message
-  ///   has been offered to the peer, fails the channel, and the error says that it may have taken effect.
+  /// - **Cancelling:** sends nothing, and the channel lives. A large message that has been offered is
+  ///   withdrawn, and the peer has `qp_options::grace` to answer. If it has read it, the send succeeds; if it
+  ///   is silent, the error says that it may have taken effect.
   sending send(std::span<std::byte const> bytes);
   sending send(std::span<std::uint8_t const> bytes);
   sending send(std::string_view text);
   /// Registered memory spares a large message its registration.
   sending send(local_slice const &bytes);
   /// A temporary string or container is kept until the send has ended, so that this may be spawned.
-  template <detail::must_be_kept Bytes>
-    requires detail::bytes_range<Bytes> && (sizeof(std::ranges::range_value_t<Bytes>) == 1)
-  task<void> send(Bytes &&bytes);
+  template <detail::owned_bytes Bytes>
+  task<void> send(Bytes &&bytes) {
+    return keeping(core_, purpose::send, std::forward<Bytes>(bytes));
+  }
+  /// One message from several buffers, such as a header and its payload. A large payload is not copied.
+  template <message_piece... Pieces>
+    requires(sizeof...(Pieces) > 1)
+  gathering<sizeof...(Pieces)> send(Pieces &&...pieces) {
+    return {*core_, purpose::send, {detail::piece_of(pieces)...}};
+  }
+  /// The same from a list, which must live as long as its buffers.
+  template <detail::list_of_slices List>
+    requires(!detail::must_be_kept<List>)
+  sending send(List &&pieces);
+
+  /// As `send`, but it ends once the message is copied, so that one task can stream. The message leaves when
+  /// its frame is full, when the loop turns, or when a `recv` on this channel has to wait.
+  template <message_piece... Pieces>
+    requires(sizeof...(Pieces) > 0)
+  gathering<sizeof...(Pieces)> enqueue(Pieces &&...pieces) {
+    return {*core_, purpose::enqueue, {detail::piece_of(pieces)...}};
+  }
+  template <detail::owned_bytes Bytes>
+  task<void> enqueue(Bytes &&bytes) {
+    return keeping(core_, purpose::enqueue, std::forward<Bytes>(bytes));
+  }
+  /// The same if that would end at once and succeed, and otherwise nothing. Tells which.
+  template <message_piece... Pieces>
+    requires(sizeof...(Pieces) > 0)
+  [[nodiscard]] bool try_enqueue(Pieces &&...pieces) {
+    std::array const all{detail::piece_of(pieces)...};
+    return try_enqueue_all(all);
+  }
 
   /// Gives the next `message`, or nothing once the peer has closed and all its messages have been taken.
   /// - **Errors:** the channel's failure, after the messages that had arrived. `errc::peer_lost` if the peer
@@ -85,15 +126,24 @@ class channel {
   /// Refuses new sends, waits until the earlier ones and a mark of their end have reached the peer, and
   /// closes the QP. Messages that this end has not taken are dropped.
   /// - **Errors:** the channel's failure. `errc::peer_closed` if the peer closed without having taken every
-  ///   message.
+  ///   message. If both ends close, the sends that still wait give that too.
   /// - **Cancelling:** closes the QP at once, as the destructor does.
   task<void> close();
 
   /// What was settled with the peer.
   channel_options const &limits() const;
+  /// The longest message that this end copies: by default 64 KiB. It is half a window of frames, but no more
+  /// than that, and one frame at least.
+  std::size_t longest_copied() const;
   std::shared_ptr<qp> const &qp_ptr() const;
 
  private:
+  using purpose = detail::channel_wait::purpose;
+
+  template <class Kept>
+  static task<void> keeping(std::shared_ptr<detail::channel_core> core, purpose kind, Kept kept);
+  bool try_enqueue_all(detail::pieces all);
+
   explicit channel(std::shared_ptr<detail::channel_core> core) : core_(std::move(core)) {}
 
   std::shared_ptr<detail::channel_core> core_;
@@ -135,14 +185,43 @@ class [[nodiscard]] channel::sending final : public detail::awaiter<sending>, de
  public:
   sending(sending &&) noexcept = default;
 
-  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    if (gathered.empty()) gathered = {&bytes, 1};
+    return start_sending(caller, chain);
+  }
   using channel_wait::take_failure;
   void await_resume() { conclude(); }
 
  private:
   friend channel;
   friend detail::channel_core;
-  sending(detail::channel_core &on, local_slice const &range, memory kind) : channel_wait(on, range, kind) {}
+  sending(detail::channel_core &on, purpose kind, local_slice const &one, detail::pieces many = {})
+      : channel_wait(on, kind, one) {
+    gathered = many;
+  }
+};
+
+/// What `channel::enqueue` and a `send` of several buffers give, to be awaited.
+template <std::size_t Count>
+class [[nodiscard]] channel::gathering final : public detail::awaiter<gathering<Count>>,
+                                               detail::channel_wait {
+ public:
+  gathering(gathering &&) noexcept = default;
+  ~gathering() { detour.reset(); }  // It may refer to the pieces.
+
+  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    gathered = pieces_;
+    return start_sending(caller, chain);
+  }
+  using channel_wait::take_failure;
+  void await_resume() { conclude(); }
+
+ private:
+  friend channel;
+  gathering(detail::channel_core &on, purpose kind, std::array<local_slice, Count> const &all)
+      : channel_wait(on, kind), pieces_(all) {}
+
+  std::array<local_slice, Count> pieces_;
 };
 
 /// What `channel::recv()` gives, to be awaited.
@@ -168,8 +247,7 @@ class [[nodiscard]] channel::receiving final : public detail::awaiter<receiving>
 
  private:
   friend channel;
-  receiving(detail::channel_core &on, local_slice const &range, memory kind)
-      : channel_wait(on, range, kind) {}
+  explicit receiving(detail::channel_core &on) : channel_wait(on, purpose::receive) {}
 };
 
 /// What `channel::recv(into)` gives, to be awaited.
@@ -194,37 +272,34 @@ class [[nodiscard]] channel::receiving_into final : public detail::awaiter<recei
 
  private:
   friend channel;
-  receiving_into(detail::channel_core &on, local_slice const &range, memory kind)
-      : channel_wait(on, range, kind) {}
+  receiving_into(detail::channel_core &on, local_slice const &range)
+      : channel_wait(on, purpose::receive_into, range) {}
 };
 
+inline channel::sending channel::send(local_slice const &bytes) { return {*core_, purpose::send, bytes}; }
 inline channel::sending channel::send(std::span<std::byte const> bytes) {
-  return {*core_, {const_cast<std::byte *>(bytes.data()), bytes.size(), 0}, sending::memory::unregistered};
+  return send(detail::piece_of(bytes));
 }
 inline channel::sending channel::send(std::span<std::uint8_t const> bytes) {
-  return send(std::as_bytes(bytes));
+  return send(detail::piece_of(bytes));
 }
-inline channel::sending channel::send(std::string_view text) { return send(std::as_bytes(std::span(text))); }
-inline channel::sending channel::send(local_slice const &bytes) {
-  return {*core_, bytes, sending::memory::registered};
-}
-
-template <detail::must_be_kept Bytes>
-  requires detail::bytes_range<Bytes> && (sizeof(std::ranges::range_value_t<Bytes>) == 1)
-task<void> channel::send(Bytes &&bytes) {
-  return [](std::shared_ptr<detail::channel_core> core, std::remove_cv_t<Bytes> kept) -> task<void> {
-    auto const sent =
-        co_await as_result(sending(*core, detail::memory_of(kept).range, sending::memory::unregistered));
-    if (!sent) co_yield detail::fail_with(sent.error());
-  }(core_, std::forward<Bytes>(bytes));
+inline channel::sending channel::send(std::string_view text) { return send(detail::piece_of(text)); }
+template <detail::list_of_slices List>
+  requires(!detail::must_be_kept<List>)
+channel::sending channel::send(List &&pieces) {
+  return {*core_, purpose::send, {}, pieces};
 }
 
-inline channel::receiving channel::recv() { return {*core_, {}, receiving::memory::library}; }
+template <class Kept>
+task<void> channel::keeping(std::shared_ptr<detail::channel_core> core, purpose kind, Kept kept) {
+  auto const sent = co_await as_result(sending(*core, kind, detail::memory_of(kept).range));
+  if (!sent) co_yield detail::fail_with(sent.error());
+}
+
+inline channel::receiving channel::recv() { return receiving(*core_); }
+inline channel::receiving_into channel::recv(local_slice const &into) { return {*core_, into}; }
 inline channel::receiving_into channel::recv(std::span<std::byte> into) {
-  return {*core_, {into.data(), into.size(), 0}, receiving_into::memory::unregistered};
-}
-inline channel::receiving_into channel::recv(local_slice const &into) {
-  return {*core_, into, receiving_into::memory::registered};
+  return recv(detail::piece_of(into));
 }
 
 }  // namespace verbena

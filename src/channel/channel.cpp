@@ -19,7 +19,10 @@ channel::~channel() {
 
 task<void> channel::close() { return detail::channel_core::close(core_); }
 
+bool channel::try_enqueue_all(detail::pieces all) { return core_->try_enqueue(all); }
+
 channel_options const &channel::limits() const { return core_->limits(); }
+std::size_t channel::longest_copied() const { return core_->longest_copied(); }
 std::shared_ptr<qp> const &channel::qp_ptr() const { return core_->qp_ptr(); }
 
 namespace detail {
@@ -53,11 +56,11 @@ bool channel_wait::put_back(std::weak_ptr<channel_core> const &into, pooled buff
 void channel_wait::abandon() noexcept {
   detour.reset();
   if (now != stage::idle) {
-    if (now != stage::ended) core->withdraw(*this);
+    if (now != stage::ended) core->forget(*this);
     unlink();
     end_wait();
   }
-  auto const content = whose == memory::library ? buffer.slice() : bytes;
+  auto const content = buffer ? buffer.slice() : bytes;
   if (has_message && content.is_host_memory())
     put_back(source, std::move(buffer), content.bytes().first(length));
 }

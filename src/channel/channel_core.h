@@ -3,20 +3,29 @@
 #include <verbena/channel.h>
 
 #include <algorithm>
-#include <deque>
 #include <list>
 
+#include "base/errors.h"
 #include "channel/credit_counter.h"
 #include "channel/wire.h"
+#include "memory/pd_impl.h"
 #include "transfer/posting.h"
 
 namespace verbena::detail {
 
+template <class... Values>
+[[noreturn, gnu::noinline, gnu::cold]] void accuse(fmt::format_string<Values &...> format, Values... values) {
+  throw failure(errc::peer_violation, format, values...);
+}
+
 // The hidden half of a channel. It needs the owner of its QP's CQ.
+//
+//   send ──> senders_ ──> the open frame ──> the QP ··> its receive ring ──> unread_ ──> receivers_
+//            no credit    until the turn ends
 //
 // A completion only takes note, and resumes the receiver whose message it is. All else is left to run(), a
 // job that comes behind that receiver, so a reply is posted before any receive is posted again.
-class channel_core final : public job, public std::enable_shared_from_this<channel_core> {
+class channel_core final : public job, receive_sink, public std::enable_shared_from_this<channel_core> {
  public:
   // Opening, closing and failing, in lifetime.cpp.
 
@@ -32,81 +41,80 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   static void release(std::shared_ptr<channel_core> dropped);
 
   channel_options const &limits() const { return limits_; }
+  std::size_t longest_copied() const { return copy_limit_; }
   std::shared_ptr<qp> const &qp_ptr() const { return qp_; }
 
   void cancel_wait(channel_wait &cancelled, std::errc reason);
   // For a frame that is being destroyed.
-  void withdraw(channel_wait &dropped);
+  void forget(channel_wait &dropped);
 
-  // In sending.cpp and receiving.cpp; arrival.cpp checks what the peer sends. These are for any loop, and the
-  // starts tell whether the caller must wait.
+  // In sending.cpp and receiving.cpp. These are for any loop, and the starts tell whether the caller must
+  // wait.
 
   inline bool start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
+  bool try_enqueue(pieces message);
   inline bool start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
   void put_back(pooled buffer, std::span<std::byte const> content);
 
  private:
   using stage = channel_wait::stage;
-  class rendezvous_request;
-  class news;
+  using purpose = channel_wait::purpose;
 
-  // One of the channel's own requests, whose end calls `Derived::end`.
-  template <class Derived>
+  // One of the channel's own requests. Nobody awaits it, so only the QP's failure would be heard.
   struct own_request : request {
-    own_request(channel_core &owner, work_queue &on, verb kind) : request(on, kind), core(owner) {
+    own_request(channel_core &owner, verb kind) : request(owner.pair_->sends, kind), core(owner) {
       send_flags = 0;
-      call_at_end<end_of>();
+      plays = role::piece;
     }
-    static void end_of(request &ended) { static_cast<Derived &>(ended).end(); }
+    template <class Derived>
+    static void end_of(request &ended) {
+      static_cast<Derived &>(ended).end();
+    }
 
     channel_core &core;
   };
 
-  // A receive: posted, holding an unread message, or spent.
-  struct receive_buffer final : own_request<receive_buffer>, link {
-    explicit receive_buffer(channel_core &owner) : own_request(owner, owner.pair_->receives, verb::receive) {}
+  // The send of one frame.
+  struct frame final : own_request, link {
+    explicit frame(channel_core &owner) : own_request(owner, verb::send_with_imm) {
+      call_at_end<end_of<frame>>();
+    }
     void end();
 
-    pooled buffer;
-    std::size_t size = 0;  // of the message
-    std::uint32_t frames = 1;
-    bool is_rendezvous = false;
-    bool is_here = false;      // whether `buffer` holds the message
-    bool is_returned = false;  // by a combinator, so its credit has been counted
-    remote_mr range;           // of a rendezvous request
-  };
-
-  // A send of one frame.
-  struct eager_buffer final : own_request<eager_buffer>, link {
-    explicit eager_buffer(channel_core &owner)
-        : own_request(owner, owner.pair_->sends, verb::send_with_imm) {}
-    void end();
-    request &with_copy();
-
-    pooled buffer;
+    pooled buffer;  // borrowed only while it is needed, so that an idle channel keeps none
     wire::kind holds{};
   };
 
-  // The read of the oldest unread message. It goes to the first receiver's memory, or else to a buffer of
-  // ours, and then that receiver may leave.
-  struct rendezvous_read final : own_request<rendezvous_read> {
-    rendezvous_read(channel_core &owner, receive_buffer &offered)
-        : own_request(owner, owner.pair_->sends, verb::read), of(offered) {}
-    void end();
-
-    receive_buffer &of;
-    local_slice into;
-    std::size_t done = 0;  // It takes several reads if it is longer than the port's messages.
+  // A frame of messages that has come, or an offer.
+  struct arrival {
+    wire::kind what{};
     pooled buffer;
-    std::optional<local_mr> registration;
-    channel_wait *receiver = nullptr;
+    std::span<std::byte const> rest;  // what is left to take
+    std::uint32_t credits = 0;        // that taking it returns
+    std::uint32_t number = 0;         // of an offer
+    std::size_t offered = 0;          // bytes
+    std::vector<remote_mr> ranges;    // that hold them
+    bool was_read = false;            // An offer becomes a message so.
+  };
+  using arrivals = std::list<arrival>;
+
+  // Ends when that list is woken.
+  class [[nodiscard]] news final : public awaiter<news>, channel_wait {
+   public:
+    news(channel_core &of, list<channel_wait> &among) : channel_wait(of, purpose::watch), among_(among) {}
+
+    bool suspend(std::coroutine_handle<> caller, fiber *chain);
+    using channel_wait::take_failure;
+    void await_resume() { conclude(); }
+
+   private:
+    list<channel_wait> &among_;
   };
 
   void run() override;
-  // After a small message has arrived.
+  // After a message has arrived, and gone to its receiver.
   bool has_work() const {
-    return credits_.must_restock() || !unread_.empty() || !senders_.empty() || !offered_.empty() ||
-           !watchers_.empty() || is_closing_ || failure_;
+    return credits_.must_restock() || !senders_.empty() || !watchers_.empty() || is_closing_;
   }
   void run_soon() {
     if (!is_linked() && !is_retired_) cq_.schedule(*this);
@@ -127,123 +135,196 @@ class channel_core final : public job, public std::enable_shared_from_this<chann
   void wake(channel_wait &ended) {
     ended.unlink();
     if (ended.has_message) ended.source = weak_from_this();
-    if (ended.is_waiting()) cq_.schedule(ended);
+    cq_.schedule(ended);
     // While run() is queued, no later receiver is resumed ahead of this one.
     if (std::exchange(ended.now, stage::ended) == stage::receiving) run_soon();
   }
   void wake(channel_wait &ended, error const &why);
+  void wake_all(list<channel_wait> &ended) {
+    while (!ended.empty()) wake(ended.front());
+  }
 
   void fail(error const &cause);
-  void fail_with_qp();
-  void note_failed_request(request const &failed);
+  void note_drained() override;
   task<void> post_receives();
   task<void> exchange_hellos();
   task<void> say_end();
   void stop();
   error explain(char const *what, error::effect so_far = error::effect::none) const;
 
+  // Copied messages and control frames, in sending.cpp.
+
   // Whether no frame is to be sent any more.
   bool is_over() const { return has_sent_end_ || has_peer_ended_ || failure_; }
-  bool can_post() const { return !spare_.empty() && pair_->can_send(); }
-  bool is_small(channel_wait const &send) const {
-    return send.bytes.length() <= copy_limit_ && (send.bytes.is_host_memory() || send.bytes.length() == 0);
-  }
+  bool can_post() const { return free_slots_ != 0 && pair_->can_send(); }
   bool send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
-  static task<void> send_on_owner(std::shared_ptr<channel_core> self, local_slice bytes,
-                                  channel_wait::memory whose);
-  static task<void> send_by_rendezvous(std::shared_ptr<channel_core> self, local_slice bytes,
-                                       channel_wait::memory whose);
-  // The next frame, whose body is still the caller's.
-  eager_buffer &next_frame(wire::kind what, std::span<std::byte const> body);
-  void post_now(wire::kind what, std::span<std::byte const> body);
-  void post_hello(std::span<std::byte const> body);
-  bool can_post_whole(channel_wait const &send);
+  static task<void> send_on_owner(std::shared_ptr<channel_core> self, pieces message, purpose kind);
+  // These tell whether there was room for the message, and throw if there is no memory.
+  inline bool copy_out(pieces message, std::size_t length, bool may_linger);
+  bool copy_to_new_frame(pieces message, std::size_t length, bool may_linger);
+  inline void pack(pieces message, std::size_t length);
+  inline frame &take_frame();
+  inline void address(frame &next, wire::kind what, local_slice const &body);
+  void post_open_frame();
+  // Copies the body if it must. With no memory for that, the channel fails.
+  inline void post_frame(wire::kind what, local_slice const &body);
+  void post_control(wire::kind what, wire::body body = {});
   void serve_senders();
   void refuse_senders();
+  void return_credit();
   void end_if_closing();
 
-  // Gives a receiver that it has served, and that may be resumed now.
-  channel_wait *arrive(receive_buffer &filled);
-  // Tells whether the first receiver has been served.
-  bool receive_in_place();
-  channel_wait *accept(receive_buffer &filled, ibv_wc const &completion);
-  void accept_hello(receive_buffer &filled, ibv_wc const &completion);
-  // Tells whether the message is whole.
-  bool accept_part(receive_buffer &filled, wire::kind what);
-  void accept_control(receive_buffer &filled, wire::header header);
-  static task<void> receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer);
-  void serve_receivers();
-  bool serve(channel_wait &receive);
-  // The longest message that is here and can be handed over.
-  static std::size_t room_in(channel_wait const &receive) {
-    if (receive.whose == channel_wait::memory::library) return SIZE_MAX;
-    return receive.bytes.is_host_memory() ? receive.bytes.length() : 0;
-  }
-  void hand_over(receive_buffer &oldest, channel_wait &receive) {
-    if (receive.whose == channel_wait::memory::library) {
-      receive.buffer = std::move(oldest.buffer);
-    } else {
-      std::copy_n(oldest.buffer.slice().bytes().begin(), oldest.size, receive.bytes.bytes().begin());
-      if (oldest.is_rendezvous || oldest.frames != 1) oldest.buffer = {};
+  // Large messages that we send, in offers.cpp.
+
+  class offer;
+  // One that the peer has been told of. Its sender may have left.
+  struct open_offer {
+    enum class withdrawal : std::uint8_t { none, due, sent };
+
+    std::uint32_t number;
+    offer *sender;
+    withdrawal withdrawn = withdrawal::none;
+  };
+
+  static task<void> send_by_rendezvous(std::shared_ptr<channel_core> self, pieces message,
+                                       std::size_t length);
+  task<void> take_place(offer &place);
+  task<void> await_answer(offer &place);
+  bool post_offer(channel_wait &place);
+  void withdraw(offer &place);
+  void post_withdrawals();
+  void accept_answer(wire::answer given);
+  void settle(channel_wait &place, std::optional<error> const &why = std::nullopt);
+  void refuse_offers();
+
+  // Large messages that we read, in reading.cpp.
+
+  // It goes to the first receiver's memory, or else to a buffer of ours, and then that receiver may leave.
+  struct rendezvous_read final : own_request {
+    rendezvous_read(channel_core &owner, arrivals::iterator offered)
+        : own_request(owner, verb::read), of(offered) {
+      call_at_end<end_of<rendezvous_read>>();
     }
-    mark_taken(oldest, receive);
+    void post_next();
+    void end();
+
+    arrivals::iterator of;
+    local_slice into;       // what is left to fill
+    std::size_t range = 0;  // which of the offer's is being read
+    std::size_t done = 0;   // of that range, which may be longer than the port's messages
+    pooled buffer;
+    std::optional<local_mr> registration;
+    channel_wait *receiver = nullptr;
+    std::errc receiver_cancelled{};
+    bool is_withdrawn = false;
+  };
+
+  bool is_withdrawal_coming();
+  void start_read(arrivals::iterator offered, channel_wait *receive);
+  void finish_read();
+  void read_ahead();
+  void accept_withdrawal(std::uint64_t number);
+
+  // What the peer sends, in arrival.cpp.
+
+  void accept(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate) override;
+  // Gives a receiver that it has served, and that may be resumed now.
+  inline channel_wait *accept_frame(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate);
+  void accept_hello(wire::body body);
+  void accept_control(wire::header header, wire::body body);
+  void accept_part(wire::kind what, std::span<std::byte const> body);
+  arrival &keep_unread(wire::kind what, pooled buffer, std::size_t size, std::uint32_t credits);
+
+  // Handing messages over, in receiving.cpp.
+
+  static task<void> receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer);
+  inline bool receive_here(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
+  bool receive_in_place(channel_wait &only);
+  void serve_receivers();
+  inline bool serve(channel_wait &receive);
+  [[noreturn]] static void refuse_too_long(std::size_t size, channel_wait const &receive);
+  static bool fits(std::size_t size, channel_wait const &receive) {
+    return receive.wants == purpose::receive || size <= receive.bytes.length();
   }
-  void mark_taken(receive_buffer &oldest, channel_wait &receive) {
-    receive.has_message = true;
-    receive.length = oldest.size;
-    oldest.unlink();
-    if (oldest.is_returned) [[unlikely]]
-      return forget_returned(oldest);
-    spent_.push_back(oldest);
-    credits_.note_taken(std::exchange(oldest.frames, 1), oldest.is_rendezvous);
+  // Device memory is filled later, from a buffer.
+  static bool takes_buffer(channel_wait const &receive) {
+    return receive.wants == purpose::receive || !receive.bytes.is_host_memory();
   }
-  void forget_returned(receive_buffer const &taken);
-  void start_read(receive_buffer &oldest, channel_wait &receive);
-  void read_on();
+  // `whole` holds just that content, or is null.
+  inline void hand_over(channel_wait &receive, std::span<std::byte const> content, pooled *whole);
+  void drop(arrivals::iterator spent);
   void restock();
-  void return_credit();
 
   std::shared_ptr<qp> qp_;
   std::shared_ptr<qp::impl> const pair_;
   cq::impl &cq_;
   channel_options limits_;
   channel_options own_limits_;  // The peer's hello may come before ours has left.
+  std::size_t frame_size_ = 0;  // of the longest message in one frame
   std::size_t copy_limit_ = 0;
-  std::size_t split_limit_ = 0;  // Without windows, copying in parts spares a registration.
   credit_counter credits_;
 
-  list<eager_buffer> spare_;
-  list<receive_buffer> unread_;
-  list<receive_buffer> spent_;
+  std::uint32_t slots_ = 1;  // No more than the QP can post, so that a send which has ended waits for none.
+  std::uint32_t free_slots_ = 1;
+  frame *open_ = nullptr;  // It has its slot and its credit.
+  std::span<std::byte> room_;
+  std::uint64_t sent_at_opening_ = 0;
+  list<frame> spare_frames_;
 
   list<channel_wait> senders_;
-  list<channel_wait> offered_;
+  list<channel_wait> packed_senders_;
   list<channel_wait> receivers_;
-  list<channel_wait> watchers_;
+  list<channel_wait> watchers_;  // of opening and closing, which each run() wakes
+  channel_wait *in_place_ = nullptr;
 
-  std::uint32_t posted_receives_ = 0;
+  // Messages, so that an end can tell how many its peer has lost.
+  std::uint64_t sent_ = 0;
+  std::uint64_t taken_ = 0;
+  std::uint64_t taken_by_peer_ = 0;
+
   bool is_greeted_ = false;
   bool takes_sends_ = true;
   bool is_closing_ = false;
+  bool has_said_closing_ = false;
+  bool is_peer_closing_ = false;
   bool has_sent_end_ = false;
   std::optional<request::outcome> end_outcome_;
   bool has_lost_message_ = false;
   bool has_peer_ended_ = false;
   bool is_stopped_ = false;  // by close() or the destructor
   bool is_retired_ = false;
-  std::uint64_t refused_rendezvous_ = 0;  // whose senders have heard that the peer did not take them
   std::optional<error> failure_;
 
+  arrivals unread_;
+  arrivals spare_arrivals_;
   // The parts of a message that have come so far.
   struct {
     pooled buffer;
     std::size_t size = 0;
     std::uint32_t frames = 0;
   } parts_;
+
+  std::uint32_t offers_made_ = 0;
+  std::vector<open_offer> open_offers_;
+  std::uint32_t offers_heard_ = 0;
+  std::vector<std::uint8_t> answers_;  // encoded, and yet to be sent
   std::optional<rendezvous_read> read_;
-  std::deque<receive_buffer> receive_buffers_;
-  std::deque<eager_buffer> eager_buffers_;
-  std::list<receive_buffer> returned_;
+  std::list<frame> frames_;
 };
+
+[[gnu::always_inline]] inline void channel_core::hand_over(channel_wait &receive,
+                                                           std::span<std::byte const> content,
+                                                           pooled *whole) {
+  if (takes_buffer(receive) && whole != nullptr) {
+    receive.buffer = std::move(*whole);
+  } else {
+    if (takes_buffer(receive)) receive.buffer = borrow(pair_->domain(), content.size());
+    std::ranges::copy(content,
+                      (takes_buffer(receive) ? receive.buffer.slice() : receive.bytes).bytes().data());
+  }
+  receive.has_message = true;
+  receive.length = content.size();
+  ++taken_;
+}
 
 }  // namespace verbena::detail

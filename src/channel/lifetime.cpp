@@ -1,9 +1,8 @@
 #include <verbena/callback.h>
 #include <verbena/sleep.h>
 
-#include "base/errors.h"
 #include "channel/channel_core.h"
-#include "memory/pd_impl.h"
+#include "queue/srq_impl.h"
 
 namespace verbena::detail {
 namespace {
@@ -15,14 +14,21 @@ channel_options fit(channel_options options, qp::impl const &pair) {
                   "{} and {} to {}",
                   options.window, options.small, wire::most_window, wire::least_small, wire::most_small);
   }
-  auto const &family = pair.family();
-  if (family.shared || family.recv_cq != family.send_cq)
-    throw failure(errno_code(EINVAL), "a channel needs a QP with one CQ for both sides, and without an SRQ");
+  if (&pair.recv_cq != &pair.send_cq)
+    throw failure(errno_code(EINVAL), "a channel needs a QP with one CQ for both sides");
+  options.small = std::min<std::size_t>(options.small, impl_of(*pair.domain()).port.at_opening.max_msg_sz);
+  if (auto const *const shared = pair.shared()) {
+    if (shared->message_size() < wire::least_small) {
+      throw failure(errno_code(EINVAL), "a channel needs an SRQ with a message_size of {} at least, not {}",
+                    wire::least_small, shared->message_size());
+    }
+    options.small = std::min(options.small, shared->message_size());
+    return options;
+  }
   auto const depth = pair.capacities().max_recv_wr;
   if (depth < 2)
     throw failure(errno_code(EINVAL), "a channel needs a QP with a recv_depth of 2 at least, not {}", depth);
   options.window = std::min(options.window, depth / 2);
-  options.small = std::min<std::size_t>(options.small, impl_of(*pair.domain()).port.at_opening.max_msg_sz);
   return options;
 }
 
@@ -33,45 +39,41 @@ pooled_task<> hand_over_to(cq::impl &owner, task<void> work) {
 
 }  // namespace
 
-// Ends after the channel's next run().
-class [[nodiscard]] channel_core::news final : public awaiter<news>, channel_wait {
- public:
-  explicit news(channel_core &of) : channel_wait(of, {}, memory::library) {}
-
-  bool suspend(std::coroutine_handle<> caller, fiber *chain) {
-    if (!admit(*this, "opening or closing a channel", *chain)) return false;
-    wait_in(caller, chain);
-    enqueue(*this, core->watchers_, stage::watching);
-    return true;
-  }
-  using channel_wait::take_failure;
-  void await_resume() { conclude(); }
-};
+bool channel_core::news::suspend(std::coroutine_handle<> caller, fiber *chain) {
+  if (!admit(*this, "opening or closing a channel", *chain)) return false;
+  wait_in(caller, chain);
+  enqueue(*this, among_, stage::watching);
+  return true;
+}
 
 channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const &options)
     : qp_(std::move(connection)),
       pair_(impl_access::pointer_of(*qp_)),
       cq_(pair_->send_cq),
       limits_(fit(options, *pair_)) {
-  if (pair_->is_buffered || (!pair_->has_failed() && !pair_->receives.is_idle()))
+  bool const has_own_queue = pair_->shared() == nullptr;
+  if (pair_->sink != nullptr ||
+      (has_own_queue && (pair_->is_buffered || (!pair_->has_failed() && !pair_->receives.is_idle())))) {
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
-  // A credit must never promise a receive that has to wait for room in the CQ.
-  if (!pair_->has_failed())
-    limits_.window = std::min(limits_.window, pair_->receives.reserve(2 * limits_.window) / 2);
-  own_limits_ = limits_;
-  // No more than the QP can post, so that a send which has ended is not still waiting for a slot.
-  auto const eager_count =
-      pair_->has_failed() ? 1 : std::min(limits_.window + 1, pair_->sends.reserve(limits_.window + 1));
-  // A device is quicker with a key that it has just used.
-  impl_of(*pair_->domain()).pool.grow_at_once_for(2 * limits_.window + eager_count, limits_.small);
-  for (auto count = 2 * limits_.window; count != 0; --count)
-    spent_.push_back(receive_buffers_.emplace_back(*this));
-  for (auto count = eager_count; count != 0; --count) {
-    auto &added = eager_buffers_.emplace_back(*this);
-    added.buffer = borrow(pair_->domain(), limits_.small);
-    spare_.push_back(added);
   }
+  if (!pair_->has_failed()) {
+    // A credit must never promise a receive that has to wait for room in the CQ.
+    if (has_own_queue)
+      limits_.window = std::min(limits_.window, pair_->receives.reserve(2 * limits_.window) / 2);
+    free_slots_ = slots_ = std::min(limits_.window + 1, pair_->sends.reserve(limits_.window + 1));
+  }
+  own_limits_ = limits_;
+  frames_.emplace_back(*this);
+  spare_frames_.push_back(frames_.back());
+  if (has_own_queue) {
+    // A device is quicker with a key that it has just used.
+    impl_of(*pair_->domain()).pool.grow_at_once_for(3 * limits_.window, limits_.small);
+    pair_->ring = std::make_unique<qp_ring>(*pair_, limits_.small, 2 * limits_.window);
+  }
+  pair_->sink = this;
+  if (!has_own_queue) pair_->shared()->feed_sink(*pair_);
+  if (pair_->receives.is_drained()) note_drained();
 }
 
 task<std::shared_ptr<channel_core>> channel_core::make(std::shared_ptr<qp> connection,
@@ -83,8 +85,8 @@ task<void> channel_core::post_receives() { co_return restock(); }
 
 task<void> channel_core::exchange_hellos() {
   auto const hello = wire::encode_hello(own_limits_);
-  if (can_post()) post_hello(std::as_bytes(std::span(hello)));
-  while (!is_greeted_ && !failure_) co_await news(*this);
+  if (can_post()) post_control(wire::kind::hello, hello);
+  while (!is_greeted_ && !failure_) co_await news(*this, watchers_);
   if (!is_greeted_) throw explain("opening a channel");
 }
 
@@ -103,23 +105,24 @@ task<void> channel_core::say_end() {
   std::optional<error> trouble;
   // Sends end in order, so the end frame tells when the fate of every message is known.
   while ((has_sent_end_ ? !end_outcome_ : !failure_) && !has_peer_ended_ && !trouble) {
-    auto const heard = co_await as_result(news(*this));
+    auto const heard = co_await as_result(news(*this, watchers_));
     if (!heard) trouble = heard.error();
   }
   // A peer that leaves as soon as it has the end may not have acknowledged it.
   bool const has_left_with_all = has_sent_end_ && !has_lost_message_ && pair_->has_failed() &&
                                  pair_->failure()->code() == errc::peer_closed;
-  if (auto const lost = credits_.spent() - refused_rendezvous_; !trouble && has_peer_ended_ && lost != 0) {
+  if (auto const lost = sent_ - taken_by_peer_; !trouble && has_peer_ended_ && lost != 0) {
     trouble = {
         errc::peer_closed,
         fmt::format(
-            "closing a channel failed: the peer had closed it without taking the last {} of our messages{}",
-            lost, split_limit_ != 0 ? " or their parts" : ""),
+            "closing a channel failed: the peer had closed it without taking the last {} of our messages",
+            lost),
         error::effect::possible};
   } else if (!trouble && end_outcome_ != request::outcome::ok && !has_peer_ended_ && !has_left_with_all) {
-    if (!failure_) fail_with_qp();
+    if (!failure_) note_drained();
     trouble = explain("closing a channel", error::effect::possible);
   }
+  if (is_peer_closing_) refuse_senders();
   stop();
   if (trouble) co_yield fail_with(*trouble);
 }
@@ -146,12 +149,15 @@ void channel_core::release(std::shared_ptr<channel_core> dropped) {
 }
 
 void channel_core::run() {
+  post_open_frame();
   serve_receivers();
   restock();
   serve_senders();
-  end_if_closing();
+  post_withdrawals();
+  read_ahead();
   return_credit();
-  while (!watchers_.empty()) wake(watchers_.front());
+  end_if_closing();
+  wake_all(watchers_);
 }
 
 bool channel_core::start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller,
@@ -165,19 +171,13 @@ void channel_core::wake(channel_wait &ended, error const &why) {
 }
 
 void channel_core::cancel_wait(channel_wait &cancelled, std::errc reason) {
-  if (read_ && read_->receiver == &cancelled) return;
+  if (cancelled.now == stage::packed) return;  // It is about to succeed.
+  if (read_ && read_->receiver == &cancelled) {
+    read_->receiver_cancelled = reason;
+    return;
+  }
   auto const code = std::make_error_code(reason);
   auto const *const how = cancellation_verb(reason);
-  if (cancelled.now == stage::offered) {
-    error const why(
-        code,
-        fmt::format("a send of {} bytes {} after it was offered to the peer, which fails its channel",
-                    cancelled.bytes.length(), how),
-        error::effect::possible);
-    wake(cancelled, why);
-    // Not with that code, or other callers would take it for their own deadline, and try again.
-    return fail({errc::closed, why.what(), error::effect::none, code});
-  }
   wake(cancelled,
        cancelled.now == stage::sending ? failure(code, "a send {} while its channel's window was full", how)
        : cancelled.now == stage::receiving ? failure(code, "a recv on a channel {}", how)
@@ -185,17 +185,17 @@ void channel_core::cancel_wait(channel_wait &cancelled, std::errc reason) {
   run_soon();
 }
 
-void channel_core::withdraw(channel_wait &dropped) {
+void channel_core::forget(channel_wait &dropped) {
   if (pair_->mark.is_inherited()) return;
   cq_.call([&] {
     dropped.unlink();
-    if (dropped.now == stage::offered)
-      fail(failure(errc::closed, "a send was destroyed after it was offered to the peer"));
     run_soon();
     if (!read_ || read_->receiver != &dropped) return;
     pair_->sends.reclaim(*read_);
     cq_.ended.remove(*read_);
+    auto const withdrawn = read_->is_withdrawn ? std::optional(read_->of->number) : std::nullopt;
     read_.reset();
+    if (withdrawn) accept_withdrawal(*withdrawn);  // Otherwise the next receiver reads it again.
   });
 }
 
@@ -207,24 +207,32 @@ void channel_core::fail(error const &cause) {
   run_soon();
 }
 
-// The channel fails when its receives are flushed, since messages may have arrived before that.
-void channel_core::note_failed_request(request const &failed) {
-  if (!pair_->has_failed()) pair_->fail(queue_of(failed).explain(failed));
+// The channel fails only now, since messages may have arrived before the QP did. Over RDMA CM, only our own
+// mark of the end tells a peer that closed from one that was killed.
+void channel_core::note_drained() {
+  auto const cause = *pair_->failure();
+  fail(cause.code() != errc::peer_closed
+           ? cause
+           : failure(
+                 errc::peer_lost,
+                 "the peer went away without closing the channel: it was killed, it dropped the channel, or "
+                 "its end failed"));
 }
 
 void channel_core::stop() {
   if (std::exchange(is_stopped_, true)) return;
   failure_ = failure(errc::closed, "the channel was closed at this end");
   takes_sends_ = false;
-  spent_.take_all(unread_);
+  unread_.remove_if([&](arrival const &each) { return !read_ || &each != &*read_->of; });
   run();
 }
 
 error channel_core::explain(char const *what, error::effect so_far) const {
-  if (!failure_ || (has_peer_ended_ && !is_stopped_)) {
+  bool const has_peer_left = has_peer_ended_ || (is_peer_closing_ && has_sent_end_);
+  if (!failure_ || (has_peer_left && !is_stopped_)) {
     return {
-        has_peer_ended_ ? errc::peer_closed : errc::closed,
-        fmt::format("{} failed: {} has closed the channel", what, has_peer_ended_ ? "the peer" : "this end"),
+        has_peer_left ? errc::peer_closed : errc::closed,
+        fmt::format("{} failed: {} has closed the channel", what, has_peer_left ? "the peer" : "this end"),
         so_far};
   }
   // The receives can be flushed before the completion that says why.

@@ -1,202 +1,259 @@
-#include <verbena/cancellation.h>
-#include <verbena/grant.h>
+// Messages that are copied into frames, and the frames that carry none.
 #include <verbena/result.h>
 
-#include <algorithm>
-
-#include "base/errors.h"
 #include "channel/channel_core.h"
-#include "memory/pd_impl.h"
-#include "transfer/grants.h"
 
 namespace verbena::detail {
+namespace {
 
-// A large message's place in queue. It is taken before the grant is made, so that no later send overtakes it,
-// and holds up those behind it until it is awaited.
-class [[nodiscard]] channel_core::rendezvous_request final : public channel_wait {
- public:
-  rendezvous_request(channel_core &on, local_slice const &message) : channel_wait(on, message, memory::lent) {
-    enqueue(*this, on.senders_, stage::sending);
-    on.run_soon();
-  }
-
-  // Ends when the peer has taken the message.
-  struct taken final : awaiter<taken> {
-    explicit taken(rendezvous_request &offered) : place(offered) {}
-
-    bool suspend(std::coroutine_handle<> caller, fiber *chain) {
-      if (place.now == stage::ended) return false;
-      if (chain->is_cancelled()) {
-        place.core->wake(place, *cancellation(chain->reason, "a send on a channel"));
-        place.core->run_soon();  // It has held up those behind it.
-        return false;
-      }
-      place.wait_in(caller, chain);
-      place.core->serve_senders();
-      return true;
+struct extent {
+  explicit extent(pieces message) {
+    for (auto const &each : message) {
+      length += each.length();
+      is_host_memory &= each.is_host_memory();
     }
-    std::optional<error> take_failure() { return place.take_failure(); }
-    void await_resume() { place.conclude(); }
+  }
+  bool can_be_copied(std::size_t limit) const { return length <= limit && (is_host_memory || length == 0); }
 
-    rendezvous_request &place;
-  };
-
-  remote_mr range;
-  std::uint64_t number = 0;
+  std::size_t length = 0;
+  bool is_host_memory = true;
 };
 
-[[gnu::always_inline]] inline channel_core::eager_buffer &channel_core::next_frame(
-    wire::kind what, std::span<std::byte const> body) {
-  auto &next = spare_.pop_front();
-  next.aim_at({const_cast<std::byte *>(body.data()), body.size(), 0});
-  next.holds = what;
-  // Solicited, for a peer whose CQ wakes for nothing else.
-  next.send_flags =
-      IBV_SEND_SOLICITED | (body.size() <= pair_->sends.limits.inline_size ? unsigned{IBV_SEND_INLINE} : 0U);
-  next.imm_data = wire::header{what, credits_.repay()}.encode();
-  return next;
+void gather(pieces message, std::byte *into) {
+  for (auto const &each : message) into = std::ranges::copy(each.bytes(), into).out;
 }
 
-request &channel_core::eager_buffer::with_copy() {
-  std::ranges::copy(slice().bytes(), buffer.slice().bytes().begin());
-  aim_at({buffer.slice().addr(), length, buffer.slice().lkey()});
-  return *this;
+}  // namespace
+
+[[gnu::always_inline]] inline channel_core::frame &channel_core::take_frame() {
+  --free_slots_;
+  return !spare_frames_.empty() ? spare_frames_.pop_front() : frames_.emplace_back(*this);
+}
+
+[[gnu::always_inline]] inline void channel_core::address(frame &next, wire::kind what,
+                                                         local_slice const &body) {
+  next.aim_at(body);
+  next.holds = what;
+  // Solicited, for a peer whose CQ wakes for nothing else.
+  next.send_flags = IBV_SEND_SOLICITED |
+                    (body.length() <= pair_->sends.limits.inline_size ? unsigned{IBV_SEND_INLINE} : 0U);
+  bool const is_notice = what == wire::kind::withdrawal || what == wire::kind::closing;
+  next.imm_data = wire::header{what, is_notice ? std::uint16_t{0} : credits_.repay()}.encode();
 }
 
 // The caller goes on, and may be long in letting the loop turn. The device copies an inline body as it is
 // posted.
-[[gnu::always_inline]] inline void channel_core::post_now(wire::kind what, std::span<std::byte const> body) {
+[[gnu::always_inline]] inline void channel_core::post_frame(wire::kind what, local_slice const &body) {
   auto &sends = pair_->sends;
-  auto &frame = next_frame(what, body);
-  bool const is_inline = (frame.send_flags & IBV_SEND_INLINE) != 0;
-  sends.post_now(is_inline ? &frame : &frame.with_copy());
-  if (is_inline && sends.is_pending(frame)) [[unlikely]]
-    frame.with_copy();
+  auto &next = take_frame();
+  address(next, what, body);
+  if ((next.send_flags & IBV_SEND_INLINE) != 0) {
+    sends.post_now(&next);
+    if (!sends.is_pending(next)) [[likely]]
+      return;
+  } else {
+    sends.enqueue(next);
+  }
+  try {
+    next.buffer = borrow(pair_->domain(), body.length());
+  } catch (error const &shortage) {
+    return fail(shortage);
+  }
+  gather({&body, 1}, next.buffer.slice().bytes().data());
+  next.aim_at(next.buffer.slice().slice(0, body.length()));
+  sends.post_now();
 }
 
-void channel_core::post_hello(std::span<std::byte const> body) { post_now(wire::kind::hello, body); }
+void channel_core::post_control(wire::kind what, wire::body body) { post_frame(what, piece_of(body)); }
+
+[[gnu::always_inline]] inline void channel_core::pack(pieces message, std::size_t length) {
+  auto *const record = room_.data();
+  room_ = room_.subspan(wire::length_size + length);
+  wire::put_length(record, length);
+  gather(message, record + wire::length_size);
+}
+
+void channel_core::post_open_frame() {
+  if (open_ == nullptr || is_over()) return;
+  auto &full = *std::exchange(open_, nullptr);
+  auto const &whole = full.buffer.slice();
+  auto const body = whole.slice(0, limits_.small - std::exchange(room_, {}).size());
+  // A lone message needs no length, and its receiver then no copy.
+  bool const is_lone = sent_ - sent_at_opening_ == 1;
+  address(full, is_lone ? wire::kind::message : wire::kind::packed,
+          is_lone ? body.slice(wire::length_size) : body);
+  pair_->sends.post_now(&full);
+  wake_all(packed_senders_);
+}
+
+[[gnu::always_inline]] inline bool channel_core::copy_out(pieces message, std::size_t length,
+                                                          bool may_linger) {
+  if (wire::length_size + length <= room_.size()) {
+    pack(message, length);
+  } else if (!may_linger && open_ == nullptr && message.size() == 1 &&
+             length <= pair_->sends.limits.inline_size && length <= frame_size_ && credits_.can_spend() &&
+             can_post()) {
+    credits_.spend();
+    post_frame(wire::kind::message, message.front());
+  } else if (!copy_to_new_frame(message, length, may_linger)) {
+    return false;
+  }
+  ++sent_;
+  return true;
+}
+
+// A message's frames go out together, so that cancelling cannot tear it.
+bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool may_linger) {
+  post_open_frame();
+  auto const count = length <= frame_size_ ? 1 : (length + frame_size_ - 1) / frame_size_;
+  if (!credits_.can_spend(count) || free_slots_ < count || !pair_->can_send()) return false;
+  bool const opens = may_linger && wire::length_size + length <= limits_.small / 2;
+  auto buffer = borrow(pair_->domain(), opens ? limits_.small : length);
+  auto rest = buffer.slice().slice(0, opens ? limits_.small : length);
+  if (!opens) gather(message, rest.bytes().data());
+  for (; !opens && rest.length() > frame_size_; rest = rest.slice(frame_size_)) {
+    credits_.spend();
+    auto &part = take_frame();
+    address(part, wire::kind::part, rest.slice(0, frame_size_));
+    pair_->sends.enqueue(part);
+  }
+  credits_.spend();
+  auto &last = take_frame();
+  last.buffer = std::move(buffer);
+  if (opens) {
+    open_ = &last;
+    room_ = rest.bytes();
+    sent_at_opening_ = sent_;
+    pack(message, length);
+    run_soon();
+  } else {
+    address(last, wire::kind::message, rest);
+    pair_->sends.post_now(&last);
+  }
+  return true;
+}
 
 inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
-  if (!cq_.is_owned_by(chain) || chain->is_cancelled() || !takes_sends_ || !is_small(send) ||
-      !senders_.empty() || !credits_.can_spend() || !can_post()) [[unlikely]]
+  extent const size(send.gathered);
+  // With no frame in flight there is nothing to gain by waiting for company.
+  if (!cq_.is_owned_by(chain) || chain->is_cancelled() || !takes_sends_ || !size.can_be_copied(copy_limit_) ||
+      !senders_.empty() ||
+      !copy_out(send.gathered, size.length, send.wants == purpose::enqueue || free_slots_ != slots_))
+      [[unlikely]]
     return send_slowly(send, caller, chain);
-  credits_.spend();
-  post_now(wire::kind::message, send.bytes.bytes());
+  if (send.wants == purpose::enqueue || open_ == nullptr) return false;
+  send.wait_in(caller, chain);
+  enqueue(send, packed_senders_, stage::packed);
+  return true;
+}
+
+bool channel_wait::start_sending(std::coroutine_handle<> caller, fiber *chain) {
+  return core->start_sending(*this, caller, chain);
+}
+
+bool channel_core::try_enqueue(pieces message) try {
+  extent const size(message);
+  return cq_.owning_loop() != nullptr && cq_.is_owned_here() && takes_sends_ &&
+         size.can_be_copied(copy_limit_) && senders_.empty() && copy_out(message, size.length, true);
+} catch (error const &) {
   return false;
 }
 
 bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
-  if (!cq_.is_owned_by(chain))
-    return start_detour(send, send_on_owner(shared_from_this(), send.bytes, send.whose), caller, chain);
-  if (!admit(send, "a send on a channel", *chain)) return false;
-  if (!takes_sends_) throw explain("a send");
-  if (send.bytes.length() > limits_.longest) {
+  extent const size(send.gathered);
+  send.length = size.length;
+  if (size.length > limits_.longest) {
     throw failure(errc::too_long,
                   "a message of {} bytes is too long for its channel, which takes {}: raise "
                   "channel_options::longest at both ends",
-                  send.bytes.length(), limits_.longest);
+                  size.length, limits_.longest);
   }
-  if (!is_small(send) && (send.bytes.length() > split_limit_ || !send.bytes.is_host_memory()))
-    return send.detour.emplace(send_by_rendezvous(shared_from_this(), send.bytes, send.whose))
+  if (chain != nullptr && !admit(send, "a send on a channel", *chain)) return false;
+  if (!size.can_be_copied(copy_limit_))
+    return send.detour.emplace(send_by_rendezvous(shared_from_this(), send.gathered, size.length))
         .suspend(caller, chain);
+  if (!cq_.is_owned_by(chain))
+    return start_detour(send, send_on_owner(shared_from_this(), send.gathered, send.wants), caller, chain);
+  if (!takes_sends_) throw explain("a send");
   send.wait_in(caller, chain);
   enqueue(send, senders_, stage::sending);
   run_soon();
   return true;
 }
 
-task<void> channel_core::send_on_owner(std::shared_ptr<channel_core> self, local_slice bytes,
-                                       channel_wait::memory whose) {
-  auto const sent = co_await as_result(channel::sending(*self, bytes, whose));
+task<void> channel_core::send_on_owner(std::shared_ptr<channel_core> self, pieces message, purpose kind) {
+  auto const sent = co_await as_result(channel::sending(*self, kind, {}, message));
   if (!sent) co_yield fail_with(sent.error());
 }
 
-// However this ends, the grant is revoked before the caller resumes.
-task<void> channel_core::send_by_rendezvous(std::shared_ptr<channel_core> self, local_slice bytes,
-                                            channel_wait::memory whose) {
-  rendezvous_request place(*self, bytes);
-  pooled copy;
-  if (whose == channel_wait::memory::unregistered && bytes.length() <= staging_pool::copy_limit) {
-    copy = borrow(self->pair_->domain(), bytes.length());
-    std::ranges::copy(bytes.bytes(), copy.slice().bytes().begin());
-    bytes = copy.slice().slice(0, bytes.length());
-  }
-  auto lending = lender::lend(self->pair_, bytes, access::remote_read, loan_of::message);
-  // Cancelling a window's bind would fail the QP.
-  auto lent = co_await as_result(uncancellable(std::move(lending)));
-  // If the QP has failed, the channel is about to, and can better say why.
-  if (!self->pair_->has_failed()) place.range = lent.value().remote();
-  auto const taken = co_await as_result(rendezvous_request::taken(place));
-  if (!taken) co_yield fail_with(taken.error());
-  co_await lender::take_back(self->pair_, *lent);
-}
-
-// A message's frames go out together, so that cancelling cannot tear it.
-bool channel_core::can_post_whole(channel_wait const &send) {
-  std::size_t frames = 1;
-  if (send.whose != channel_wait::memory::lent && !is_small(send))
-    frames += (send.bytes.length() - 1) / copy_limit_;
-  if (!credits_.can_spend(frames) || !can_post()) return false;
-  for (auto each = spare_.begin(); each != spare_.end() && frames != 0; ++each) --frames;
-  return frames == 0;
-}
-
 void channel_core::serve_senders() {
-  while (!offered_.empty() && credits_.was_taken(static_cast<rendezvous_request &>(offered_.front()).number))
-    wake(offered_.front());
   if (failure_ || has_peer_ended_) [[unlikely]]
     return refuse_senders();
-  while (!senders_.empty() && senders_.front().is_waiting() && can_post_whole(senders_.front())) {
-    auto &first = senders_.pop_front();
-    auto const number = credits_.spend();
-    if (first.whose != channel_wait::memory::lent) {
-      auto rest = first.bytes.bytes();
-      for (; rest.size() > copy_limit_; rest = rest.subspan(copy_limit_), credits_.spend())
-        pair_->sends.enqueue(next_frame(wire::kind::part, rest.first(copy_limit_)).with_copy());
-      pair_->sends.enqueue(next_frame(wire::kind::message, rest).with_copy());
-      wake(first);
+  while (!senders_.empty() && !is_over()) {
+    auto &first = senders_.front();
+    try {
+      if (first.wants == purpose::offer ? !post_offer(first) : !copy_out(first.gathered, first.length, true))
+        break;
+    } catch (error const &shortage) {
+      wake(first, shortage);
       continue;
     }
-    auto &large = static_cast<rendezvous_request &>(first);
-    large.number = number;
-    enqueue(large, offered_, stage::offered);
-    auto const body = large.range.serialize();
-    pair_->sends.enqueue(next_frame(wire::kind::rendezvous, std::as_bytes(std::span(body))).with_copy());
+    if (first.wants == purpose::offer) continue;
+    first.unlink();
+    first.wants == purpose::send &&open_ != nullptr ? enqueue(first, packed_senders_, stage::packed)
+                                                    : wake(first);
   }
+  // Those who were woken may add to the frame.
+  if (open_ == nullptr) return;
+  unlink();
+  run_soon();
 }
 
 void channel_core::refuse_senders() {
-  for (; !offered_.empty(); ++refused_rendezvous_)
-    wake(offered_.front(), explain("a send", error::effect::possible));
-  while (!senders_.empty()) wake(senders_.front(), explain("a send"));
+  room_ = {};
+  has_lost_message_ |= std::exchange(open_, nullptr) != nullptr;
+  refuse_offers();
+  for (auto *const waiting : {&packed_senders_, &senders_}) {
+    while (!waiting->empty()) {
+      auto &first = waiting->front();
+      first.wants == purpose::offer ? settle(first, explain("a send")) : wake(first, explain("a send"));
+    }
+  }
 }
 
+// An answer returns its offer's credit, so its frame finds a receive like any other of its kind.
 void channel_core::return_credit() {
-  if (credits_.must_repay() && can_post() && !is_over()) post_now(wire::kind::credit, {});
+  auto const most_answers = limits_.small / wire::answer::size;
+  while (!answers_.empty() && can_post() && !is_over()) {
+    auto const count = std::min(answers_.size() / wire::answer::size, most_answers);
+    auto const size = static_cast<std::ptrdiff_t>(count * wire::answer::size);
+    credits_.note_taken(static_cast<std::uint32_t>(count));
+    restock();
+    post_control(wire::kind::credit, {answers_.begin(), answers_.begin() + size});
+    answers_.erase(answers_.begin(), answers_.begin() + size);
+  }
+  if (credits_.must_repay() && open_ == nullptr && can_post() && !is_over()) post_control(wire::kind::credit);
 }
 
+// Two ends that each waited for the other to read would never close, so one that has to wait says so.
 void channel_core::end_if_closing() {
-  if (!is_closing_ || is_over() || !senders_.empty() || !offered_.empty() || !credits_.can_end() ||
-      !can_post())
-    return;
-  has_sent_end_ = true;
-  credits_.owe_all();
-  post_now(wire::kind::end, {});
+  if (!is_closing_ || is_over() || open_ != nullptr || !answers_.empty() || !can_post()) return;
+  if (is_peer_closing_ || (senders_.empty() && open_offers_.empty() && credits_.can_end())) {
+    has_sent_end_ = true;
+    post_control(wire::kind::end, wire::encode_number(taken_));
+  } else if ((!senders_.empty() || !open_offers_.empty()) && !std::exchange(has_said_closing_, true)) {
+    post_control(wire::kind::closing);
+  }
 }
 
-void channel_core::eager_buffer::end() {
-  if (core.spare_.empty() || !core.senders_.empty() || holds == wire::kind::end) core.run_soon();
-  core.spare_.push_front(*this);
+void channel_core::frame::end() {
+  if (core.free_slots_++ == 0 || !core.senders_.empty() || holds == wire::kind::end) core.run_soon();
+  core.spare_frames_.push_front(*this);
+  buffer = {};
   if (holds == wire::kind::end) [[unlikely]]
     core.end_outcome_ = status;
-  if (status == outcome::ok) [[likely]]
-    return;
-  core.has_lost_message_ |= holds == wire::kind::message;
-  core.note_failed_request(*this);
+  if (status != outcome::ok) [[unlikely]]
+    core.has_lost_message_ |= holds == wire::kind::message || holds == wire::kind::packed;
 }
 
 }  // namespace verbena::detail
-
-bool verbena::channel::sending::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-  return core->start_sending(*this, caller, chain);
-}

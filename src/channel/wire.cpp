@@ -18,27 +18,39 @@ void refuse_header(std::uint32_t word) {
   throw failure(errc::peer_violation, "the peer sent a frame of no known kind: its header is {:#010x}", word);
 }
 
+void check_packed(std::span<std::byte const> bytes, std::size_t longest) {
+  do {
+    auto const length = bytes.size() >= length_size ? first_record(bytes).size() : bytes.size();
+    if (length > longest || length_size + length > bytes.size()) {
+      throw failure(errc::peer_violation,
+                    "the last {} bytes of the peer's packed frame begin with no whole message of up to {}",
+                    bytes.size(), longest);
+    }
+    bytes = bytes.subspan(length_size + length);
+  } while (!bytes.empty());
+}
+
 bool is_in_range(channel_options const &options) {
   return options.window != 0 && options.window <= most_window && options.small >= least_small &&
          options.small <= most_small;
 }
 
 std::vector<std::uint8_t> encode_hello(channel_options const &options) {
-  std::vector<std::uint8_t> body(magic.begin(), magic.end());
-  append(body, version);
-  append(body, static_cast<std::uint16_t>(options.window));
-  append(body, static_cast<std::uint32_t>(options.small));
-  append(body, std::uint64_t{options.longest});
-  return body;
+  std::vector<std::uint8_t> bytes(magic.begin(), magic.end());
+  append(bytes, version);
+  append(bytes, static_cast<std::uint16_t>(options.window));
+  append(bytes, static_cast<std::uint32_t>(options.small));
+  append(bytes, std::uint64_t{options.longest});
+  return bytes;
 }
 
-channel_options parse_hello(std::span<std::uint8_t const> body) {
-  auto const size = body.size();
-  if (size < magic.size() + sizeof version || !std::ranges::equal(body.first(magic.size()), magic))
+channel_options parse_hello(body bytes) {
+  auto const size = bytes.size();
+  if (size < magic.size() + sizeof version || !std::ranges::equal(bytes.first(magic.size()), magic))
     throw failure(errc::bad_handshake,
                   "the peer's first message is not a channel's hello: both ends must open one");
-  body = body.subspan(magic.size());
-  if (auto const theirs = consume<std::uint16_t>(body); theirs != version) {
+  bytes = bytes.subspan(magic.size());
+  if (auto const theirs = consume<std::uint16_t>(bytes); theirs != version) {
     throw failure(errc::bad_handshake,
                   "the peer's channel speaks version {}, and this one {}: upgrade the older", theirs,
                   version);
@@ -46,9 +58,9 @@ channel_options parse_hello(std::span<std::uint8_t const> body) {
   if (size != hello_size)
     throw failure(errc::bad_handshake, "the peer's hello has {} bytes, not {}", size, hello_size);
   channel_options stated;
-  stated.window = consume<std::uint16_t>(body);
-  stated.small = consume<std::uint32_t>(body);
-  stated.longest = consume<std::uint64_t>(body);
+  stated.window = consume<std::uint16_t>(bytes);
+  stated.small = consume<std::uint32_t>(bytes);
+  stated.longest = consume<std::uint64_t>(bytes);
   if (!is_in_range(stated)) {
     throw failure(
         errc::bad_handshake,
@@ -58,21 +70,51 @@ channel_options parse_hello(std::span<std::uint8_t const> body) {
   return stated;
 }
 
-remote_mr parse_rendezvous(std::span<std::uint8_t const> body, std::size_t longest) {
-  if (body.size() != remote_mr::serialized_size)
-    throw failure(errc::peer_violation, "the peer's rendezvous request has {} bytes, not {}", body.size(),
-                  remote_mr::serialized_size);
-  remote_mr range;
-  try {
-    range = remote_mr::deserialize(body);
-  } catch (error const &wrong) {
-    throw failure(errc::peer_violation, "the peer's rendezvous request is no range: {}", wrong.what());
+std::size_t parse_offer(body bytes, std::size_t longest, std::vector<remote_mr> &ranges) {
+  constexpr auto each = remote_mr::serialized_size;
+  if (bytes.empty() || bytes.size() % each != 0 || bytes.size() > most_ranges * each) {
+    throw failure(errc::peer_violation, "the peer's offer has {} bytes, which are not 1 to {} regions",
+                  bytes.size(), most_ranges);
   }
-  if (range.length() == 0 || range.length() > longest) {
-    throw failure(errc::peer_violation, "the peer offered a message of {} bytes, and may offer 1 to {}",
-                  range.length(), longest);
+  std::size_t total = 0;
+  for (ranges.clear(); !bytes.empty(); bytes = bytes.subspan(each)) {
+    try {
+      ranges.push_back(remote_mr::deserialize(bytes));
+    } catch (error const &wrong) {
+      throw failure(errc::peer_violation, "the peer's offer has something that is no range: {}",
+                    wrong.what());
+    }
+    auto const length = ranges.back().length();
+    if (length == 0 || length > longest - total) {
+      throw failure(errc::peer_violation, "the peer offered a range of {} bytes, and may offer 1 to {}",
+                    length, longest - total);
+    }
+    total += length;
   }
-  return range;
+  return total;
+}
+
+void answer::append_to(std::vector<std::uint8_t> &bytes) const {
+  append(bytes, number);
+  bytes.push_back(was_read ? 1 : 0);
+}
+
+answer answer::consume_from(body &bytes) {
+  if (bytes.size() < size || bytes[size - 1] > 1)
+    throw failure(errc::peer_violation, "the peer's frame of credit holds something that is no answer");
+  return {consume<std::uint32_t>(bytes), consume<std::uint8_t>(bytes) == 1};
+}
+
+std::vector<std::uint8_t> encode_number(std::uint64_t number) {
+  std::vector<std::uint8_t> bytes;
+  append(bytes, number);
+  return bytes;
+}
+
+std::uint64_t parse_number(body bytes) {
+  if (bytes.size() != sizeof(std::uint64_t))
+    throw failure(errc::peer_violation, "the peer sent {} bytes in place of a number's 8", bytes.size());
+  return consume<std::uint64_t>(bytes);
 }
 
 }  // namespace verbena::detail::wire

@@ -3,12 +3,14 @@
 #include <endian.h>
 #include <verbena/channel.h>
 
+#include <cstring>
 #include <vector>
 
-// A channel's frames, as docs/wire-formats.md lays them out. A parser checks all that one frame can show.
+// A channel's frames, as docs/wire-formats.md lays them out. A parser checks all that one frame can show, and
+// unless it says otherwise throws errc::peer_violation.
 namespace verbena::detail::wire {
 
-inline constexpr std::uint16_t version = 2;
+inline constexpr std::uint16_t version = 3;
 
 // The range of the options. A hello of any version fits the least buffer.
 inline constexpr std::size_t least_small = 64;
@@ -16,12 +18,15 @@ inline constexpr std::size_t most_small = std::size_t{1} << 20;
 inline constexpr std::uint32_t most_window = 4096;
 
 inline constexpr std::size_t longest_in_parts = std::size_t{64} << 10;
+inline constexpr std::size_t most_ranges = 16;
 
-enum class kind : std::uint8_t { hello = 1, message, rendezvous, credit, end, part };
+using body = std::span<std::uint8_t const>;
+
+enum class kind : std::uint8_t { hello = 1, message, packed, part, offer, credit, withdrawal, closing, end };
 
 [[noreturn]] void refuse_header(std::uint32_t word);
 
-// It travels as the immediate, so that a message's bytes are all the caller's.
+// It travels as the immediate, so that a lone message's bytes are all the caller's.
 struct header {
   kind what;
   std::uint16_t credits = 0;
@@ -30,28 +35,54 @@ struct header {
     return htobe32(std::uint32_t{static_cast<std::uint8_t>(what)} << 24 | credits);
   }
 
-  // Throws errc::peer_violation.
   static header parse(std::uint32_t immediate) {
     auto const word = be32toh(immediate);
     header const parsed{static_cast<kind>(word >> 24), static_cast<std::uint16_t>(word)};
-    if (parsed.what < kind::hello || parsed.what > kind::part || (word & 0x00ff0000) != 0) [[unlikely]]
+    if (parsed.what < kind::hello || parsed.what > kind::end || (word & 0x00ff0000) != 0) [[unlikely]]
       refuse_header(word);
     return parsed;
   }
 };
 
-inline bool has_header(ibv_wc const &completion) {
-  return VERBENA_DETAIL_LIKELY(completion.opcode == IBV_WC_RECV &&
-                               (completion.wc_flags & IBV_WC_WITH_IMM) != 0);
+// In a packed frame, each message follows its length.
+inline constexpr std::size_t length_size = sizeof(std::uint32_t);
+
+inline void put_length(std::byte *at, std::size_t length) {
+  auto const word = htobe32(static_cast<std::uint32_t>(length));
+  std::memcpy(at, &word, sizeof word);
 }
+
+// The first message in what is left of a packed frame, which has been checked.
+inline std::span<std::byte const> first_record(std::span<std::byte const> rest) {
+  std::uint32_t word = 0;
+  std::memcpy(&word, rest.data(), sizeof word);
+  return {rest.data() + length_size, be32toh(word)};
+}
+
+void check_packed(std::span<std::byte const> bytes, std::size_t longest);
 
 bool is_in_range(channel_options const &options);
 
 std::vector<std::uint8_t> encode_hello(channel_options const &options);
 // Throws errc::bad_handshake.
-channel_options parse_hello(std::span<std::uint8_t const> body);
+channel_options parse_hello(body bytes);
 
-// A rendezvous request's body is a serialized region. Throws errc::peer_violation.
-remote_mr parse_rendezvous(std::span<std::uint8_t const> body, std::size_t longest);
+// An offer's body is serialized regions. Gives the sum of their lengths.
+std::size_t parse_offer(body bytes, std::size_t longest, std::vector<remote_mr> &ranges);
+
+// What became of an offer, by its number. A credit frame's body is any count of these.
+struct answer {
+  static constexpr std::size_t size = 5;
+
+  void append_to(std::vector<std::uint8_t> &bytes) const;
+  static answer consume_from(body &bytes);
+
+  std::uint32_t number;
+  bool was_read;
+};
+
+// The body of a withdrawal or an end, which is one number.
+std::vector<std::uint8_t> encode_number(std::uint64_t number);
+std::uint64_t parse_number(body bytes);
 
 }  // namespace verbena::detail::wire

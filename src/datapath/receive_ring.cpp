@@ -6,7 +6,7 @@
 namespace verbena::detail {
 
 receive_ring::receive_ring(work_queue &queue, std::shared_ptr<pd> domain, std::size_t message_size)
-    : queue_(queue), domain_(std::move(domain)), message_size_(message_size) {}
+    : message_size_(message_size), queue_(queue), domain_(std::move(domain)) {}
 
 receive_ring::buffer &receive_ring::spare_buffer() {
   if (!spare_.empty()) return static_cast<buffer &>(spare_.pop_front());
@@ -17,7 +17,7 @@ receive_ring::buffer &receive_ring::spare_buffer() {
 }
 
 // One more is posted for the first who waits, so that its message leaves nothing to post before the reply.
-void receive_ring::refill() {
+std::optional<error> receive_ring::refill() {
   while ((posted_count_ < wait_count_ || posted_count_ + unread_count_ < ahead_ + (waits_.empty() ? 0 : 1)) &&
          may_refill()) {
     auto const &port = impl_of(*domain_).port;
@@ -27,14 +27,16 @@ void receive_ring::refill() {
     auto const size = std::min<std::size_t>(
         {std::max(message_size_, wanted), port.at_opening.max_msg_sz, port.limits.max_mr_size});
     auto &next = spare_buffer();
+    std::optional<error> shortage;
     try {
-      next.content.buffer_ = borrow(domain_, size);
+      if (!next.content.buffer_) next.content.buffer_ = borrow(domain_, size);
       next.aim_at(next.content.buffer_.slice().slice(0, size));
       if (post(next)) {
         ++posted_count_;
         continue;
       }
     } catch (error const &failure) {
+      shortage = failure;
       // With a buffer posted, the callers take turns at that one.
       while (posted_count_ == 0 && !waits_.empty()) {
         static_cast<wait &>(waits_.front()).failure = failure;
@@ -42,8 +44,10 @@ void receive_ring::refill() {
       }
     }
     next.content = {};
-    return spare_.push_back(next);
+    spare_.push_back(next);
+    return shortage;
   }
+  return std::nullopt;
 }
 
 void receive_ring::shrink_to_fit(buffer &filled) try {

@@ -9,6 +9,23 @@
 
 namespace verbena::detail {
 
+// Takes all of one QP's messages as they arrive, on that QP's owner, so that none is unread in a ring.
+class receive_sink {
+ public:
+  // It may keep the buffer. The header is the immediate of a send that has one.
+  virtual void accept(pooled &buffer, std::size_t size, std::optional<std::uint32_t> header) = 0;
+  // No more will come.
+  virtual void note_drained() = 0;
+
+  void accept(pooled &buffer, ibv_wc const &report) {
+    bool const has_header = report.opcode == IBV_WC_RECV && (report.wc_flags & IBV_WC_WITH_IMM) != 0;
+    accept(buffer, report.byte_len, has_header ? std::optional(report.imm_data) : std::nullopt);
+  }
+
+ protected:
+  ~receive_sink() = default;
+};
+
 // Receives through buffers of the library's own, for a QP or an SRQ. A caller only queues for the next
 // message, so it can leave at any time, and the message goes to the one behind it. Its user does the locking.
 class receive_ring {
@@ -49,7 +66,8 @@ class receive_ring {
   void keep_ahead(std::uint32_t buffers) { ahead_ = std::max(ahead_, buffers); }
   bool is_ahead() const { return ahead_ != 0; }
   bool has_posted() const { return posted_count_ != 0; }
-  void refill();
+  // Gives what kept it from posting all that it should.
+  std::optional<error> refill();
 
   // Gives the wait the oldest unread message, if there is one.
   bool take(wait &taker);
@@ -76,7 +94,15 @@ class receive_ring {
   // For a buffer whose request has ended.
   void arrive(buffer &ended, sender_queue *from, bool is_filled);
 
+  // The same for a sink. What that leaves of the buffer is posted again.
+  void pass_on(buffer &filled, receive_sink &sink) {
+    --posted_count_;
+    spare_.push_front(filled);
+    sink.accept(filled.content.buffer_, filled.completion);
+  }
+
   list<waiter> woken_;  // for the user to resume
+  std::size_t const message_size_;
 
  private:
   static void end_buffer(request &ended) {
@@ -89,7 +115,6 @@ class receive_ring {
 
   work_queue &queue_;
   std::shared_ptr<pd> domain_;
-  std::size_t message_size_;
   std::list<buffer> buffers_;
   list<in_ring> spare_;
   list<in_ring> unread_;

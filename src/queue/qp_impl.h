@@ -130,6 +130,7 @@ class qp::impl final : public detail::event_listener,
   // Once receive() has been used. The flag is for other threads, which it saves staging.
   std::unique_ptr<detail::qp_ring> ring;
   std::atomic<bool> is_buffered;
+  detail::receive_sink *sink = nullptr;  // It outlives the draining of the receives.
 
  private:
   std::atomic<bool> closing_ = false;

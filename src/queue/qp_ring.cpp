@@ -4,14 +4,14 @@
 namespace verbena::detail {
 
 qp_ring &qp_ring::of(qp::impl &pair) {
-  if (!pair.ring) pair.ring = std::make_unique<qp_ring>(pair);
-  return *pair.ring;
-}
-
-qp_ring::qp_ring(qp::impl &pair)
-    : receive_ring(pair.receives, pair.domain(), pair.options().message_size), pair_(pair) {
+  if (pair.ring) return *pair.ring;
   auto const ahead = std::min(pair.options().ahead, pair.receives.limits.depth);
   if (!pair.has_failed()) pair.receives.reserve(ahead + 1);
+  return *(pair.ring = std::make_unique<qp_ring>(pair, pair.options().message_size, ahead));
+}
+
+qp_ring::qp_ring(qp::impl &pair, std::size_t message_size, std::uint32_t ahead)
+    : receive_ring(pair.receives, pair.domain(), message_size), pair_(pair) {
   keep_ahead(ahead);
   pair.is_buffered = true;
   pair.receives.longest_plain = 0;
@@ -32,7 +32,9 @@ bool qp_ring::post(buffer &next) {
 bool qp_ring::may_refill() const { return !pair_.has_failed(); }
 
 void qp_ring::on_end(buffer &ended) {
-  arrive(ended, nullptr, ended.status == request::outcome::ok);
+  bool const is_filled = ended.status == request::outcome::ok;
+  if (is_filled && pair_.sink != nullptr) return pass_on(ended, *pair_.sink);
+  arrive(ended, nullptr, is_filled);
   wake_and_refill();
 }
 
@@ -49,7 +51,7 @@ bool qp_ring::waiting::suspend(std::coroutine_handle<> caller, fiber *chain) {
   auto &ring = of(pair_);
   // What arrived before the peer left can still be read, but not after our own close.
   if (pair_.is_closing()) ring.drop_unread(nullptr);
-  bool const must_wait = !ring.take(*this) && !(pair_.receives.is_drained() && !ring.has_posted());
+  bool const must_wait = !ring.take(*this) && (!pair_.receives.is_drained() || ring.has_posted());
   if (must_wait) {
     wait_in(caller, chain);
     ring.expect(*this);

@@ -14,7 +14,7 @@ class qp_ring final : public receive_ring {
 
   // The QP's ring, which this opens if need be. Every receive then goes through it.
   static qp_ring &of(qp::impl &pair);
-  explicit qp_ring(qp::impl &pair);
+  qp_ring(qp::impl &pair, std::size_t message_size, std::uint32_t ahead);
 
   static void put_back_from_anywhere(qp::impl &pair, message taken);
 

@@ -127,17 +127,23 @@ static void fail_if_at_fault(qp::impl *member, request const &receive) {
 void srq::impl::on_end(buffer &ended) {
   std::optional<request> failed;
   qp::impl *member = nullptr;
+  detail::pooled for_sink;
+  auto const report = ended.completion;
   {
     guard const locked(*this, static_cast<cq::impl *>(ended.completed_on));
     member = note_completion(ended);
-    bool const is_filled = ended.completion.status == IBV_WC_SUCCESS;
-    if (!is_filled) failed.emplace(ended).completion = ended.completion;
+    if (report.status != IBV_WC_SUCCESS) failed.emplace(ended).completion = report;
+    // A sink bounds what it keeps by itself.
+    if (!failed && member != nullptr && member->sink != nullptr)
+      for_sink = std::move(fields_of(ended.content).buffer_);
+    bool const is_filled = !failed && !for_sink;
     if (is_filled && (member == nullptr || member->from_srq.waiting.empty())) shrink_to_fit(ended);
     if (is_filled) held_ += fields_of(ended.content).buffer_.slice().length();
     ended.sender = member != nullptr ? member->face() : std::weak_ptr<qp>();
     arrive(ended, member != nullptr ? &member->from_srq : nullptr, is_filled);
   }
   if (failed) fail_if_at_fault(member, *failed);
+  if (for_sink) member->sink->accept(for_sink, report);
 }
 
 void srq::impl::on_raw_end(request &ended) {
@@ -218,6 +224,20 @@ void srq::impl::forget(qp::impl &member) {
   guard const locked(*this, &member.recv_cq);
   if (!serves_any_) drop_unread(&member.from_srq);
   while (!member.from_srq.unread.empty()) member.from_srq.unread.pop_front();
+}
+
+void srq::impl::feed_sink(qp::impl &member) {
+  while (true) {
+    wait early;
+    early.from = &member.from_srq;
+    {
+      guard const locked(*this, &member.recv_cq);
+      if (!is_ahead()) keep_ahead(depth());
+      if (!take(early)) return;
+    }
+    auto &taken = fields_of(*early.taken);
+    member.sink->accept(taken.buffer_, taken.length_, taken.has_bytes_ ? taken.immediate_ : std::nullopt);
+  }
 }
 
 queue_stats srq::impl::stats_of(qp::impl const &member) {

@@ -27,6 +27,9 @@ class srq::impl final : detail::receive_ring, public std::enable_shared_from_thi
   void leave(qp::impl &member);
   // The QP was closed at this end. Its messages stay only if somebody takes from any.
   void forget(qp::impl &member);
+  // For a QP that has just been given a sink: keeps buffers posted, and passes on what is unread.
+  void feed_sink(qp::impl &member);
+  std::size_t message_size() const { return message_size_; }
   queue_stats stats_of(qp::impl const &member);
   // Fails those who still wait.
   void close();

@@ -98,16 +98,52 @@ TASK_TEST(CancellingSend, LetsThoseBehindItGoOn) {
   co_await behind.join();
 }
 
-TASK_TEST(CancellingSend, ThatWasOfferedFailsTheChannelAndThePeerGetsNothing) {
+TASK_TEST(CancellingSend, ThatWasOfferedCostsThatMessageAlone) {
   auto ends = co_await opened();
-  verbena::scope sender;
-  co_await offer_large(ends, sender);
-  sender.cancel();
-  co_await sender.join();
-  EXPECT_THAT(co_await failure_of(ends.near.send("x")), fails_with(errc::closed, "after it was offered"));
-  std::vector<std::byte> sink(large);
-  co_await failure_of(ends.far.recv(sink));
-  EXPECT_TRUE(support::is_zero(sink));
+  for (unsigned round = 0; round < 40; ++round) {
+    auto const why = co_await failure_of(with_timeout(1ms, send_noise(ends.near, large, round)));
+    EXPECT_EQ(why.code(), timed_out);
+    EXPECT_FALSE(why.may_have_taken_effect()) << why.what();
+  }
+  co_await carry(ends.near, ends.far, 3);
+  co_await carry(ends.near, ends.far, large);
+  co_await when_all(ends.near.close(), ends.far.close());
+}
+
+TASK_TEST(CancellingSend, AtAnyTurnGivesTheMessageOnceOrNotAtAll) {
+  auto ends = co_await opened();
+  for (unsigned turns = 0; turns < 60; ++turns) {
+    auto const send_both = [&]() -> task<bool> {
+      auto const raced =
+          co_await verbena::when_any(send_noise(ends.near, large, turns), take_turns(turns / 2));
+      co_await ends.near.send("next");
+      co_return std::get<0>(raced.values).has_value();
+    };
+    auto const receive = [&]() -> task<bool> {
+      std::vector<std::byte> sink(large);
+      bool const came = co_await ends.far.recv(sink) == large;
+      if (!came) co_return false;
+      EXPECT_TRUE(support::holds(sink, turns));
+      EXPECT_EQ(co_await next_text(ends.far), "next");
+      co_return true;
+    };
+    auto const [was_sent, came] = co_await when_all(send_both(), receive());
+    EXPECT_EQ(was_sent, came) << turns;
+  }
+}
+
+TEST(CancellingSend, WhileThePeersLoopIsHeldUpPastTheGraceSparesTheConnection) {
+  auto ends = verbena::run(opened());
+  verbena::loop near;
+  verbena::loop far;
+  far.run(failure_of(with_timeout(1ms, ends.far.recv())));
+  near.spawn(failure_of(with_timeout(200ms, send_noise(ends.near, large, 0))));
+  while (far.run(code_of(with_timeout(1ms, ends.far.recv(std::span<std::byte>())))) != errc::too_long)
+    near.step();
+  // The far end knows of the offer, and does not hear its withdrawal until it is asked for a message.
+  near.run(take_turns(1));
+  near.run(with_timeout(support::deadline, ends.near.send("next")));
+  EXPECT_EQ(far.run(with_timeout(support::deadline, next_text(ends.far))), "next");
 }
 
 // Destroys its tasks where they stand, after each number of turns.

@@ -43,6 +43,43 @@ TASK_TEST(Closing, BothEndsWithFullWindowsDoesNotDeadlock) {
     EXPECT_EQ(closed ? errc::peer_closed : closed.error().code(), errc::peer_closed);
 }
 
+TASK_TEST(Closing, BothEndsWithSendsPendingEnds) {
+  for (std::size_t const size : {std::size_t{5000}, large}) {
+    auto ends = co_await opened();
+    std::size_t refused = 0;
+    auto const push = [&](channel &from) -> task<void> {
+      auto const sent = co_await as_result(send_noise(from, size, 0));
+      refused += sent ? 0U : 1U;
+    };
+    verbena::scope senders;
+    for (int count = 0; count < 40; ++count) senders.spawn(when_all(push(ends.near), push(ends.far)));
+    co_await verbena::sleep_for(a_moment);
+    co_await when_all(as_result(ends.near.close()), as_result(ends.far.close()), senders.join());
+    EXPECT_GE(refused, 2 * (40 - ends.near.limits().window));
+  }
+}
+
+TASK_TEST(Closing, DeliversWhatWasEnqueued) {
+  auto ends = co_await opened();
+  co_await ends.near.enqueue("one");
+  co_await ends.near.enqueue("two");
+  verbena::scope closer;
+  closer.spawn(ends.near.close());
+  EXPECT_EQ(co_await next_text(ends.far), "one");
+  EXPECT_EQ(co_await next_text(ends.far), "two");
+  co_await expect_end(ends.far);
+  co_await closer.join();
+}
+
+TASK_TEST(Closing, CountsTheMessagesThatThePeerLeftInAFrame) {
+  auto ends = co_await opened();
+  for (int count = 0; count < 5; ++count) co_await ends.near.enqueue("x");
+  co_await ends.far.recv();
+  co_await ends.far.close();
+  EXPECT_THAT(co_await failure_of(ends.near.close()),
+              fails_with(errc::peer_closed, "the last 4 of our messages"));
+}
+
 TASK_TEST(Closing, FailsIfThePeerClosedWithoutTakingAMessage) {
   auto ends = co_await opened();
   co_await ends.near.send("taken");
@@ -107,15 +144,12 @@ TASK_TEST(LargeSend, ThatIsCancelledWhileItIsLentHoldsUpNobody) {
   cancelled.spawn(ends.near.send(region->slice(0, large)));
   auto const cancel_then_send = [&]() -> task<void> {
     cancelled.cancel();
-    co_await as_result(ends.near.send("behind"));
+    co_await ends.near.send("behind");
   };
   verbena::scope behind;
   behind.spawn(cancel_then_send());
   co_await when_all(cancelled.join(), behind.join());
-  // Without windows it is offered at once, and cancelling then fails the channel.
-  if (!ends.near.qp_ptr()->failure()) {
-    EXPECT_EQ(co_await next_text(ends.far), "behind");
-  }
+  EXPECT_EQ(co_await next_text(ends.far), "behind");
 }
 
 TASK_TEST(Closing, EndsWhatIsPendingAtThePeer) {

@@ -2,6 +2,7 @@
 
 #include "fixture.h"
 #include "hostile/allocations.h"
+#include "support/soft_device.h"
 
 namespace channels {
 namespace {
@@ -39,7 +40,6 @@ TASK_TEST(SoftMessages, LandUnderFewKeysEvenIfSomeAreKept) {
     kept = co_await ends.far.recv();
     keys.insert(kept.value().slice().lkey());
   }
-  // Both ends take from one pool.
   EXPECT_LE(keys.size(), 2U);
 }
 
@@ -108,6 +108,88 @@ TASK_TEST(Messages, LeaveOneSidedOperationsToTheUser) {
   co_await when_all(carry(ends.near, ends.far, large),
                     ends.near.qp_ptr()->read(table->remote(), copy.data(), copy.size()));
   EXPECT_TRUE(support::holds(copy, 5));
+}
+
+TASK_TEST(Messages, OfAnySizeCanBeSentByBothEndsBeforeEitherReceives) {
+  auto ends = co_await opened();
+  for (auto const size : sizes_of_every_kind(ends.near)) {
+    auto const send_first = [size](channel &end, unsigned seed) -> task<void> {
+      co_await send_noise(end, size, seed);
+      co_await expect_noise(end, size, 1 - seed);
+    };
+    co_await when_all(send_first(ends.near, 0), send_first(ends.far, 1));
+  }
+}
+
+TASK_TEST(Messages, AreGatheredFromSeveralBuffers) {
+  auto ends = co_await opened();
+  for (auto const size : sizes_of_every_kind(ends.near)) {
+    auto const whole = ends.near.qp_ptr()->pd_ptr()->allocate(size + 20);
+    support::fill(whole->bytes(), 6);
+    auto const bytes = whole->bytes();
+    co_await when_all(ends.near.send(bytes.first(16), whole->slice(16, size), "", bytes.last(4)),
+                      expect_noise(ends.far, size + 20, 6));
+    std::vector<verbena::local_slice> many;
+    for (std::size_t index = 0; index < 20; ++index)
+      many.push_back(whole->slice(index, index != 19 ? 1 : size + 1));
+    co_await when_all(ends.near.send(many), expect_noise(ends.far, size + 20, 6));
+  }
+}
+
+std::uint64_t sends_of(channel const &end) {
+  auto const counts = end.qp_ptr()->stats().send_queue;
+  return counts.operations + counts.in_flight;
+}
+
+TASK_TEST(Messages, ThatBecomeReadyInOneTurnShareASend) {
+  auto ends = co_await opened();
+  auto const before = sends_of(ends.near);
+  verbena::scope tasks;
+  for (unsigned number = 0; number < 64; ++number) tasks.spawn(send_noise(ends.near, 8, number));
+  for (unsigned number = 0; number < 64; ++number) co_await expect_noise(ends.far, 8, number);
+  co_await tasks.join();
+  EXPECT_LE(sends_of(ends.near) - before, 3U);
+}
+
+TASK_TEST(Enqueue, StreamsFromOneTaskInFewSendsAndInOrder) {
+  constexpr unsigned count = 5000;
+  auto ends = co_await opened();
+  auto const size_of = [](unsigned number) { return number % 1000 == 999 ? large : number % 17; };
+  auto const stream = [&]() -> task<void> {
+    for (unsigned number = 0; number < count; ++number)
+      co_await ends.near.enqueue(noise(size_of(number), number));
+  };
+  verbena::scope writer;
+  writer.spawn(stream());
+  for (unsigned number = 0; number < count; ++number) {
+    auto const next = co_await ends.far.recv();
+    EXPECT_TRUE(next->length() == size_of(number) && support::holds(next->bytes(), number)) << number;
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(next->bytes().data()) % 64, 0U);
+  }
+  co_await writer.join();
+  EXPECT_LT(sends_of(ends.near), count / 50);
+}
+
+TASK_TEST(TryEnqueue, RefusesWhatWouldHaveToWait) {
+  auto ends = co_await opened({.small = 64, .window = 1});
+  unsigned taken = 0;
+  while (ends.near.try_enqueue("12", "34")) ++taken;
+  EXPECT_EQ(taken, 8U);
+  for (; taken != 0; --taken) EXPECT_EQ(co_await next_text(ends.far), "1234");
+  EXPECT_EQ(co_await code_of(with_timeout(a_moment, ends.far.recv())), timed_out);
+}
+
+TASK_TEST(SoftCost, TenThousandLargeMessagesMakeAndDestroyNoVerbsObject) {
+  auto ends = co_await opened();
+  auto const source = ends.near.qp_ptr()->pd_ptr()->allocate(large);
+  auto const sink = ends.far.qp_ptr()->pd_ptr()->allocate(large);
+  int before = 0;
+  for (int round = -4; round < 10'000; ++round) {
+    if (round == 0) before = support::soft_object_changes();
+    co_await when_all(ends.near.send(source->slice()), ends.far.recv(sink->slice()));
+    co_await when_all(ends.near.send(source->slice(0, 20'000)), ends.far.recv(sink->slice()));
+  }
+  EXPECT_EQ(support::soft_object_changes(), before);
 }
 
 TASK_TEST(SoftCost, SmallMessagesAllocateNothing) {

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::size_t longest = 100 * kib;
 // Around what goes inline, and what mlx5 copies out of a completion.
-constexpr std::array<std::size_t, 7> sizes{1, 8, 32, 33, 64, 65, longest};
+constexpr std::array<std::size_t, 8> sizes{1, 8, 32, 33, 64, 65, 20 * kib, longest};
 
 struct gpu_buffer {
   explicit gpu_buffer(pd &domain)
@@ -67,6 +67,11 @@ HOSTILE_TEST(DeviceMemory, CrossesAChannel) {
         co_await when_all(in.recv(far.region.slice()), out.send(near.filled(size, seed)));
     EXPECT_EQ(length, size);
     EXPECT_TRUE(far.has(size, seed)) << size;
+    // What the sender copies lands in host memory first.
+    auto const [copied, left] =
+        co_await when_all(in.recv(far.region.slice()), out.send(noise(size, seed + 1)));
+    EXPECT_EQ(copied, size);
+    EXPECT_TRUE(far.has(size, seed + 1)) << size;
   }
 }
 

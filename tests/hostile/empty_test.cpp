@@ -53,8 +53,9 @@ HOSTILE_TEST(AnEmptyBuffer, OnAChannelIsPostedWithNoEntry) {
   co_await near.send("");
   EXPECT_EQ((co_await far.recv()).value().length(), 0U);
   EXPECT_EQ(empty_posts::without_entries, 1);
-  // The mark of the end is one of the library's own requests.
-  co_await near.close();
+  // A frame of credit is one of the library's own requests.
+  for (unsigned count = 0; count < 2 * near.limits().window; ++count)
+    co_await when_all(near.send("x"), far.recv());
   EXPECT_GE(empty_posts::without_entries, 2);
 }
 

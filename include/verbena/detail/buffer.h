@@ -67,6 +67,10 @@ concept must_be_kept = std::same_as<Buffer, std::shared_ptr<local_mr>> || std::s
                        (!std::is_lvalue_reference_v<Given> && !std::ranges::borrowed_range<Buffer> &&
                         (std::ranges::range<Buffer> || !std::is_trivially_destructible_v<Buffer>));
 
+template <class Given>
+concept owned_bytes =
+    must_be_kept<Given> && bytes_range<Given> && sizeof(std::ranges::range_value_t<Given>) == 1;
+
 template <class Given, class Buffer = std::remove_cvref_t<Given>>
 using kept_t = std::conditional_t<std::same_as<Buffer, std::shared_ptr<local_mr>>, kept_region,
                                   std::conditional_t<must_be_kept<Given>, Buffer, nothing_kept>>;

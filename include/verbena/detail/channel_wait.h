@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include <verbena/detail/pooled.h>
 #include <verbena/task.h>
 
@@ -7,27 +9,31 @@ namespace verbena::detail {
 
 class channel_core;
 
-// A caller's place in one of a channel's lines. It allocates nothing, and once it has ended it no longer
+// A message, in the order of its pieces. One that is not registered has the key 0.
+using pieces = std::span<local_slice const>;
+
+// A caller's place in one of a channel's queues. It allocates nothing, and once it has ended it no longer
 // refers to the channel. The members are public to the channel.
 class channel_wait : public waiter {
  public:
-  // A send is `offered` once the peer has been told where to read it. `watching` is for any change of state.
-  enum class stage : std::uint8_t { idle, sending, offered, receiving, watching, ended };
-  // Whose memory `bytes` is.
-  enum class memory : std::uint8_t { library, registered, unregistered, lent };
+  // A send is `packed` while its copy waits in the open frame. `watching` is for a change of state.
+  enum class stage : std::uint8_t { idle, sending, packed, receiving, watching, ended };
+  // An `offer` is a large message's place among the senders.
+  enum class purpose : std::uint8_t { send, enqueue, offer, receive, receive_into, watch };
 
   using waiter::is_waiting;
   using waiter::wait_in;
 
   channel_core *core;
   local_slice bytes;
-  memory whose;
+  pieces gathered;  // of a send, which may be just `bytes`
+  purpose wants;
   stage now = stage::idle;
   bool has_message = false;
-  std::size_t length = 0;  // of that message
-  pooled buffer;           // which holds it, unless the caller's memory does
+  std::size_t length = 0;  // of the message
+  pooled buffer;           // which holds one that was received, unless the caller's memory does
   std::optional<error> failure;
-  std::optional<task<void>> detour;    // for a large message, or a caller that is not on the CQ's owner
+  std::optional<task<void>> detour;    // for a large message, device memory, or a caller off the CQ's owner
   std::weak_ptr<channel_core> source;  // of a message that its caller has yet to resume for
 
   std::optional<error> take_failure() {
@@ -38,14 +44,15 @@ class channel_wait : public waiter {
   }
 
  protected:
-  channel_wait(channel_core &on, local_slice const &range, memory kind)
-      : core(&on), bytes(range), whose(kind) {}
+  channel_wait(channel_core &on, purpose kind, local_slice const &range = {})
+      : core(&on), bytes(range), wants(kind) {}
   channel_wait(channel_wait &&) noexcept = default;
   ~channel_wait() {
     if (now != stage::idle || detour) [[unlikely]]
       abandon();
   }
 
+  bool start_sending(std::coroutine_handle<> caller, fiber *chain);
   bool start_receiving(std::coroutine_handle<> caller, fiber *chain);
   // Gives the channel a message back, and tells whether it could.
   static bool put_back(std::weak_ptr<channel_core> const &into, pooled buffer,
@@ -53,6 +60,7 @@ class channel_wait : public waiter {
   std::weak_ptr<channel_core> weak_core() const;
 
   void conclude() {
+    if (now == stage::idle && !detour && !failure) return;
     if (auto const why = take_failure()) [[unlikely]]
       throw error(*why);
   }
@@ -62,5 +70,12 @@ class channel_wait : public waiter {
   void abandon() noexcept;
   std::optional<error> conclude_detour();
 };
+
+inline local_slice piece_of(local_slice const &bytes) { return bytes; }
+inline local_slice piece_of(std::span<std::byte const> bytes) {
+  return {const_cast<std::byte *>(bytes.data()), bytes.size(), 0};
+}
+inline local_slice piece_of(std::span<std::uint8_t const> bytes) { return piece_of(std::as_bytes(bytes)); }
+inline local_slice piece_of(std::string_view text) { return piece_of(std::as_bytes(std::span(text))); }
 
 }  // namespace verbena::detail

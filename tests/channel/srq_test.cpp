@@ -1,0 +1,83 @@
+#include <unistd.h>
+
+#include <fstream>
+#include <list>
+
+#include "fixture.h"
+
+namespace channels {
+namespace {
+
+task<pair> opened_with(std::shared_ptr<verbena::srq> shared) {
+  auto const ends = co_await support::connected({}, {.srq = shared});
+  // The hello comes before its channel is opened.
+  auto [near, far] = co_await when_all(channel::open(ends.near), after_a_moment(channel::open(ends.far)));
+  co_return pair{std::move(near), std::move(far)};
+}
+
+TASK_TEST_NEEDING(srqs, OnAnSrq, EachChannelGetsItsOwnMessagesOfEverySize) {
+  auto const shared = std::make_shared<verbena::srq>(support::new_domain(), 4);
+  auto one = co_await opened_with(shared);
+  auto two = co_await opened_with(shared);
+  EXPECT_EQ(one.near.limits().small, 4096U);
+  for (std::size_t const size : {std::size_t{0}, std::size_t{100}, std::size_t{9000}, large}) {
+    co_await when_all(carry(one.near, one.far, size, 1), carry(two.near, two.far, size, 2),
+                      carry(one.far, one.near, size, 3));
+  }
+  auto const [closed, end] = co_await when_all(one.near.close(), next_text(one.far));
+  EXPECT_EQ(end, "(the end)");
+  co_await carry(two.near, two.far, 5);
+}
+
+TASK_TEST_NEEDING(srqs, OnAnSrq, AChannelThatNobodyReadsHoldsUpNoOther) {
+  auto const shared = std::make_shared<verbena::srq>(support::new_domain(),
+                                                     verbena::srq_options{.depth = 1, .held_limit = 1});
+  auto unread = co_await opened_with(shared);
+  auto other = co_await opened_with(shared);
+  co_await fill_window(unread.near);
+  co_await carry(other.near, other.far, 5);
+  co_await empty_window(unread.far);
+}
+
+TASK_TEST_NEEDING(srqs, OnAnSrq, APeerThatLeavesIsHeardAfterItsMessages) {
+  auto ends = co_await opened_with(std::make_shared<verbena::srq>(support::new_domain(), 4));
+  co_await ends.near.send("last");
+  EXPECT_EQ(co_await code_of(ends.far.recv(std::span<std::byte>())), errc::too_long);
+  co_await ends.near.qp_ptr()->close();
+  EXPECT_EQ(co_await next_text(ends.far), "last");
+  EXPECT_EQ(co_await code_of(ends.far.recv()), errc::peer_lost);
+}
+
+std::size_t resident_bytes() {
+  std::size_t size = 0;
+  std::size_t resident = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident;
+  return resident * static_cast<std::size_t>(getpagesize());
+}
+
+// Each end is a channel, with its QP and its share of the device.
+TEST(SoftScale, FiveThousandIdleChannelsOnAnSrqTakeUnder32KibEach) {
+  constexpr std::size_t count = 5000;
+  auto const open_all = []() -> task<std::size_t> {
+    auto const shared = std::make_shared<verbena::srq>(support::new_domain());
+    verbena::connection_options const both{.srq = shared, .qp = {.keep_alive = 0ms}};
+    auto listener = co_await verbena::listen("127.0.0.1:0", both);
+    std::list<pair> all;
+    auto const before = resident_bytes();
+    while (2 * all.size() != count) {
+      support::ends ends;
+      ends.near = co_await verbena::connect(listener.address(), both);
+      ends.far = co_await listener.accept();
+      all.push_back(co_await opened_on(ends, {}, {}));
+      co_await carry(all.back().near, all.back().far, 3000);
+      co_await carry(all.back().far, all.back().near, 3000);
+    }
+    co_return (resident_bytes() - before) / count;
+  };
+  auto const each = verbena::run(open_all());
+  std::cout << each << " bytes for each\n";
+  EXPECT_LT(each, 32 * support::kib);
+}
+
+}  // namespace
+}  // namespace channels
