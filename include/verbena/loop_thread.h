@@ -37,6 +37,7 @@ class loop_thread {
 namespace detail {
 
 task<void> call_on_loop(loop &target, task<void> work);
+void block_on_loop(loop &target, task<void> work);
 
 }  // namespace detail
 
@@ -47,6 +48,15 @@ task<awaited_t<Work>> run_on(loop &target, Work work) {
   std::optional<value_t<awaited_t<Work>>> value;
   co_await detail::call_on_loop(target, detail::store(std::move(work), value));
   co_return static_cast<awaited_t<Work>>(std::move(*value));
+}
+
+/// The same for a thread that runs no task: blocks it until `work` has ended there. Throws `EDEADLK` inside a
+/// loop, which it would hold up.
+template <awaitable Work>
+awaited_t<Work> sync_wait(loop &target, Work work) {
+  std::optional<value_t<awaited_t<Work>>> value;
+  detail::block_on_loop(target, detail::store(std::move(work), value));
+  return static_cast<awaited_t<Work>>(std::move(*value));
 }
 
 }  // namespace verbena

@@ -1,6 +1,6 @@
 #pragma once
 
-// The core of the library: everything but <verbena/asio.h>.
+// The core of the library: everything but <verbena/asio.h> and <verbena/rpc.h>.
 
 #include <verbena/batch.h>
 #include <verbena/buffer_pool.h>
@@ -23,6 +23,8 @@
 #include <verbena/qp.h>
 #include <verbena/result.h>
 #include <verbena/scope.h>
+#include <verbena/semaphore.h>
+#include <verbena/signal.h>
 #include <verbena/sleep.h>
 #include <verbena/srq.h>
 #include <verbena/task.h>

@@ -3,6 +3,7 @@
 
 #include <future>
 
+#include "base/errors.h"
 #include "base/impl_of.h"
 #include "loop/reactor.h"
 
@@ -53,6 +54,20 @@ struct call_guard {
 };
 
 }  // namespace
+
+void block_on_loop(loop &target, task<void> work) {
+  impl_of(target).refuse_if_inherited();
+  if (reactor::current() != nullptr || impl_of(target).on_own_thread()) {
+    throw failure(
+        errno_code(EDEADLK),
+        "sync_wait would block a loop's own thread: await run_on in a task, or call loop::run outside one");
+  }
+  auto const shared = std::make_shared<cross_loop_call>();
+  auto const ended = shared->ended.get_future();
+  target.spawn(carry_out(std::move(work), shared));
+  ended.wait();
+  if (shared->failure) std::rethrow_exception(std::exchange(shared->failure, nullptr));
+}
 
 task<void> call_on_loop(loop &target, task<void> work) {
   impl_of(target).refuse_if_inherited();

@@ -249,10 +249,13 @@ bool reactor::prepare_to_sleep() {
 
 void reactor::shut_down() {
   entry const entered(*this);
-  ending_ = true;
   dismiss_tasks();
   do {
     run_while([&] { return has_tasks() || has_jobs() || std::ranges::any_of(sources_, &source::is_busy); });
+    if (!at_end.empty()) {
+      ready_.take_all(at_end);
+      continue;
+    }
     address_->close();
     auto const detached = std::exchange(sources_, {});
     awake_ = 0;

@@ -60,7 +60,6 @@ class reactor {
   static reactor &required();
 
   verbena::loop &face() const { return face_; }
-  bool is_ending() const { return ending_; }
   bool is_inherited() const { return mark_.is_inherited(); }
   void refuse_if_inherited() const { mark_.refuse_if_inherited("this loop"); }
 
@@ -141,6 +140,8 @@ class reactor {
     reactor *outer_;
   };
 
+  // Jobs that run when the loop is destroyed, for what keeps tasks of its own on it.
+  list<job> at_end;
   timer_heap timers;
   descriptor_set descriptors;
   // Timers that have no other owner, and so end with the loop.
@@ -175,7 +176,6 @@ class reactor {
   bool may_spin_ = false;  // not inside another event loop
   bool asleep_ = false;
   bool turning_ = false;
-  bool ending_ = false;
   clock::time_point now_;             // as of the last housekeeping
   clock::time_point last_collected_;  // from the descriptors
   clock::time_point idle_since_;      // zero while there is work
