@@ -107,6 +107,11 @@ class listener {
   /// Tells why each client was turned away. It is called on the listener's loop, as a job of its own.
   void on_refusal(std::function<void(error const &)> callback);
 
+  /// Gives each later connection to the next of these loops in turn, which then drives its CQ. Serve it
+  /// there: `qp->loop_ptr()->spawn(serve(qp))`. The loops must run for as long as the listener lives. Call
+  /// this on the listener's loop. Throws `EINVAL` for a null loop, or if the listener was given a `cq`.
+  void spread_over(std::span<loop *const> loops);
+
   /// Where it listens, as `connect` takes it. Useful after asking for port 0.
   std::string address() const;
   std::uint16_t port() const;

@@ -16,6 +16,8 @@
 
 namespace verbena {
 
+class loop;
+
 /// A reliable connection. Hold it by `std::shared_ptr`; dropping the last one closes it.
 ///
 /// An operation takes its memory as any `buffer`, or as a pointer and a length. It gives the bytes that it
@@ -212,6 +214,8 @@ class qp : public std::enable_shared_from_this<qp> {
   std::shared_ptr<pd> const &pd_ptr() const;
   std::shared_ptr<cq> const &send_cq_ptr() const;
   std::shared_ptr<cq> const &recv_cq_ptr() const;
+  /// The loop that drives its send CQ, where it is fastest. Null under a `cq_poller`, or with no driver.
+  loop *loop_ptr() const;
   std::uint32_t qp_num() const;
   /// The depths, entries and inline size in force.
   ibv_qp_cap capacities() const;

@@ -60,10 +60,10 @@ class pending_cm_connection final : public pending_connection {
   task<std::shared_ptr<qp>> admit(setup const &options) override {
     auto &id = *asked_.request;
     check_port(id, options);
-    if (serves_only_this_host_)
-      check_origin(*on_our_account([&] { return options.device_on(id.device_name(), id.port_num()); }));
-    auto ours = on_our_account(
-        [&] { return negotiation(options, options.device_on(id.device_name(), id.port_num())); });
+    auto const on = on_our_account([&] { return options.device_on(id.device_name(), id.port_num()); });
+    if (serves_only_this_host_) check_origin(*on);
+    auto const chosen = co_await options.cq_of_next_loop(on);
+    auto ours = on_our_account([&] { return negotiation(options, on, chosen); });
     agree(ours, adopt_route(ours, id));
     private_data reply;
     reply.bytes = co_await ours.show_request(address, std::move(asked_.data.bytes));

@@ -191,6 +191,13 @@ void listener::on_request(std::function<void(connection_request &)> callback) {
 void listener::on_refusal(std::function<void(error const &)> callback) {
   impl_->on_refusal = with_shared_state(std::move(callback));
 }
+void listener::spread_over(std::span<loop *const> loops) {
+  if (impl_->options.completions)
+    throw failure(errno_code(EINVAL),
+                  "a listener that was given a cq cannot spread its connections over loops");
+  for (auto *const each : loops) required(each, "a listener's loop");
+  impl_->options.loops.assign(loops.begin(), loops.end());
+}
 std::string listener::address() const { return impl_->bound->address().text(); }
 std::uint16_t listener::port() const { return impl_->bound->address().port(); }
 

@@ -18,8 +18,8 @@ task<void> let_receives_be_posted() {
 
 }  // namespace
 
-negotiation::negotiation(setup const &options, std::shared_ptr<device> const &on)
-    : options_(options), face_(options.make_qp(on)), way(pair().widest_route()) {}
+negotiation::negotiation(setup const &options, std::shared_ptr<device> const &on, std::shared_ptr<cq> chosen)
+    : options_(options), face_(options.make_qp(on, std::move(chosen))), way(pair().widest_route()) {}
 
 negotiation::~negotiation() {
   if (face_ && !pair().mark.is_inherited()) pair().close();

@@ -9,7 +9,7 @@ namespace verbena::detail {
 // One end's QP on its way to being connected: the steps that RDMA CM and the TCP handshake share, in order.
 class negotiation {
  public:
-  negotiation(setup const &options, std::shared_ptr<device> const &on);
+  negotiation(setup const &options, std::shared_ptr<device> const &on, std::shared_ptr<cq> chosen = nullptr);
   negotiation(negotiation const &) = delete;
   // Closes a QP that was not finished, since a callback may have kept it, with receives posted.
   ~negotiation();

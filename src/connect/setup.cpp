@@ -1,11 +1,14 @@
 #include "connect/setup.h"
 
+#include <verbena/loop_thread.h>
+
 #include <map>
 #include <mutex>
 
 #include "base/errors.h"
 #include "base/impl_of.h"
 #include "connect/private_data.h"
+#include "connect/transport.h"
 #include "queue/srq_impl.h"
 #include "verbs/gid.h"
 
@@ -30,26 +33,38 @@ std::shared_ptr<device> default_device(std::string const &name, std::uint16_t po
   return found;
 }
 
+bool has_room_for_a_qp(cq::impl &completions, std::shared_ptr<srq> const &shared) {
+  std::scoped_lock const lock(completions.srq_users_mutex);
+  auto const for_srq =
+      shared && !completions.srq_users.contains(&impl_of(*shared)) ? impl_of(*shared).depth() : 0;
+  return completions.credits.has_room_for(2 * cq_credits::least_share + for_srq);
+}
+
 // An idle loop polls all of its CQs, so each sibling is far larger than the last.
 std::shared_ptr<cq> default_cq(std::shared_ptr<device> const &opened, std::shared_ptr<srq> const &shared) {
   constexpr std::size_t largest_size = 1 << 18;
   static thread_local std::vector<std::weak_ptr<cq>> known;
   std::erase_if(known, [](auto const &each) { return each.expired(); });
-  auto const *const wanted_srq = shared ? &impl_of(*shared) : nullptr;
-  std::size_t size = std::max<std::size_t>(cq_handles::roomy_size, shared ? 4 * wanted_srq->depth() : 0);
+  std::size_t size = std::max<std::size_t>(cq_handles::roomy_size, shared ? 4 * impl_of(*shared).depth() : 0);
   for (auto const &each : known) {
     auto found = each.lock();
     if (!found || found->device_ptr() != opened) continue;
     auto &completions = impl_of(*found);
     if (!completions.is_owned_here() || completions.breakage()) continue;
-    std::scoped_lock const lock(completions.srq_users_mutex);
-    auto const for_srq = shared && !completions.srq_users.contains(wanted_srq) ? wanted_srq->depth() : 0;
-    if (completions.credits.has_room_for(2 * cq_credits::least_share + for_srq)) return found;
+    if (has_room_for_a_qp(completions, shared)) return found;
     size = std::max(size, std::min(8 * std::size_t{completions.credits.size()}, largest_size));
   }
   auto made = std::make_shared<cq>(opened, size);
   known.push_back(made);
   return made;
+}
+
+task<std::shared_ptr<cq>> attached_default_cq(std::shared_ptr<device> opened, std::shared_ptr<srq> shared) {
+  co_return on_our_account([&] {
+    auto found = default_cq(opened, shared);
+    found->attach();
+    return found;
+  });
 }
 
 std::vector<std::string> device_names(std::string const &chosen) {
@@ -140,8 +155,19 @@ int setup::gid_index_for(device const &port, socket_address const &local) const 
   return choose_gid_index(port, local.as_gid());
 }
 
-std::shared_ptr<qp> setup::make_qp(std::shared_ptr<device> const &on) const {
-  auto const both = completions ? completions : default_cq(on, shared);
+task<std::shared_ptr<cq>> setup::cq_of_next_loop(std::shared_ptr<device> on) const {
+  if (loops.empty()) co_return nullptr;
+  auto &chosen = *loops[turns_++ % loops.size()];
+  auto found = co_await run_on(chosen, attached_default_cq(on, shared));
+  // Other handshakes may have filled it meanwhile. A new one can be short of room too, and is then used all
+  // the same.
+  for (int tries = 0; tries < 4 && !has_room_for_a_qp(impl_of(*found), shared); ++tries)
+    found = co_await run_on(chosen, attached_default_cq(on, shared));
+  co_return found;
+}
+
+std::shared_ptr<qp> setup::make_qp(std::shared_ptr<device> const &on, std::shared_ptr<cq> chosen) const {
+  auto const both = chosen ? std::move(chosen) : completions ? completions : default_cq(on, shared);
   both->attach();
   return std::make_shared<qp>(domain ? domain : std::make_shared<pd>(on), both, shared, queues);
 }

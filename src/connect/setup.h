@@ -23,8 +23,10 @@ struct setup {
   std::shared_ptr<device> device_on(std::string const &name, std::uint16_t port) const;
   // The GID for a connection that has this address at our end.
   int gid_index_for(device const &port, socket_address const &local) const;
+  // A default CQ of the next of `loops`, with room for a QP now. Null if there are no loops.
+  task<std::shared_ptr<cq>> cq_of_next_loop(std::shared_ptr<device> on) const;
   // In INIT, in its own domain unless one was given, and driven by this loop unless its CQ has a driver.
-  std::shared_ptr<qp> make_qp(std::shared_ptr<device> const &on) const;
+  std::shared_ptr<qp> make_qp(std::shared_ptr<device> const &on, std::shared_ptr<cq> chosen) const;
 
   verbena::via via;
   std::vector<std::uint8_t> user_data;
@@ -38,10 +40,13 @@ struct setup {
   std::size_t backlog;
   std::function<void(std::shared_ptr<qp> const &)> prepare;  // a client's
   std::function<void(connection_request &)> on_request;      // a server's
+  std::vector<loop *> loops;                                 // a server's
 
  private:
   // The one that the user's pd, srq or cq implies, or null.
   std::shared_ptr<device> given_device() const;
+
+  mutable std::size_t turns_ = 0;  // that `loops` have had
 };
 
 }  // namespace verbena::detail

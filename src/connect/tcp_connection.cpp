@@ -101,8 +101,9 @@ class pending_tcp_connection final : public pending_connection {
 
   task<std::shared_ptr<qp>> admit(setup const &options) override {
     auto theirs = co_await read_offer(socket_, handshake::kind::request);
-    auto ours =
-        on_our_account([&] { return negotiation(options, options.device_for(socket_.local_address())); });
+    auto const on = on_our_account([&] { return options.device_for(socket_.local_address()); });
+    auto const chosen = co_await options.cq_of_next_loop(on);
+    auto ours = on_our_account([&] { return negotiation(options, on, chosen); });
     auto own = on_our_account([&] { return make_offer(ours, socket_, options); });
     agree(ours, own, theirs);
     own.user_data = co_await ours.show_request(address, std::move(theirs.user_data));

@@ -81,6 +81,11 @@ std::vector<std::uint8_t> qp::serialize() const {
 std::shared_ptr<pd> const &qp::pd_ptr() const { return impl_->domain(); }
 std::shared_ptr<cq> const &qp::send_cq_ptr() const { return impl_->family().send_cq; }
 std::shared_ptr<cq> const &qp::recv_cq_ptr() const { return impl_->family().recv_cq; }
+loop *qp::loop_ptr() const {
+  auto const *const owner = impl_->send_cq.owning_loop();
+  return owner != nullptr ? &owner->face() : nullptr;
+}
+
 std::uint32_t qp::qp_num() const { return impl_->number(); }
 ibv_qp_cap qp::capacities() const { return impl_->capacities(); }
 bool qp::has_umr() const { return impl_->umr_entries() != 0; }

@@ -226,4 +226,27 @@ WAY_TEST(TcpHandshake, OfAnotherVersionIsForeign) {
               fails_with(errc::bad_handshake, "version is 2"));
 }
 
+WAY_TEST(Listener, SpreadsItsConnectionsOverLoops) {
+  std::array<verbena::loop_thread, 2> workers;
+  std::array const loops{&workers[0].loop(), &workers[1].loop()};
+  auto server = co_await way.listen();
+  server.spread_over(loops);
+  for (std::size_t turn = 0; turn < 4; ++turn) {
+    auto const ends = co_await way.join(server);
+    EXPECT_EQ(ends.far->loop_ptr(), loops.at(turn % 2));
+    EXPECT_EQ(ends.near->loop_ptr(), verbena::loop::current());
+    EXPECT_TRUE(co_await verbena::run_on(*ends.far->loop_ptr(), works(ends)));
+    co_await ends.near->close();
+    EXPECT_EQ(co_await ends.far->closed(), errc::peer_closed);
+  }
+}
+
+WAY_TEST(Listener, WithACqOfItsOwnCannotSpread) {
+  auto const own = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
+  auto server = co_await way.listen({.cq = own});
+  std::array const here{verbena::loop::current()};
+  EXPECT_THAT([&] { server.spread_over(here); },
+              support::refuses_with(std::errc::invalid_argument, "given a cq"));
+}
+
 }  // namespace connecting
