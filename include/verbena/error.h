@@ -22,6 +22,10 @@ enum class errc {
   bad_address,     ///< An address is malformed or has no host.
   bad_handshake,   ///< The peer's handshake was truncated, oversized or foreign.
   rejected,        ///< The listener turned the connection down.
+  unknown_method,  ///< The server has no handler of that name.
+  wrong_type,      ///< A call's request or reply is not of the type or size that the other end expects.
+  handler_failed,  ///< The handler threw.
+  unavailable,     ///< The server is stopping or gone, and did not run the call.
 };
 
 std::error_code make_error_code(errc value) noexcept;

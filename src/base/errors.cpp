@@ -24,6 +24,10 @@ class library_category final : public std::error_category {
       case errc::bad_address: return "bad address";
       case errc::bad_handshake: return "bad handshake";
       case errc::rejected: return "connection rejected";
+      case errc::unknown_method: return "unknown method";
+      case errc::wrong_type: return "wrong type";
+      case errc::handler_failed: return "handler failed";
+      case errc::unavailable: return "server unavailable";
     }
     return "unknown error";
   }

@@ -28,7 +28,7 @@ struct key_change final : request {
   bool must_wait() const {
     bool const waits_for_all = lent.domain->port.is_soft_roce();
     bool found = false;
-    if (!waits_for_all && lent.kind == loan_of::message) return false;
+    if (!waits_for_all && lent.kind != loan_of::memory) return false;
     queue_of(*this).posted().for_each([&](request const &each) {
       found |= waits_for_all ? each.what != verb::bind : needs_receive(each.what);
     });

@@ -7,5 +7,5 @@ verbena_test(bench COMMAND $<TARGET_FILE:bench_tests>)
 
 # Every workload that needs no other program runs and checks its data. The figures mean nothing.
 verbena_test(bench_compare COMMAND $<TARGET_FILE:compare> --rounds 1 --count 20 --chart chart.svg
-             send-verbs read-1m write-1m write-malloc posts completions idle-* connect register allocate
+             send-verbs channel channel-1m call call-1m read-1m write-1m write-malloc posts completions idle-* connect register allocate
              one-core cache-line adaptive read-verbs write-rate-verbs local-*)

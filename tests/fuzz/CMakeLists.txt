@@ -5,7 +5,7 @@ endif()
 
 # The parsers are compiled again, since they need the fuzzer's instrumentation.
 set(parsers base/errors.cpp channel/wire.cpp connect/address.cpp connect/handshake.cpp connect/private_data.cpp
-  memory/remote_mr.cpp)
+  memory/remote_mr.cpp rpc/protocol.cpp)
 list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/src/")
 add_executable(fuzz_parsers parsers.cpp ${parsers})
 target_include_directories(fuzz_parsers PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")

@@ -11,6 +11,7 @@
 #include "connect/address.h"
 #include "connect/handshake.h"
 #include "connect/private_data.h"
+#include "rpc/protocol.h"
 
 namespace {
 
@@ -27,7 +28,7 @@ void read_handshake(input bytes) {
   auto const header = handshake::parse_header(bytes.first<handshake::header_size>());
   insist(header.body_size <= handshake::longest_body);
   auto const body = bytes.subspan(handshake::header_size);
-  auto const again = handshake::encode(header.what, handshake::parse_rendezvous(body));
+  auto const again = handshake::encode(header.what, handshake::parse_offer(body));
   insist(std::ranges::equal(input(again).subspan(handshake::header_size), body));
 }
 
@@ -74,8 +75,56 @@ void read_channel_hello(input bytes) {
 
 void read_channel_offer(input bytes) {
   constexpr std::size_t longest = 1 << 20;
-  auto const range = wire::parse_rendezvous(bytes, longest);
-  insist(range.length() != 0 && range.length() <= longest && std::ranges::equal(range.serialize(), bytes));
+  std::vector<verbena::remote_mr> ranges;
+  insist(wire::parse_offer(bytes, longest, ranges) <= longest && ranges.size() <= wire::most_ranges);
+  std::vector<std::uint8_t> again;
+  for (auto const &each : ranges) std::ranges::copy(each.serialize(), std::back_inserter(again));
+  insist(std::ranges::equal(again, bytes));
+}
+
+void read_channel_packed(input bytes) {
+  constexpr std::size_t longest = 64;
+  auto rest = std::as_bytes(bytes);
+  wire::check_packed(rest, longest);
+  while (!rest.empty()) {
+    auto const size = wire::first_record(rest).size();
+    insist(size <= longest && wire::length_size + size <= rest.size());
+    rest = rest.subspan(wire::length_size + size);
+  }
+}
+
+void read_channel_answers(input bytes) {
+  std::vector<std::uint8_t> again;
+  for (auto rest = bytes; !rest.empty();) wire::answer::consume_from(rest).append_to(again);
+  insist(std::ranges::equal(again, bytes));
+}
+
+void read_channel_number(input bytes) {
+  insist(std::ranges::equal(wire::encode_number(wire::parse_number(bytes)), bytes));
+}
+
+void read_greeting(input bytes) {
+  auto const stated = protocol::parse_greeting(bytes);
+  insist(protocol::is_in_range(stated) && std::ranges::equal(protocol::encode_greeting(stated), bytes));
+  insist(protocol::charge_for(0, stated) != 0);
+}
+
+void read_call(input bytes) {
+  auto const parsed = protocol::parse(std::as_bytes(bytes));
+  protocol::head head(parsed.what, parsed.id, parsed.detail);
+  if (parsed.what == protocol::kind::pushed) head.add(parsed.offset);
+  if (parsed.what == protocol::kind::request) {
+    head.add(parsed.method);
+    head.add(parsed.types);
+    if (parsed.detail != 0) {
+      head.add(parsed.into);
+      head.add(parsed.from);
+    }
+  }
+  std::vector<std::byte> again;
+  for (auto const part : {head.encoded(), parsed.copied_from, parsed.body})
+    std::ranges::copy(part, std::back_inserter(again));
+  insist(std::ranges::equal(again, std::as_bytes(bytes)));
 }
 
 void refusing_with(verbena::errc expected, void (*read)(input), input bytes) {
@@ -99,6 +148,9 @@ extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const *data, std::size_t size
   refusing_with(verbena::errc::peer_violation, read_channel_header, bytes);
   refusing_with(verbena::errc::bad_handshake, read_channel_hello, bytes);
   refusing_with(verbena::errc::peer_violation, read_channel_offer, bytes);
+  for (auto const read : {read_channel_packed, read_channel_answers, read_channel_number, read_call})
+    refusing_with(verbena::errc::peer_violation, read, bytes);
+  refusing_with(verbena::errc::bad_handshake, read_greeting, bytes);
   read_qp_address(bytes);
   read_private_data(bytes);
   return 0;

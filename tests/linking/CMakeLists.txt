@@ -9,7 +9,7 @@ target_link_libraries(shared_library_tests PRIVATE verbena_test_main shared_verb
 verbena_test(shared_library COMMAND shared_library_tests)
 
 get_directory_property(users DIRECTORY "${PROJECT_SOURCE_DIR}/examples" BUILDSYSTEM_TARGETS)
-list(APPEND users channel_tests hostile_tests layout_tests rdmapp_tests verbena_bench verbena_cli)
+list(APPEND users channel_tests hostile_tests layout_tests rdmapp_tests rpc_tests verbena_bench verbena_cli)
 list(TRANSFORM users REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 add_test(NAME exports COMMAND_EXPAND_LISTS
          COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/exports" $<TARGET_FILE:shared_verbena> $<TARGET_FILE:verbena> ${users})

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <verbena/channel.h>
+#include <verbena/connect.h>
+#include <verbena/rpc/method.h>
+
+namespace verbena::rpc {
+
+/// For `rpc::connect`, which copies what it refers to before it returns.
+struct client_options {
+  /// These four are as in `connection_options`. By default the client has a domain of its own.
+  verbena::via via = via::rdma_cm;
+  borrowed<verbena::pd> pd;
+  qp_options qp;
+  std::chrono::milliseconds timeout = std::chrono::seconds(10);
+
+  /// How long calls wait for a lost connection to come back. It is tried at once, and then after pauses that
+  /// double from 10 ms to 1 s.
+  std::chrono::milliseconds reconnect_for = std::chrono::seconds(10);
+  /// How many connections one call may try: an idempotent one that was lost, or any that did not run.
+  unsigned attempts = 3;
+};
+
+/// Memory that is lent to the server until a call ends. It is of the client's domain, or else has the key 0
+/// and is registered for the call.
+struct bulk {
+  local_slice into;  ///< For `call::push` to fill.
+  local_slice from;  ///< For `call::pull` to read.
+};
+
+}  // namespace verbena::rpc
+
+namespace verbena::detail {
+
+class client_core;
+
+// One call, without its types.
+struct outgoing_call {
+  std::string_view name;
+  std::uint64_t method;
+  rpc::repeat repeats;
+  signature const *types;
+  rpc::bulk lent;
+  std::span<std::byte const> request;
+
+  std::span<std::byte const> reply;  // in one of these two
+  std::optional<channel::message> frame;
+  std::vector<std::byte> joined;
+};
+
+task<void> start_call(std::shared_ptr<client_core> const &through, outgoing_call &asked);
+[[noreturn]] void refuse_reply(outgoing_call const &asked, undecodable const &cause);
+
+template <class Request, class Reply>
+class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
+  using codec = rpc::codec<value_t<Request>>;
+
+ public:
+  calling(std::shared_ptr<client_core> const &through, rpc::method<Request, Reply> const &called,
+          value_t<Request> &&request, rpc::bulk const &lent)
+      : through_(through),
+        request_(std::move(request)),
+        asked_{called.name, called.id, called.repeats, &signature_of<Request, Reply>(), lent} {}
+
+  bool suspend(std::coroutine_handle<> caller, fiber *chain) {
+    asked_.request = bytes_of_encoded(encoded_.emplace(codec::encode(request_)));
+    return running_.emplace(start_call(through_, asked_)).suspend(caller, chain);
+  }
+  std::optional<error> take_failure() { return running_->take_failure(); }
+  Reply await_resume() try {
+    running_->await_resume();
+    return static_cast<Reply>(decoded<Reply>(asked_.reply));
+  } catch (undecodable const &cause) {
+    refuse_reply(asked_, cause);
+  }
+
+ private:
+  std::shared_ptr<client_core> through_;
+  value_t<Request> request_;
+  std::optional<std::remove_cvref_t<decltype(codec::encode(request_))>> encoded_;
+  outgoing_call asked_;
+  std::optional<task<void>> running_;
+};
+
+}  // namespace verbena::detail
+
+namespace verbena::rpc {
+
+/// One server's caller. It belongs to the loop that connected it, where it is fastest, and ends with that
+/// loop. Any number of tasks may call at once, on any loops.
+class client {
+ public:
+  /// @cond
+  explicit client(std::shared_ptr<detail::client_core> core) : core_(std::move(core)) {}
+  /// @endcond
+
+  client(client &&other) noexcept = default;
+  client &operator=(client other) noexcept {
+    std::swap(core_, other.core_);
+    return *this;
+  }
+  /// From any thread. Calls that are under way give `errc::closed`.
+  ~client();
+
+  /// Gives the reply. It first waits for a connection, and for room among the server's limits.
+  /// - **Buffers:** the request is kept. Bulk memory must live until this ends, and the server cannot touch
+  /// it after
+  ///   that, whatever has become of it.
+  /// - **Errors:** `errc::unknown_method`, `wrong_type`, `too_long` and `handler_failed` fail this call
+  /// alone. A lost
+  ///   connection gives its failure. `may_have_taken_effect()` tells whether the handler may have run.
+  /// - **Cancelling:** cancels the handler too, and ends at once. With bulk memory it first gives the server
+  ///   `qp_options::grace` to let go.
+  template <class Request, class Reply>
+  detail::calling<Request, Reply> call(method<Request, Reply> const &called,
+                                       std::type_identity_t<value_t<Request>> request,
+                                       bulk const &lent = {}) {
+    return {core_, called, std::move(request), lent};
+  }
+  /// The same for a method that takes nothing.
+  template <class Reply>
+  detail::calling<void, Reply> call(method<void, Reply> const &called, bulk const &lent = {}) {
+    return {core_, called, {}, lent};
+  }
+
+  /// It stays the same when the client reconnects.
+  std::shared_ptr<pd> const &pd_ptr() const;
+  /// Of each method that has been called, by name. From any thread.
+  std::vector<method_stats> stats() const;
+
+ private:
+  std::shared_ptr<detail::client_core> core_;
+};
+
+/// Tries once. Its errors are those of `verbena::connect`, and `errc::bad_handshake` if the peer serves no
+/// calls of this version.
+task<client> connect(std::string_view address, client_options const &options = {});
+
+}  // namespace verbena::rpc

@@ -1,0 +1,193 @@
+#pragma once
+
+#include <functional>
+
+#include <verbena/connect.h>
+#include <verbena/loop.h>
+#include <verbena/rpc/method.h>
+
+namespace verbena::detail {
+
+struct call_state;
+struct service_core;
+
+}  // namespace verbena::detail
+
+namespace verbena::rpc {
+
+/// What one client may ask of a server. It is told these, and waits for room.
+struct client_limits {
+  std::uint32_t calls = 256;  ///< In flight, up to 65,536.
+  std::size_t bytes = std::size_t{16}
+                      << 20;  ///< Of their requests. None starts while as many of replies are unsent.
+  std::size_t longest = std::size_t{4}
+                        << 20;  ///< Request or reply, up to `bytes` and 1 GiB. Bulk data has no limit.
+};
+
+/// For `rpc::listen`, which copies what it refers to before it returns.
+struct service_options {
+  /// Loops of its own, among which it spreads the clients. With 0, handlers run on the loop that listens.
+  unsigned threads = 0;
+  client_limits limits;
+
+  /// These five are as in `connection_options`. By default the connections share a new domain.
+  verbena::via via = via::rdma_cm;
+  borrowed<verbena::pd> pd;
+  borrowed<verbena::srq> srq;
+  qp_options qp;
+  std::chrono::milliseconds timeout = std::chrono::seconds(10);
+};
+
+/// A handler's view of its call, which lives until the handler ends.
+class call {
+ public:
+  /// @cond
+  explicit call(detail::call_state &state) : state_(state) {}
+  void reply(std::span<std::byte const> bytes);
+  /// @endcond
+  call(call const &) = delete;
+
+  /// Writes into the caller's `bulk::into`, from that offset.
+  /// - **Buffer:** must live until this ends, which must be before the handler does.
+  /// - **Errors:** `errc::out_of_bounds`, and those of a write. Once the call is cancelled, that error.
+  /// - **Cancelling:** stops it within 4 MiB.
+  task<void> push(local_slice const &bytes, std::size_t offset = 0);
+  task<void> push(std::span<std::byte const> bytes, std::size_t offset = 0);
+  /// Fills the buffer from the caller's `bulk::from`, from that offset. Otherwise as `push`.
+  task<void> pull(local_slice const &into, std::size_t offset = 0);
+  task<void> pull(std::span<std::byte> into, std::size_t offset = 0);
+
+  /// The lengths of what the caller has lent.
+  std::size_t into_length() const;
+  std::size_t from_length() const;
+  /// Whether the caller has given up. Whatever the handler awaits is then cancelled too.
+  bool is_cancelled() const;
+  /// As `host:port`.
+  std::string peer_address() const;
+
+ private:
+  detail::call_state &state_;
+};
+
+}  // namespace verbena::rpc
+
+namespace verbena::detail {
+
+// A handler without its types. One of its functions is set, and replies or throws.
+struct any_handler {
+  std::string name;
+  std::uint64_t method;
+  signature const *types;
+  std::function<void(std::span<std::byte const>, rpc::call &)> at_once;
+  std::function<task<void>(std::span<std::byte const>, rpc::call &)> awaited;
+};
+
+// Passes what it takes of the request and the call.
+template <class Request, class Handler>
+decltype(auto) invoke_handler(Handler &handler, value_t<Request> &request, rpc::call &context) {
+  if constexpr (std::is_void_v<Request> && std::invocable<Handler &, rpc::call &>) {
+    return handler(context);
+  } else if constexpr (std::is_void_v<Request>) {
+    return handler();
+  } else if constexpr (std::invocable<Handler &, value_t<Request>, rpc::call &>) {
+    return handler(std::move(request), context);
+  } else {
+    return handler(std::move(request));
+  }
+}
+
+template <class Reply>
+void reply_with(rpc::call &context, value_t<Reply> const &value) {
+  context.reply(bytes_of_encoded(rpc::codec<value_t<Reply>>::encode(value)));
+}
+
+template <class Request, class Reply, class Handler>
+task<void> await_handler(Handler &handler, std::span<std::byte const> bytes, rpc::call &context) {
+  auto request = decoded<Request>(bytes);
+  if constexpr (std::is_void_v<Reply>) {
+    co_await invoke_handler<Request>(handler, request, context);
+    context.reply({});
+  } else {
+    Reply const value = co_await invoke_handler<Request>(handler, request, context);
+    reply_with<Reply>(context, value);
+  }
+}
+
+}  // namespace verbena::detail
+
+namespace verbena::rpc {
+
+/// A server. It must be destroyed on the loop that made it, after `serve` has ended.
+class service {
+ public:
+  /// @cond
+  explicit service(std::unique_ptr<detail::service_core> core);
+  /// @endcond
+  service(service &&other) noexcept;
+  service &operator=(service &&other) noexcept;
+  ~service();
+
+  /// `handler` takes the request, and may take a `call &` after it. It gives the reply, or a task of it. With
+  /// `threads`, it runs on several at once. What it throws comes back to the caller, with its text.
+  /// Throws `EEXIST` for a name that has a handler, and `EBUSY` once `serve` has begun.
+  template <class Request, class Reply, class Handler>
+  void handle(method<Request, Reply> const &served, Handler handler) {
+    using detail::invoke_handler;
+    detail::any_handler erased{std::string(served.name), served.id, &detail::signature_of<Request, Reply>()};
+    auto kept = std::make_shared<Handler>(std::move(handler));
+    using given =
+        decltype(invoke_handler<Request>(*kept, std::declval<value_t<Request> &>(), std::declval<call &>()));
+    if constexpr (awaitable<given>) {
+      erased.awaited = [kept](std::span<std::byte const> bytes, call &context) {
+        return detail::await_handler<Request, Reply>(*kept, bytes, context);
+      };
+    } else {
+      erased.at_once = [kept](std::span<std::byte const> bytes, call &context) {
+        auto request = detail::decoded<Request>(bytes);
+        if constexpr (std::is_void_v<Reply>) {
+          invoke_handler<Request>(*kept, request, context);
+          context.reply({});
+        } else {
+          detail::reply_with<Reply>(context, invoke_handler<Request>(*kept, request, context));
+        }
+      };
+    }
+    add(std::move(erased));
+  }
+
+  /// Serves until it is stopped, once. When this ends, so has every handler. A client's failure never comes
+  /// out of it. Cancelling it cancels the handlers, and drops the clients.
+  task<void> serve();
+  /// Stops listening and refuses new calls, which their clients may make elsewhere. `serve` ends when the
+  /// calls in flight have been answered; after `drain` they are cancelled. From any thread.
+  void stop(clock::duration drain);
+  /// Serves until `cue` ends, and then stops so: `co_await service.serve_until(verbena::signalled(SIGTERM),
+  /// 5s)`.
+  template <awaitable Cue>
+  task<void> serve_until(Cue cue, clock::duration drain) {
+    return serve_until_task(detail::discard(std::move(cue)), drain);
+  }
+
+  /// Tells why a client was turned away or dropped, on the loop that serves it. By default a failure of this
+  /// end's own, such as the locked-memory limit, is printed to the standard error. Call it before `serve`.
+  void on_refusal(std::function<void(error const &)> callback);
+
+  /// As `rpc::connect` takes it.
+  std::string const &address() const;
+  /// Every client's. The server hands out no key of it.
+  std::shared_ptr<pd> const &pd_ptr() const;
+  /// Of each method, by name. From any thread.
+  std::vector<method_stats> stats() const;
+
+ private:
+  void add(detail::any_handler handler);
+  task<void> serve_until_task(task<void> cue, clock::duration drain);
+
+  std::unique_ptr<detail::service_core> core_;
+};
+
+/// As `verbena::listen`. Without a `pd` or an `srq`, it blocks while a name is looked up. Clients wait until
+/// `serve`.
+task<service> listen(std::string_view address, service_options const &options = {});
+
+}  // namespace verbena::rpc

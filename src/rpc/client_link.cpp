@@ -1,0 +1,288 @@
+#include "rpc/client_link.h"
+
+#include <verbena/cancellation.h>
+
+#include "base/errors.h"
+#include "base/impl_of.h"
+#include "transfer/grants.h"
+
+namespace verbena::detail {
+
+using protocol::kind;
+
+// A call that has a slot, and its caller's wait for the answer.
+class client_link::pending final : public waiter {
+ public:
+  pending(client_link &on, outgoing_call &given, std::size_t charge, setback &why)
+      : asked(given), so_far(why), id(on.take_slot(charge, *this)), link_(on) {}
+  ~pending() {
+    if (is_answered) return;
+    auto &own = link_.slots_[protocol::slot_of(id)];
+    own.caller = nullptr;
+    may_be_sent ? give_up(std::errc::operation_canceled) : link_.free(own);
+  }
+
+  // Gives the reason, if it was cancelled first.
+  struct news final : awaiter<news> {
+    explicit news(pending &of) : call(of) {}
+    news(news &&) noexcept = default;
+    ~news() { await_resume(); }
+    bool suspend(std::coroutine_handle<> caller, fiber *chain) {
+      call.reason_ = chain != nullptr ? chain->reason : std::errc();
+      return !call.is_answered && call.begin_wait(caller, chain);
+    }
+    std::errc await_resume() const {
+      call.unlink();
+      if (call.is_waiting()) call.end_wait();
+      return call.reason_;
+    }
+    pending &call;
+  };
+
+  bool can_resume() const { return is_waiting() && !is_linked(); }
+  void wake() {
+    if (can_resume()) run_soon(*this);
+  }
+  void give_up(std::errc reason) {
+    if (!std::exchange(has_given_up, true)) link_.cancel(id, reason);
+  }
+  void fail(std::error_code code, std::string_view why, error::effect effect) {
+    failure.emplace(code, fmt::format("a call of {:?} {}", asked.name, why), effect);
+  }
+
+  outgoing_call &asked;
+  setback &so_far;
+  std::uint32_t const id;
+  bool may_be_sent = false;
+  bool has_given_up = false;
+  bool is_released = false;
+  bool is_answered = false;
+  bool copies_into = false;
+  local_slice copied_from;
+  std::vector<grant> grants;
+  std::optional<error> failure;
+
+ private:
+  void cancel(std::errc reason) override {
+    reason_ = reason;
+    wake();
+  }
+
+  client_link &link_;
+  std::errc reason_{};
+};
+
+client_link::client_link(greeted opened, scope &tasks)
+    : messages_(std::move(opened.messages)),
+      limits_(opened.stated),
+      least_charge_(protocol::charge_for(0, limits_)),
+      has_windows_(messages_.qp_ptr()->pd_ptr()->device_ptr()->capabilities().type_2_windows),
+      tasks_(&tasks),
+      room_(limits_.bytes) {}
+
+std::uint32_t client_link::take_slot(std::size_t charge, pending &caller) {
+  if (free_slots_.empty()) {
+    free_slots_.push_back(static_cast<std::uint32_t>(slots_.size()));
+    slots_.push_back({free_slots_.back()});
+  }
+  auto &taken = slots_[free_slots_.back()];
+  free_slots_.pop_back();
+  taken = {taken.id + protocol::most_calls, charge, &caller};
+  return taken.id;
+}
+
+void client_link::free(slot &done) {
+  done.caller = nullptr;
+  free_slots_.push_back(protocol::slot_of(done.id));
+  room_.release(std::exchange(done.charge, 0));
+}
+
+// However this ends, the grants are revoked before the caller resumes.
+pooled_task<> client_link::exchange(outgoing_call &asked, setback &why) {
+  constexpr auto none = error::effect::none;
+  if (asked.request.size() > limits_.longest) [[unlikely]] {
+    co_yield fail_with(
+        failure(errc::too_long,
+                "a call of {:?} has a request of {} bytes, and the server takes {}: use bulk data, or "
+                "raise client_limits::longest",
+                asked.name, asked.request.size(), limits_.longest));
+  }
+  auto const charge = std::max(asked.request.size(), least_charge_);
+  if (!room_.try_acquire(charge)) [[unlikely]] {
+    auto const acquired = co_await as_result(room_.acquire(charge));
+    if (!acquired)
+      co_yield fail_with(failure(acquired.error().code(),
+                                 "a call of {:?} {} before the server had room for it", asked.name,
+                                 cancellation_verb(static_cast<std::errc>(acquired.error().code().value()))));
+  }
+  pending call(*this, asked, charge, why);
+  protocol::head head(kind::request, call.id);
+  head.add(asked.method);
+  head.add(asked.types->hash);
+  std::optional<error> unsent;
+  if (takes_calls_ && (asked.lent.into.length() != 0 || asked.lent.from.length() != 0)) {
+    auto const lent = co_await as_result(lend(call, head));
+    if (!lent) unsent = lent.error();
+  }
+  if (!unsent && !takes_calls_) [[unlikely]]
+    unsent.emplace(errc::unavailable, "its connection has ended");
+  call.may_be_sent = !unsent;
+  if (!unsent && !messages_.try_enqueue(head.encoded(), call.copied_from, asked.request)) {
+    auto const sent = co_await as_result(messages_.enqueue(head.encoded(), call.copied_from, asked.request));
+    if (!sent && !sent.error().may_have_taken_effect()) unsent = sent.error();
+  }
+  if (unsent) [[unlikely]] {
+    takes_calls_ &= !messages_.qp_ptr()->failure() && unsent->code() != errc::peer_closed;
+    why = takes_calls_ ? setback::final : setback::did_not_run;
+    call.fail(unsent->code(), fmt::format("was not sent: {}", unsent->what()), none);
+    co_yield fail_with(*call.failure);
+  }
+
+  auto const cancelled = co_await pending::news(call);
+  if (!call.is_answered) [[unlikely]] {
+    call.give_up(cancelled);
+    if (!call.grants.empty()) co_await wait_for_release(call);
+    if (!call.is_answered || call.failure) {
+      why = setback::final;
+      call.fail(std::make_error_code(cancelled), cancellation_verb(cancelled), error::effect::possible);
+    }
+  }
+  for (auto &each : call.grants) {
+    if (call.is_answered) co_await lender::take_back(impl_access::pointer_of(*messages_.qp_ptr()), each);
+    each.revoke();
+  }
+  if (call.failure) [[unlikely]]
+    co_yield fail_with(*call.failure);
+}
+
+// Makes the head anew, since the flags come first.
+task<void> client_link::lend(pending &call, protocol::head &head) {
+  auto const &[into, from] = call.asked.lent;
+  auto const is_copied = [&](local_slice const &range) {
+    return (!has_windows_ || range.lkey() == 0) && range.is_host_memory() &&
+           range.length() <= protocol::longest_copied_bulk;
+  };
+  call.copies_into = is_copied(into);
+  if (is_copied(from)) call.copied_from = from;
+  auto const flags = protocol::has_bulk | (is_copied(into) ? protocol::copies_into : 0) |
+                     (is_copied(from) ? protocol::copies_from : 0);
+  head = {kind::request, call.id, static_cast<std::uint8_t>(flags)};
+  head.add(call.asked.method);
+  head.add(call.asked.types->hash);
+  for (auto const *const range : {&into, &from}) {
+    if (range->length() == 0 || is_copied(*range)) {
+      head.add(remote_mr(nullptr, range->length(), 0));
+      continue;
+    }
+    auto const rights = range == &into ? access::remote_write : access::remote_read;
+    auto lent =
+        co_await lender::lend(impl_access::pointer_of(*messages_.qp_ptr()), *range, rights, loan_of::call);
+    head.add(call.grants.emplace_back(std::move(lent)).remote().range());
+  }
+}
+
+// A key that is revoked and then used fails the connection, and every other call with it.
+task<void> client_link::wait_for_release(pending &call) {
+  auto const until = after(impl_of(*messages_.qp_ptr()).options().grace);
+  for (std::errc late{}; !call.is_released && !call.is_answered && late == std::errc();)
+    late = co_await uncancellable(with_deadline(until, pending::news(call)));
+}
+
+void client_link::cancel(std::uint32_t id, std::errc reason) {
+  protocol::head const head(kind::cancel, id, reason == std::errc::timed_out ? protocol::for_deadline : 0);
+  if (tasks_ == nullptr || messages_.try_enqueue(head.encoded())) return;
+  tasks_->spawn([](std::shared_ptr<client_link> self, protocol::head kept) -> task<void> {
+    static_cast<void>(co_await as_result(self->messages_.enqueue(kept.encoded())));
+  }(shared_from_this(), head));
+}
+
+task<void> client_link::read_replies(std::shared_ptr<client_link> self) {
+  try {
+    while (auto frame = co_await self->messages_.recv()) {
+      auto *const answered = self->accept(std::move(*frame));
+      if (answered != nullptr && answered->can_resume()) answered->run();
+    }
+    // A server closes only when it has answered every call that it began.
+    self->end({errc::unavailable, "the server has stopped"}, setback::did_not_run);
+  } catch (error const &cause) {
+    self->end(cause, setback::lost);
+  }
+}
+
+client_link::pending *client_link::accept(channel::message &&frame) {
+  auto const said = protocol::parse(frame.bytes());
+  if (said.what == kind::request || said.what == kind::cancel || protocol::slot_of(said.id) >= slots_.size())
+      [[unlikely]]
+    throw failure(errc::peer_violation, "the server sent something that answers no call");
+  auto &own = slots_[protocol::slot_of(said.id)];
+  // A cancellation that crosses the reply gets an answer of its own.
+  if (own.id != said.id || own.charge == 0) [[unlikely]]
+    return nullptr;
+  auto *const call = own.caller;
+  bool const is_last = said.what == kind::reply || said.what == kind::failure;
+  if (call == nullptr) [[unlikely]] {
+    if (is_last) free(own);
+    return nullptr;
+  }
+  auto &asked = call->asked;
+  if (said.what == kind::released) {
+    call->is_released = true;
+    if (call->has_given_up) call->wake();
+  } else if (said.what == kind::pushed) {
+    auto const into = asked.lent.into.bytes();
+    if (!call->copies_into || said.offset > into.size() || said.body.size() > into.size() - said.offset)
+      throw failure(errc::peer_violation, "the server pushed bytes beyond what it was lent");
+    std::ranges::copy(said.body, into.subspan(said.offset).begin());
+  } else if (said.what == kind::failure) {
+    accept_failure(*call, static_cast<protocol::fault>(said.detail),
+                   {reinterpret_cast<char const *>(said.body.data()), said.body.size()});
+  } else if (asked.joined.size() + said.body.size() > limits_.longest) {
+    throw failure(errc::peer_violation, "the server sent a reply of more than {} bytes", limits_.longest);
+  } else if (is_last && asked.joined.empty()) {
+    asked.reply = said.body;
+    asked.frame = std::move(frame);
+  } else {
+    asked.joined.insert(asked.joined.end(), said.body.begin(), said.body.end());
+    asked.reply = asked.joined;
+  }
+  if (!is_last) return nullptr;
+  call->is_answered = true;
+  free(own);
+  return call;
+}
+
+void client_link::accept_failure(pending &call, protocol::fault cause, std::string_view text) {
+  using enum protocol::fault;
+  auto const effect =
+      cause >= reply_too_long && cause <= cancelled ? error::effect::possible : error::effect::none;
+  auto const code = cause == unknown_method ? errc::unknown_method
+                    : cause == wrong_type   ? errc::wrong_type
+                    : cause == stopping     ? errc::unavailable
+                    : cause >= thrown       ? errc::handler_failed
+                                            : errc::too_long;
+  call.fail(code, fmt::format("({}) failed, and the server says {:?}", call.asked.types->text, text), effect);
+  if (cause != stopping) return;
+  call.so_far = setback::did_not_run;
+  takes_calls_ = false;
+}
+
+void client_link::end(error const &cause, setback so_far) {
+  if (std::exchange(tasks_, nullptr) == nullptr) return;
+  takes_calls_ = false;
+  for (auto &each : slots_) {
+    if (auto *const call = each.caller) {
+      bool const may_have_run = so_far != setback::did_not_run;
+      call->fail(
+          cause.code(),
+          fmt::format("{}: {}", may_have_run ? "was lost, and may have run" : "did not run", cause.what()),
+          may_have_run ? error::effect::possible : error::effect::none);
+      call->so_far = so_far;
+      call->is_answered = true;
+      call->wake();
+    }
+    if (each.charge != 0) free(each);
+  }
+  impl_of(*messages_.qp_ptr()).close();
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <verbena/rpc/client.h>
+#include <verbena/scope.h>
+#include <verbena/semaphore.h>
+
+#include "loop/pooled_task.h"
+#include "rpc/greeting.h"
+
+namespace verbena::detail {
+
+// One connection of a client's, on that client's loop. A call has a slot until the server's last word on it,
+// though its caller may have left: so the slots are what the server has in flight.
+class client_link : public std::enable_shared_from_this<client_link> {
+ public:
+  // Why a call failed, as far as trying it again goes.
+  enum class setback : std::uint8_t { final, did_not_run, lost };
+
+  // It spawns into `tasks` until it has ended.
+  client_link(greeted opened, scope &tasks);
+
+  bool takes_calls() const { return takes_calls_; }
+  pooled_task<> exchange(outgoing_call &asked, setback &why);
+  // Resumes each caller itself, so that the calls which they make next share a frame.
+  static task<void> read_replies(std::shared_ptr<client_link> self);
+  // Fails the calls that have no answer, and closes the connection.
+  void end(error const &cause, setback so_far);
+
+ private:
+  class pending;
+  struct slot {
+    std::uint32_t id;
+    std::size_t charge = 0;  // 0 while it is free
+    pending *caller = nullptr;
+  };
+
+  task<void> lend(pending &call, protocol::head &head);
+  task<void> wait_for_release(pending &call);
+  // Gives a caller whose call this has ended.
+  pending *accept(channel::message &&frame);
+  void accept_failure(pending &call, protocol::fault cause, std::string_view text);
+  std::uint32_t take_slot(std::size_t charge, pending &caller);
+  void free(slot &done);
+  void cancel(std::uint32_t id, std::errc reason);
+
+  channel messages_;
+  rpc::client_limits const limits_;
+  std::size_t const least_charge_;
+  bool const has_windows_;
+  scope *tasks_;
+  semaphore room_;
+  std::vector<slot> slots_;
+  std::vector<std::uint32_t> free_slots_;
+  bool takes_calls_ = true;
+};
+
+}  // namespace verbena::detail

@@ -1,0 +1,162 @@
+#include "fixture.h"
+#include "support/process.h"
+#include "support/soft_device.h"
+
+namespace calls {
+namespace {
+
+constexpr rpc::method<void, std::size_t> mirror{"mirror"};
+constexpr rpc::method<void, void> push_late{"push_late"};
+constexpr std::size_t large = 200 * kib;
+
+// Moves the caller's `from` into its `into`, in two pieces.
+void serve_mirror(rpc::service &service) {
+  service.handle(mirror, [](rpc::call &call) -> task<std::size_t> {
+    bytes copy(call.from_length());
+    auto const half = copy.size() / 2;
+    co_await call.pull(copy);
+    co_await when_all(call.push(std::span(copy).subspan(half), half), call.push(std::span(copy).first(half)));
+    co_return copy.size();
+  });
+}
+
+TASK_TEST(Bulk, OfAnySizeMovesBothWaysAndTouchesNothingBeyond) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  serve_mirror(far.service);
+  auto client = co_await far.connect();
+  std::uint64_t moved = 0;
+  for (std::size_t const size : {std::size_t{0}, std::size_t{1}, 32 * kib, 32 * kib + 1, 9 * mib / 8}) {
+    auto const from = client.pd_ptr()->allocate(size);
+    auto const into = client.pd_ptr()->allocate(size + 8);
+    fill(from->bytes(), 1);
+    EXPECT_EQ(co_await client.call(mirror, {.into = into->slice(0, size), .from = from->slice()}), size);
+    EXPECT_TRUE(holds(into->bytes().first(size), 1) && is_zero(into->bytes().last(8))) << size;
+    bytes heap(size);
+    co_await client.call(mirror, {.into = {heap.data(), size, 0}, .from = from->slice()});
+    EXPECT_TRUE(holds(heap, 1)) << size;
+    moved += 4 * size;
+  }
+  EXPECT_EQ(client.stats().at(0).bulk_bytes, moved);
+  EXPECT_EQ(far.service.stats().at(2).bulk_bytes, moved);
+}
+
+TASK_TEST(Bulk, BeyondWhatWasLentFailsThatCallAlone) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  serve_mirror(far.service);
+  auto client = co_await far.connect();
+  auto const memory = client.pd_ptr()->allocate(large);
+  EXPECT_THAT(co_await failure_of(client.call(mirror, {.from = memory->slice()})),
+              fails_with(errc::handler_failed, "`into` has 0"));
+  auto const foreign = new_domain()->allocate(large);
+  auto const why = co_await failure_of(client.call(mirror, {.into = foreign->slice()}));
+  EXPECT_THAT(why, fails_with(std::errc::invalid_argument, "another protection domain"));
+  EXPECT_FALSE(why.may_have_taken_effect());
+  co_await expect_working(client);
+}
+
+TASK_TEST(Bulk, IsOutOfReachOfAHandlerThatIgnoresItsDeadline) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  event began;
+  event has_ended;
+  std::optional<error> refusal;
+  far.service.handle(push_late, [&](rpc::call &call) -> task<void> {
+    began.set();
+    co_await uncancellable(has_ended.wait());
+    auto const source = noise(call.into_length(), 1);
+    refusal = co_await uncancellable(failure_of(call.push(source)));
+  });
+  // It would take that long if the client had to wait for the handler.
+  auto client = co_await far.connect({.qp = {.grace = 1h}});
+  scope bystander;
+  bystander.spawn(client.call(hang));
+  auto const into = client.pd_ptr()->allocate(large);
+  co_await when_any(client.call(push_late, {.into = into->slice()}), began.wait());
+  has_ended.set();
+  co_await until([&] { return refusal.has_value(); });
+  EXPECT_EQ(refusal->code(), std::errc::operation_canceled);
+  EXPECT_TRUE(is_zero(into->bytes()));
+  far.let_go.set();
+  co_await bystander.join();
+}
+
+TEST(Bulk, IsOutOfReachOfAServerThatWasStoppedAndItsOtherCallsLive) {
+  child process([](line &parent) {
+    auto const serve = [&]() -> task<void> {
+      server far(co_await rpc::listen("127.0.0.1:0"));
+      far.service.handle(push_late, [&](rpc::call &call) -> task<void> {
+        auto const source = noise(call.into_length(), 1);
+        parent.signal();
+        parent.wait();
+        far.let_go.set();
+        co_await call.push(source);
+      });
+      parent.put(std::stoi(far.service.address().substr(far.service.address().rfind(':') + 1)));
+      co_await far.service.serve();
+    };
+    run(serve());
+  });
+  auto const ask = [&]() -> task<void> {
+    auto client = co_await rpc::connect(fmt::format("127.0.0.1:{}", process.get<int>()));
+    scope bystander;
+    bystander.spawn(client.call(hang));
+    auto const into = client.pd_ptr()->allocate(large);
+    auto const stop_it = [&]() -> task<void> {
+      co_await readable(process.fd());
+      process.stop();
+    };
+    auto const raced = co_await when_any(client.call(push_late, {.into = into->slice()}), stop_it());
+    EXPECT_TRUE(raced.interrupted.has_value());
+    process.signal();
+    process.resume();
+    co_await bystander.join();
+    co_await expect_working(client);
+    EXPECT_TRUE(is_zero(into->bytes()));
+  };
+  run(with_timeout(deadline, ask()));
+}
+
+TASK_TEST(Bulk, KeyIsDeadOnceItsCallHasEnded) {
+  expected_mistake const wrong_key("wrong-key");
+  for (bool const is_answered : {true, false}) {
+    auto door = co_await listen("127.0.0.1:0");
+    auto const greet = [&]() -> task<bare_peer> {
+      bare_peer made(co_await channel::open(co_await door.accept()));
+      co_await made.put("56524252 0001 00000004 0000000000001000 0000000000000100");
+      co_await made.get();
+      co_return made;
+    };
+    auto [client, liar] = co_await when_all(rpc::connect(door.address()), greet());
+    auto const into = client.pd_ptr()->allocate(large);
+    remote_mr stolen;
+    auto const steal = [&](bare_peer &thief) -> task<void> {
+      auto const request = co_await thief.messages.recv();
+      stolen = remote_mr::deserialize(request->bytes().subspan(20));
+      if (!is_answered) co_return;
+      co_await thief.put("03000000 00010000");
+      co_await sleep_for(1h);
+    };
+    co_await when_any(client.call(push_late, {.into = into->slice()}), steal(liar));
+    auto const source = noise(8, 1);
+    EXPECT_EQ((co_await failure_of(liar.messages.qp_ptr()->write(stolen, source))).code(),
+              completion_code(IBV_WC_REM_ACCESS_ERR));
+    EXPECT_TRUE(is_zero(into->bytes()));
+  }
+}
+
+TASK_TEST(SoftCost, BulkCallsMakeAndDestroyNoVerbsObjectOnceKeysHaveRested) {
+  constexpr rpc::method<void, void> get{"get"};
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  auto const source = far.service.pd_ptr()->allocate(64);
+  far.service.handle(get, [&](rpc::call &call) { return call.push(source->slice()); });
+  auto client = co_await far.connect();
+  auto const into = client.pd_ptr()->allocate(64);
+  int made = 0;
+  for (int round = -10'000; round < 5000; ++round) {
+    if (round == 0) made = soft_control("count", "made");
+    co_await client.call(get, {.into = into->slice()});
+  }
+  EXPECT_EQ(soft_control("count", "made"), made);
+}
+
+}  // namespace
+}  // namespace calls

@@ -1,0 +1,158 @@
+#include "fixture.h"
+
+namespace calls {
+namespace {
+
+constexpr char const *honest_greeting = "56524252 0001 00000004 0000000000001000 0000000000000100";
+constexpr rpc::client_limits as_in_that_greeting{.calls = 4, .bytes = 4096, .longest = 256};
+
+template <class Request, class Reply>
+std::string request_for(rpc::method<Request, Reply> const &called, std::uint32_t id,
+                        std::string const &rest = "") {
+  return fmt::format("01000000{:08x}{:016x}{:08x}{}", id, called.id,
+                     detail::signature_of<Request, Reply>().hash, rest);
+}
+
+task<bare_peer> bare_client(server &far, std::string greeting = honest_greeting) {
+  co_await far.connect();
+  bare_peer made(co_await channel::open(co_await verbena::connect(far.service.address())));
+  co_await made.put(std::move(greeting));
+  co_return made;
+}
+
+task<bare_peer> bare_server(listener &door, std::string greeting) {
+  bare_peer made(co_await channel::open(co_await door.accept()));
+  co_await made.get();
+  co_await made.put(std::move(greeting));
+  co_return made;
+}
+
+TASK_TEST(Wire, HoldsTheDocumentedBytes) {
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
+  auto bare = co_await bare_client(far);
+  EXPECT_EQ(co_await bare.get(), "5652425200010000000400000000000010000000000000000100");
+  // FNV-1a of "echo", and the low half of that of "string -> string".
+  co_await bare.put("01000000 00070003 3000e56026044164 28fa09a4 6869");
+  EXPECT_EQ(co_await bare.get(), "03000000000700036869");
+  co_await bare.put(request_for(twice, 1, "00"));
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith("0502000000000001"));
+  co_await bare.put(request_for(echo, 2, std::string(2 * 257, '0')));
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith("0503000000000002"));
+  co_await bare.put("02000000 00000002");
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith("0506000000000002"));
+}
+
+TASK_TEST(Limits, KeepAGreedyClientWaitingAndNoOther) {
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
+  auto greedy = co_await far.connect();
+  auto other = co_await far.connect();
+  scope many;
+  for (int count = 0; count < 100; ++count) many.spawn(greedy.call(hang));
+  co_await until([&] { return far.hanging == 4; });
+  auto const why = co_await failure_of(with_timeout(a_moment, greedy.call(twice, 1)));
+  EXPECT_THAT(why, fails_with(std::errc::timed_out, "before the server had room"));
+  EXPECT_FALSE(why.may_have_taken_effect());
+  co_await expect_working(other);
+  EXPECT_EQ(far.hanging, 4);
+  far.let_go.set();
+  co_await many.join();
+}
+
+TASK_TEST(Limits, BoundTheBytesInFlight) {
+  constexpr rpc::method<bytes, void> hold{"hold"};
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = {.bytes = 3000, .longest = 1000}}));
+  int holding = 0;
+  far.service.handle(hold, [&](bytes const & /*held*/) -> task<void> {
+    ++holding;
+    co_await far.let_go.wait();
+  });
+  auto client = co_await far.connect();
+  scope many;
+  for (int count = 0; count < 10; ++count) many.spawn(client.call(hold, bytes(1000)));
+  co_await until([&] { return holding == 3; });
+  co_await sleep_for(a_moment);
+  EXPECT_EQ(holding, 3);
+  far.let_go.set();
+  co_await many.join();
+}
+
+TASK_TEST(Limits, StartNoMoreCallsOfAClientThatTakesNoReplies) {
+  constexpr rpc::method<void, bytes> vast{"vast"};
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = {.calls = 64, .bytes = mib, .longest = mib}}));
+  int started = 0;
+  far.service.handle(vast, [&] { return ++started, bytes(mib); });
+  auto other = co_await far.connect();
+  auto slow = co_await bare_client(far);
+  for (std::uint32_t id = 0; id < 64; ++id) co_await slow.put(request_for(vast, id));
+  co_await sleep_for(a_moment);
+  co_await expect_working(other);
+  EXPECT_EQ(started, 1);
+  while (started != 64) co_await slow.messages.recv();
+}
+
+TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
+  std::vector<std::pair<std::vector<std::string>, char const *>> const lies{
+      {{"0100"}, "cut short"},
+      {{"0900000000000000"}, "no known kind"},
+      {{"0300000000000000"}, "no call"},
+      {{request_for(twice, 4)}, "more than its 4 calls"},
+      {{request_for(hang, 0), request_for(hang, 0x10000)}, "more than its 4 calls"},
+      {{"01080000 00000000 0000000000000000 00000000"}, "unknown flags"},
+      {{"01050000 00000000 0000000000000000 00000000" + std::string(56, '0') + "0000000000008001 00000000"},
+       "too much bulk"},
+      {{"01010000 00000000 0000000000000000 00000000" + std::string(80, 'f')}, "no range"},
+      {std::vector<std::string>(20'000, "0200000000000000"), "takes no replies"}};
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
+  std::optional<error> told;
+  far.service.on_refusal([&](error const &why) { told = why; });
+  auto other = co_await far.connect();
+  for (auto const &[frames, complaint] : lies) {
+    told.reset();
+    auto liar = co_await bare_client(far);
+    for (auto next = frames.begin(); next != frames.end() && !told; ++next)
+      static_cast<void>(co_await as_result(liar.put(*next)));
+    co_await until([&] { return told.has_value(); });
+    EXPECT_THAT(*told, fails_with(errc::peer_violation, complaint));
+    co_await liar.messages.qp_ptr()->closed();
+  }
+  co_await expect_working(other);
+}
+
+TASK_TEST(ALyingServer, InItsGreetingIsRefusedByName) {
+  std::vector<std::pair<char const *, char const *>> const lies{
+      {"56524252 0002 00000004 0000000000001000 0000000000000100", "version 2, and these 1"},
+      {"56524252 0001 00000000 0000000000001000 0000000000000100", "out of range"},
+      {"56524252 0001", "has 6 bytes"},
+      {"68656c6c6f", "not for calls"}};
+  auto door = co_await listen("127.0.0.1:0");
+  for (auto const &[greeting, complaint] : lies) {
+    auto const [why, liar] =
+        co_await when_all(failure_of(rpc::connect(door.address())), bare_server(door, greeting));
+    EXPECT_THAT(why, fails_with(errc::bad_handshake, complaint));
+  }
+}
+
+TASK_TEST(ALyingServer, FailsTheCallAndTouchesNothingBeyond) {
+  std::vector<std::pair<std::string, char const *>> const lies{
+      {"03000000 00000009", "answers no call"},
+      {"05630000 00010000", "no known failure"},
+      {"07000000 00010000 0000000000000007 ffff", "beyond what it was lent"},
+      {"07000000 00010000 ffffffffffffffff ffff", "beyond what it was lent"},
+      {"04000000 00010000" + std::string(2 * 257, '0'), "more than 256 bytes"}};
+  auto door = co_await listen("127.0.0.1:0");
+  for (auto const &[frame, complaint] : lies) {
+    auto [client, liar] = co_await when_all(rpc::connect(door.address()), bare_server(door, honest_greeting));
+    bytes into(16);
+    auto const lie = [](bare_peer &through, std::string told) -> task<void> {
+      co_await through.get();
+      co_await through.put(told);
+    };
+    rpc::bulk const lent{.into = {into.data(), 8, 0}};
+    auto const [why, said] = co_await when_all(failure_of(client.call(hang, lent)), lie(liar, frame));
+    EXPECT_THAT(why, fails_with(errc::peer_violation, complaint));
+    EXPECT_TRUE(is_zero(into));
+  }
+}
+
+}  // namespace
+}  // namespace calls
