@@ -71,9 +71,31 @@ task<double> send_stream(qp &link, load const &work) {
   co_return mean;
 }
 
+task<double> enqueue_stream(qp &link, load const &work) {
+  auto peer = co_await verbena::channel::open(link.shared_from_this());
+  meter messages(work);
+  auto const memory = link.pd_ptr()->allocate(work.size);
+  auto const buffer = memory->slice();
+  std::ranges::fill(buffer.bytes(), pattern);
+  for (number_in(buffer) = 0; messages.next(); ++number_in(buffer)) co_await peer.enqueue(buffer);
+  co_await peer.recv();
+  auto const mean = messages.mean();
+  co_await peer.recv();
+  co_return mean;
+}
+
+// From one task, whatever the sender's depth.
+task<double> take_in_turn(qp &link, load const &work) {
+  auto alone = work;
+  alone.depth = 1;
+  co_return co_await take_stream(link, alone);
+}
+
 }  // namespace
 
 double ping_pong(load const &work) { return library::between(answer, ask, work); }
 double sends(load const &work) { return library::between(take_stream, send_stream, work); }
+double small_sends(load const &work) { return library::between(take_in_turn, send_stream, work); }
+double enqueues(load const &work) { return library::between(take_in_turn, enqueue_stream, work); }
 
 }  // namespace bench::channel

@@ -25,8 +25,12 @@ void poll_busily(load &work) { work.waiting = verbena::waiting::busy_poll; }
 void drop_idle(load &work) { work.idle = 0; }
 void take_a_tenth(load &work) { work.count /= 10; }
 
+workload round_trip(workload one_way) {
+  return [=](load const &work) { return 2 * one_way(work); };
+}
+
 workload round_trip_on_one_core(workload one_way) {
-  return changed([=](load const &work) { return 2 * one_way(work); }, share_a_core);
+  return changed(round_trip(std::move(one_way)), share_a_core);
 }
 
 // The events of one operation, summed over those rows.
@@ -123,11 +127,19 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       {"rdmapp", "8 B heap writes, rdmapp's interface", rate, {8, 1, 300'000},
        compat::rdmapp_writes, {.name = "on a loop", .run = compat::own_writes, .is_verbena = true}, at_least(0.5)},
       {"channel", "8 B message on a channel", us, {8, 8, 300'000},
-       channel::ping_pong, on_bare_qp(ping_pong), at_most(1.25)},
-      {"channel-rate", "8 B messages on a channel", rate, {8, 64, 1'000'000},
-       channel::sends, on_bare_qp(sends)},
+       channel::ping_pong, on_bare_qp(ping_pong), at_most(1.15)},
+      {"channel-enqueue", "8 B messages, enqueued by one task", rate, {8, 64, 5'000'000},
+       channel::enqueues, ucx("ucp_am_bw"), at_least(4)},
+      {"channel-rate", "8 B messages, sent by 64 tasks", rate, {8, 64, 5'000'000},
+       channel::small_sends, ucx("ucp_am_bw"), at_least(2)},
       {"channel-1m", "1 MiB messages on a channel", bandwidth, {mebibyte, 2, 1000},
-       channel::sends, on_bare_qp(sends), at_least(0.85)},
+       channel::sends, on_bare_qp(sends), at_least(0.9)},
+      {"call", "32 B call, there and back", us, {32, 1, 200'000},
+       rpc::calls, {.name = "a channel", .run = round_trip(channel::ping_pong), .is_verbena = true}, at_most(1.5)},
+      {"call-rate", "32 B calls, 64 in flight", rate, {32, 64, 2'000'000},
+       rpc::calls, ucx("ucp_am_bw"), at_least(0.75)},
+      {"call-1m", "calls with 1 MiB of bulk", bandwidth, {mebibyte, 1, 2000},
+       rpc::bulk_calls, memcpy, at_least(0.85)},
 
       cost("cost-read", "instructions, 8 B read", event::instruction, {"local-read"}, 120),
       cost("cost-write", "instructions, 8 B write", event::instruction, {"local-write"}, 120),

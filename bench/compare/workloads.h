@@ -48,6 +48,16 @@ double idle_processor(load const &work);
 
 }  // namespace bench::library
 
+// Calls with default options, `depth` of them in flight. Each gives the time of a whole call.
+namespace bench::rpc {
+
+// A request and a reply of 32 bytes each.
+double calls(load const &work);
+// The server pushes `size` bytes.
+double bulk_calls(load const &work);
+
+}  // namespace bench::rpc
+
 // Writes of a word on the heap to another: through rdmapp's interface under a poller, or on a loop.
 namespace bench::compat {
 
