@@ -44,11 +44,17 @@ class task_promise : public fiber_promise, public checked_frame {
   }
 
   // Asked once by the caller, after starting the task, and once by the task, at its end. The second to
-  // ask carries on. They are on different threads when a poller resumes the task.
-  bool is_second() noexcept { return met_.exchange(true); }
+  // ask carries on. They are on different threads only when a poller resumes a task that has no loop.
+  bool is_second() noexcept {
+    if (!has_loop) return met_.exchange(true);
+    bool const has_met = met_.load(std::memory_order_relaxed);
+    met_.store(true, std::memory_order_relaxed);
+    return has_met;
+  }
 
   std::coroutine_handle<> caller;
   std::optional<error> failure;
+  bool has_loop = false;
 
  protected:
   void rethrow() const {
@@ -112,6 +118,7 @@ class [[nodiscard]] task : public detail::awaiter<task<T>> {
     auto &promise = *promise_;
     promise.caller = caller;
     if (chain != nullptr) promise.fiber = chain;
+    promise.has_loop = promise.fiber->home != nullptr;
     frame_.resume();
     return !promise.is_second();
   }
