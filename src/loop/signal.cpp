@@ -1,5 +1,5 @@
-#include <fcntl.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 #include <verbena/result.h>
 #include <verbena/signal.h>
 #include <verbena/sleep.h>
@@ -8,79 +8,76 @@
 #include <mutex>
 
 #include "base/errors.h"
-#include "base/file_descriptor.h"
 
 // A handler, and no signalfd: that would need the signal blocked in every thread, the program's own too.
 namespace verbena {
 namespace detail {
 namespace {
 
-struct caught_signal {
-  std::atomic<pid_t> process;
-  std::atomic<int> bell;  // never closed, since a handler on another thread may be about to write to it
-  unsigned waiters;
-  struct sigaction before;
+// One for each waiter. None is ever freed, since a handler on another thread may be about to write to it.
+struct doorbell {
+  int const fd;
+  pid_t const process;
+  doorbell *const next;
+  std::atomic<int> signal;  // or 0 while it is free
 };
 
-std::mutex signals_mutex;
-std::array<caught_signal, NSIG> caught_signals;
+std::mutex doorbells_mutex;
+std::atomic<doorbell *> doorbells;
+std::array<struct sigaction, NSIG> former_actions;
 
-void ring_bell(int number) {
+struct sigaction &former_action(int number) { return former_actions.at(static_cast<std::size_t>(number)); }
+
+doorbell *find_doorbell(int number, doorbell *from = doorbells) {
+  while (from != nullptr && (from->signal != number || from->process != getpid())) from = from->next;
+  return from;
+}
+
+void ring_doorbells(int number) {
   int const kept = errno;
-  auto const &caught = caught_signals[static_cast<std::size_t>(number)];
-  if (caught.process == getpid()) {
-    eventfd_write(caught.bell, 1);
-  } else {
-    // A forked child has the handler and the descriptor, but not the waiter.
-    sigaction(number, &caught.before, nullptr);
+  auto *each = find_doorbell(number);
+  if (each == nullptr) {
+    // The last waiter has just left, or this is a forked child, which has the handler but no waiter.
+    sigaction(number, &former_action(number), nullptr);
     raise(number);
   }
+  for (; each != nullptr; each = find_doorbell(number, each->next)) eventfd_write(each->fd, 1);
   errno = kept;
 }
 
-class catching_signal {
- public:
-  explicit catching_signal(int number) : number_(number) {
-    if (number <= 0 || number >= NSIG || number == SIGKILL || number == SIGSTOP)
-      throw failure(errno_code(EINVAL), "signal {} cannot be awaited", number);
-    std::scoped_lock const lock(signals_mutex);
-    auto &caught = state();
-    struct sigaction own{};
-    own.sa_handler = ring_bell;
-    own.sa_flags = SA_RESTART;
-    if (caught.process != getpid()) {
-      caught.bell = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd");
-      if (std::exchange(caught.waiters, 0) != 0) sigaction(number, &caught.before, nullptr);
-      caught.process = getpid();
-    }
-    // A loop can watch a descriptor only once.
-    bell = file_descriptor(checked(fcntl(caught.bell, F_DUPFD_CLOEXEC, 0), "copy an eventfd"));
-    if (eventfd_t rings = 0; caught.waiters == 0) {
-      eventfd_read(caught.bell, &rings);
-      checked(sigaction(number, &own, &caught.before), "catch a signal");
-    }
-    ++caught.waiters;
-  }
-  catching_signal(catching_signal const &) = delete;
-  ~catching_signal() {
-    std::scoped_lock const lock(signals_mutex);
-    if (--state().waiters == 0) sigaction(number_, &state().before, nullptr);
-  }
+void stop_catching(doorbell *own) {
+  std::scoped_lock const lock(doorbells_mutex);
+  int const number = own->signal.exchange(0);
+  if (find_doorbell(number) == nullptr) sigaction(number, &former_action(number), nullptr);
+}
 
-  file_descriptor bell;
-
- private:
-  caught_signal &state() const { return caught_signals[static_cast<std::size_t>(number_)]; }
-
-  int number_;
-};
+auto start_catching(int number) {
+  struct sigaction before{};
+  if (number == SIGKILL || number == SIGSTOP || sigaction(number, nullptr, &before) != 0)
+    throw failure(errno_code(EINVAL), "signal {} cannot be awaited", number);
+  std::scoped_lock const lock(doorbells_mutex);
+  auto *own = find_doorbell(0);
+  if (own == nullptr)
+    doorbells = own =
+        new doorbell{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"), getpid(), doorbells};
+  eventfd_t earlier_rings = 0;
+  eventfd_read(own->fd, &earlier_rings);
+  own->signal = number;
+  struct sigaction ours{};
+  ours.sa_handler = ring_doorbells;
+  ours.sa_flags = SA_RESTART;
+  sigaction(number, nullptr, &before);
+  if (before.sa_handler != ring_doorbells) former_action(number) = before;
+  sigaction(number, &ours, nullptr);
+  return std::unique_ptr<doorbell, decltype(&stop_catching)>(own, stop_catching);
+}
 
 }  // namespace
 }  // namespace detail
 
 task<void> signalled(int number) {
-  detail::catching_signal const caught(number);
-  auto const rung = co_await as_result(readable(caught.bell.get()));
+  auto const own = detail::start_catching(number);
+  auto const rung = co_await as_result(readable(own->fd));
   if (!rung) co_yield detail::fail_with(rung.error());
 }
 

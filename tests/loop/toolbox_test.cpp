@@ -91,6 +91,19 @@ TASK_TEST(Signalled, WakesEveryWaiterAndThenPutsTheActionBack) {
               fails_with(std::errc::invalid_argument, "cannot be awaited"));
 }
 
+TASK_TEST(Signalled, WakesEachOfTwoLoopingWaitersOnce) {
+  int wakes = 0;
+  auto const count = [&]() -> task<void> {
+    for (;; ++wakes) co_await signalled(SIGUSR1);
+  };
+  auto const raise_it = []() -> task<void> {
+    raise(SIGUSR1);
+    co_await sleep_for(a_moment);
+  };
+  co_await when_any(count(), count(), raise_it());
+  EXPECT_EQ(wakes, 2);
+}
+
 TASK_TEST(Signalled, IsNotWokenByAForkedChildsSignal) {
   auto const end_a_child = []() -> task<void> {
     child signalled_child([](line & /*parent*/) { raise(SIGUSR1); });
