@@ -54,7 +54,7 @@ class channel {
 
   channel(channel &&other) noexcept = default;
   channel &operator=(channel other) noexcept {
-    std::swap(core_, other.core_);
+    std::swap(impl_, other.impl_);
     return *this;
   }
   /// From any thread. Closes the QP at once: what is pending gives `errc::closed`, messages on their way may
@@ -77,13 +77,13 @@ class channel {
   /// A temporary string or container is kept until the send has ended, so that this may be spawned.
   template <detail::owned_bytes Bytes>
   task<void> send(Bytes &&bytes) {
-    return keeping(core_, purpose::send, std::forward<Bytes>(bytes));
+    return keeping(impl_, purpose::send, std::forward<Bytes>(bytes));
   }
   /// One message from several buffers, such as a header and its payload. A large payload is not copied.
   template <message_piece... Pieces>
     requires(sizeof...(Pieces) > 1)
   gathering<sizeof...(Pieces)> send(Pieces &&...pieces) {
-    return {*core_, purpose::send, {detail::piece_of(pieces)...}};
+    return {*impl_, purpose::send, {detail::piece_of(pieces)...}};
   }
   /// The same from a list, which must live as long as its buffers.
   template <detail::list_of_slices List>
@@ -95,11 +95,11 @@ class channel {
   template <message_piece... Pieces>
     requires(sizeof...(Pieces) > 0)
   gathering<sizeof...(Pieces)> enqueue(Pieces &&...pieces) {
-    return {*core_, purpose::enqueue, {detail::piece_of(pieces)...}};
+    return {*impl_, purpose::enqueue, {detail::piece_of(pieces)...}};
   }
   template <detail::owned_bytes Bytes>
   task<void> enqueue(Bytes &&bytes) {
-    return keeping(core_, purpose::enqueue, std::forward<Bytes>(bytes));
+    return keeping(impl_, purpose::enqueue, std::forward<Bytes>(bytes));
   }
   /// The same if that would end at once and succeed, and otherwise nothing. Tells which.
   template <message_piece... Pieces>
@@ -108,6 +108,9 @@ class channel {
     std::array const all{detail::piece_of(pieces)...};
     return try_enqueue_all(all);
   }
+
+  /// Posts what has been enqueued now. It does nothing off the loop that drives the CQ.
+  void flush();
 
   /// Gives the next `message`, or nothing once the peer has closed and all its messages have been taken.
   /// - **Errors:** the channel's failure, after the messages that had arrived. `errc::peer_lost` if the peer
@@ -138,15 +141,16 @@ class channel {
   std::shared_ptr<qp> const &qp_ptr() const;
 
  private:
+  friend detail::impl_access;
   using purpose = detail::channel_wait::purpose;
 
   template <class Kept>
   static task<void> keeping(std::shared_ptr<detail::channel_core> core, purpose kind, Kept kept);
   bool try_enqueue_all(detail::pieces all);
 
-  explicit channel(std::shared_ptr<detail::channel_core> core) : core_(std::move(core)) {}
+  explicit channel(std::shared_ptr<detail::channel_core> core) : impl_(std::move(core)) {}
 
-  std::shared_ptr<detail::channel_core> core_;
+  std::shared_ptr<detail::channel_core> impl_;
 };
 
 /// A message in a buffer of the library's, which goes back to its pool when this is destroyed. It may outlive
@@ -276,7 +280,7 @@ class [[nodiscard]] channel::receiving_into final : public detail::awaiter<recei
       : channel_wait(on, purpose::receive_into, range) {}
 };
 
-inline channel::sending channel::send(local_slice const &bytes) { return {*core_, purpose::send, bytes}; }
+inline channel::sending channel::send(local_slice const &bytes) { return {*impl_, purpose::send, bytes}; }
 inline channel::sending channel::send(std::span<std::byte const> bytes) {
   return send(detail::piece_of(bytes));
 }
@@ -287,7 +291,7 @@ inline channel::sending channel::send(std::string_view text) { return send(detai
 template <detail::list_of_slices List>
   requires(!detail::must_be_kept<List>)
 channel::sending channel::send(List &&pieces) {
-  return {*core_, purpose::send, {}, pieces};
+  return {*impl_, purpose::send, {}, pieces};
 }
 
 template <class Kept>
@@ -296,8 +300,8 @@ task<void> channel::keeping(std::shared_ptr<detail::channel_core> core, purpose 
   if (!sent) co_yield detail::fail_with(sent.error());
 }
 
-inline channel::receiving channel::recv() { return receiving(*core_); }
-inline channel::receiving_into channel::recv(local_slice const &into) { return {*core_, into}; }
+inline channel::receiving channel::recv() { return receiving(*impl_); }
+inline channel::receiving_into channel::recv(local_slice const &into) { return {*impl_, into}; }
 inline channel::receiving_into channel::recv(std::span<std::byte> into) {
   return recv(detail::piece_of(into));
 }

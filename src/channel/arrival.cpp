@@ -30,14 +30,17 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
     return nullptr;
   }
 
-  if (!credits_.peer_can_spend()) [[unlikely]]
+  if (credits_.peer_credits() == 0) [[unlikely]]
     accuse("the peer sent a message without credit: the window is {}", limits_.window);
   credits_.note_arrival();
+  // A message in parts waits for up to half a window.
+  times_full_ += 2 * credits_.peer_credits() < limits_.window ? 1U : 0U;
   credits_.regain(header.credits, false);
   auto const content = buffer.slice().bytes().first(size);
   if (header.what == kind::part || parts_.frames != 0) [[unlikely]] {
     accept_part(header.what, content);
   } else if (header.what == kind::offer) [[unlikely]] {
+    if (!takes_offers_) accuse("the peer offered a large message, where it must copy all");
     std::vector<remote_mr> ranges;
     auto const offered = wire::parse_offer(body_of(buffer, size), limits_.longest, ranges);
     auto &kept = keep_unread(kind::offer, {}, 0, 0);  // Its answer returns its credit.
@@ -77,6 +80,18 @@ channel_core::arrival &channel_core::keep_unread(wire::kind what, pooled buffer,
   unread_.splice(unread_.end(), spare_arrivals_, spare_arrivals_.begin());
   auto const *const bytes = buffer.slice().bytes().data();
   return unread_.back() = {what, std::move(buffer), {bytes, size}, credits};
+}
+
+bool channel_core::is_coming(std::optional<wire::kind> notice) {
+  completion_queue &completions = cq_;
+  completions.poll_all();
+  bool found = false;
+  completions.ended.for_each([&](request const &each) {
+    found |= each.what == verb::receive && each.status == request::outcome::ok && !pair_->has_failed() &&
+             each.completion.qp_num == pair_->number() &&
+             (!notice || each.completion.imm_data == wire::header{*notice}.encode());
+  });
+  return found;
 }
 
 void channel_core::accept_hello(wire::body body) {

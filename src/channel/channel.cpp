@@ -8,22 +8,28 @@ namespace verbena {
 
 task<channel> channel::open(std::shared_ptr<qp> connection, channel_options options) {
   auto &completions = detail::impl_of(detail::required(connection, "a channel's QP")).send_cq;
-  channel opened(co_await detail::on_owner(completions, detail::channel_core::make(connection, options)));
-  co_await opened.core_->greet();
+  // From here on the QP refers to the core, so only a channel's destructor may let go of that.
+  auto const make = [&]() -> task<channel> {
+    co_return channel(std::make_shared<detail::channel_core>(connection, options));
+  };
+  auto opened = co_await detail::on_owner(completions, make());
+  co_await opened.impl_->greet();
   co_return opened;
 }
 
 channel::~channel() {
-  if (core_) detail::channel_core::release(std::move(core_));
+  if (impl_) detail::channel_core::release(std::move(impl_));
 }
 
-task<void> channel::close() { return detail::channel_core::close(core_); }
+task<void> channel::close() { return detail::channel_core::close(impl_); }
 
-bool channel::try_enqueue_all(detail::pieces all) { return core_->try_enqueue(all); }
+bool channel::try_enqueue_all(detail::pieces all) { return impl_->try_enqueue(all); }
 
-channel_options const &channel::limits() const { return core_->limits(); }
-std::size_t channel::longest_copied() const { return core_->longest_copied(); }
-std::shared_ptr<qp> const &channel::qp_ptr() const { return core_->qp_ptr(); }
+void channel::flush() { impl_->flush(); }
+
+channel_options const &channel::limits() const { return impl_->limits(); }
+std::size_t channel::longest_copied() const { return impl_->longest_copied(); }
+std::shared_ptr<qp> const &channel::qp_ptr() const { return impl_->qp_ptr(); }
 
 namespace detail {
 

@@ -33,7 +33,6 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   channel_core(std::shared_ptr<qp> connection, channel_options const &options);
   ~channel_core() { unlink(); }
 
-  static task<std::shared_ptr<channel_core>> make(std::shared_ptr<qp> connection, channel_options options);
   // These two are for any loop.
   task<void> greet();
   static task<void> close(std::shared_ptr<channel_core> closed);
@@ -53,8 +52,21 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
 
   inline bool start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
   bool try_enqueue(pieces message);
+  void flush() {
+    if (cq_.is_owned_here()) post_open_frame();
+  }
   inline bool start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
   void put_back(pooled buffer, std::span<std::byte const> content);
+
+  // For calls, on the owner.
+
+  // Whether every message that has reached this host has been received.
+  bool is_caught_up() {
+    return unread_.empty() && parts_.frames == 0 && !receivers_.empty() && !is_coming(std::nullopt);
+  }
+  // How often the peer has been short of credit, and so may have had messages waiting.
+  std::uint64_t times_full() const { return times_full_; }
+  void refuse_large_messages() { takes_offers_ = false; }
 
  private:
   using stage = channel_wait::stage;
@@ -219,7 +231,6 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
     bool is_withdrawn = false;
   };
 
-  bool is_withdrawal_coming();
   void start_read(arrivals::iterator offered, channel_wait *receive);
   void finish_read();
   void read_ahead();
@@ -230,6 +241,8 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   void accept(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate) override;
   // Gives a receiver that it has served, and that may be resumed now.
   inline channel_wait *accept_frame(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate);
+  // Whether the CQ holds a frame for us: any, or a notice of that kind.
+  bool is_coming(std::optional<wire::kind> notice);
   void accept_hello(wire::body body);
   void accept_control(wire::header header, wire::body body);
   void accept_part(wire::kind what, std::span<std::byte const> body);
@@ -263,6 +276,7 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   std::size_t frame_size_ = 0;  // of the longest message in one frame
   std::size_t copy_limit_ = 0;
   credit_counter credits_;
+  std::uint64_t times_full_ = 0;
 
   std::uint32_t slots_ = 1;  // No more than the QP can post, so that a send which has ended waits for none.
   std::uint32_t free_slots_ = 1;
@@ -307,6 +321,7 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   std::uint32_t offers_made_ = 0;
   std::vector<open_offer> open_offers_;
   std::uint32_t offers_heard_ = 0;
+  bool takes_offers_ = true;
   std::vector<std::uint8_t> answers_;  // encoded, and yet to be sent
   std::optional<rendezvous_read> read_;
   std::list<frame> frames_;

@@ -31,7 +31,7 @@ class credit_counter {
     (in_own_frame ? locked_ : usable_) += count;
   }
 
-  bool peer_can_spend() const { return theirs_ != 0; }
+  std::uint32_t peer_credits() const { return theirs_; }
   void note_arrival() { --theirs_; }
   void note_taken(std::uint32_t frames) { taken_ += frames; }
   void note_receives_posted() {

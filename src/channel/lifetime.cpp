@@ -57,10 +57,13 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
   }
+  std::uint32_t receives = 0;
   if (!pair_->has_failed()) {
     // A credit must never promise a receive that has to wait for room in the CQ.
-    if (has_own_queue)
-      limits_.window = std::min(limits_.window, pair_->receives.reserve(2 * limits_.window) / 2);
+    if (has_own_queue) {
+      receives = pair_->receives.reserve(wire::receives_for(limits_.window));
+      limits_.window = std::min(limits_.window, receives / 2);
+    }
     free_slots_ = slots_ = std::min(limits_.window + 1, pair_->sends.reserve(limits_.window + 1));
   }
   own_limits_ = limits_;
@@ -68,17 +71,12 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
   spare_frames_.push_back(frames_.back());
   if (has_own_queue) {
     // A device is quicker with a key that it has just used.
-    impl_of(*pair_->domain()).pool.grow_at_once_for(3 * limits_.window, limits_.small);
-    pair_->ring = std::make_unique<qp_ring>(*pair_, limits_.small, 2 * limits_.window);
+    impl_of(*pair_->domain()).pool.grow_at_once_for(receives + limits_.window, limits_.small);
+    pair_->ring = std::make_unique<qp_ring>(*pair_, limits_.small, receives);
   }
   pair_->sink = this;
   if (!has_own_queue) pair_->shared()->feed_sink(*pair_);
   if (pair_->receives.is_drained()) note_drained();
-}
-
-task<std::shared_ptr<channel_core>> channel_core::make(std::shared_ptr<qp> connection,
-                                                       channel_options options) {
-  co_return std::make_shared<channel_core>(std::move(connection), options);
 }
 
 task<void> channel_core::post_receives() { co_return restock(); }

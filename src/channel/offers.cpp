@@ -34,6 +34,7 @@ class channel_core::offer final : public channel_wait {
     if (is_known_settled || core->pair_->mark.is_inherited()) return;
     core->cq_.call([this] {
       core->withdraw(*this);
+      core->post_withdrawals();  // before its keys can serve other bytes
       for (auto &each : core->open_offers_) each.sender = each.sender != this ? each.sender : nullptr;
     });
   }
@@ -115,7 +116,7 @@ task<void> channel_core::await_answer(offer &place) {
 
 bool channel_core::post_offer(channel_wait &place) {
   auto &large = static_cast<offer &>(place);
-  if (!large.is_ready) return false;
+  if (!large.is_ready || open_offers_.size() == wire::most_open_offers) return false;
   post_open_frame();
   if (!credits_.can_spend() || !can_post()) return false;
   large.unlink();

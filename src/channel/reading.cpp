@@ -3,23 +3,11 @@
 
 namespace verbena::detail {
 
-// This loop may have been held up for longer than the sender's grace, and a read with a dead key would fail
-// the QP.
-bool channel_core::is_withdrawal_coming() {
-  completion_queue &completions = cq_;
-  completions.poll_all();
-  bool found = false;
-  completions.ended.for_each([&](request const &each) {
-    found |= each.what == verb::receive && each.status == request::outcome::ok &&
-             each.completion.qp_num == pair_->number() &&
-             each.completion.imm_data == wire::header{wire::kind::withdrawal}.encode();
-  });
-  return found;
-}
-
 // With no receiver, it reads ahead.
 void channel_core::start_read(arrivals::iterator offered, channel_wait *receive) {
-  if (pair_->has_failed() || has_sent_end_ || is_withdrawal_coming()) return;
+  // This loop may have been held up for longer than the sender's grace, and a read with a dead key would fail
+  // the QP.
+  if (pair_->has_failed() || has_sent_end_ || is_coming(wire::kind::withdrawal)) return;
   // Behind this read, the answer to the last would come too late for the peer to offer the next meanwhile.
   return_credit();
   auto const &domain = pair_->domain();
@@ -56,9 +44,11 @@ void channel_core::read_ahead() try {
 
 // It is posted at once, while what is known of withdrawals is fresh.
 void channel_core::rendezvous_read::post_next() {
+  constexpr std::size_t longest_step = std::size_t{4}
+                                       << 20;  // A withdrawal must be answered within the grace.
   auto &sends = core.pair_->sends;
   auto const &from = of->ranges[range];
-  aim_at(into.slice(0, std::min(from.length() - done, sends.limits.longest)));
+  aim_at(into.slice(0, std::min({from.length() - done, sends.limits.longest, longest_step})));
   wr.rdma = {reinterpret_cast<std::uintptr_t>(from.addr()) + done, from.rkey()};
   sends.post_now(this);
 }
@@ -70,7 +60,9 @@ void channel_core::rendezvous_read::end() {
       ++range;
       done = 0;
     }
-    if (into.length() != 0 && !is_withdrawn && !core.pair_->has_failed()) return post_next();
+    if (into.length() != 0 && !is_withdrawn && !core.pair_->has_failed() &&
+        !core.is_coming(wire::kind::withdrawal))
+      return post_next();
   }
   core.finish_read();
 }

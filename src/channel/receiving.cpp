@@ -154,8 +154,9 @@ void channel_core::put_back(pooled buffer, std::span<std::byte const> content) {
 // A credit promises a receive. An SRQ refills itself, and can promise none.
 void channel_core::restock() {
   if (pair_->ring && !failure_) {
-    if (auto const shortage = pair_->ring->refill()) return fail(*shortage);
+    auto const shortage = pair_->ring->refill();
     pair_->receives.post_now();
+    if (shortage) return fail(*shortage);
   }
   credits_.note_receives_posted();
 }

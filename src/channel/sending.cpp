@@ -76,6 +76,11 @@ void channel_core::post_control(wire::kind what, wire::body body) { post_frame(w
 void channel_core::post_open_frame() {
   if (open_ == nullptr || is_over()) return;
   auto &full = *std::exchange(open_, nullptr);
+  if (pair_->has_failed()) [[unlikely]] {  // Its senders are refused once the receives have drained.
+    room_ = {};
+    has_lost_message_ = true;
+    return;
+  }
   auto const &whole = full.buffer.slice();
   auto const body = whole.slice(0, limits_.small - std::exchange(room_, {}).size());
   // A lone message needs no length, and its receiver then no copy.
@@ -115,7 +120,7 @@ bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool ma
     credits_.spend();
     auto &part = take_frame();
     address(part, wire::kind::part, rest.slice(0, frame_size_));
-    pair_->sends.enqueue(part);
+    pair_->sends.admit(part);
   }
   credits_.spend();
   auto &last = take_frame();

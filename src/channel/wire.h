@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <verbena/channel.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -19,6 +20,13 @@ inline constexpr std::uint32_t most_window = 4096;
 
 inline constexpr std::size_t longest_in_parts = std::size_t{64} << 10;
 inline constexpr std::size_t most_ranges = 16;
+inline constexpr std::uint32_t most_open_offers = 4;
+
+// Two for each credit, and some for the notices, which need none: a withdrawal for each open offer and for
+// each that has just been answered, a closing and an end.
+constexpr std::uint32_t receives_for(std::uint32_t window) {
+  return 2 * window + 2 * std::min(window, most_open_offers) + 2;
+}
 
 using body = std::span<std::uint8_t const>;
 

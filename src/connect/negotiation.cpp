@@ -1,5 +1,6 @@
 #include "connect/negotiation.h"
 
+#include <verbena/loop_thread.h>
 #include <verbena/sleep.h>
 
 #include "base/errors.h"
@@ -51,6 +52,8 @@ task<std::vector<std::uint8_t>> negotiation::show_request(socket_address client,
   }
   if (request.rejection) throw error(errc::rejected, *request.rejection);
   co_await let_receives_be_posted();
+  if (auto *const driver = face_->loop_ptr(); !options_.loops.empty() && driver != nullptr)
+    co_await run_on(*driver, let_receives_be_posted());
   co_return std::move(request.reply);
 }
 

@@ -18,7 +18,8 @@ receive_ring::buffer &receive_ring::spare_buffer() {
 
 // One more is posted for the first who waits, so that its message leaves nothing to post before the reply.
 std::optional<error> receive_ring::refill() {
-  while ((posted_count_ < wait_count_ || posted_count_ + unread_count_ < ahead_ + (waits_.empty() ? 0 : 1)) &&
+  auto const unread = has_sinks_ ? 0 : unread_count_;
+  while ((posted_count_ < wait_count_ || posted_count_ + unread < ahead_ + (waits_.empty() ? 0 : 1)) &&
          may_refill()) {
     auto const &port = impl_of(*domain_).port;
     auto const wanted = waits_.empty() ? 0

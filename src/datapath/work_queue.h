@@ -70,6 +70,14 @@ class work_queue final : public queue_tail, public borrower, public watched {
   void enqueue(request &added);
   // The same for plain requests that are linked, have their ids and hold that many bytes.
   void enqueue(std::span<request> chain, std::uint64_t bytes);
+  // The same for a caller that will post_now(). Tells whether the request begins a chain.
+  bool admit(request &added) {
+    added.status = request::outcome::ok;
+    added.cancelled = 0;
+    if (which == side::sends) bytes_queued += added.length;
+    if (added.posts_itself()) window_ = 0;
+    return append(added);
+  }
   // The one poster: gives the device what is pending, as far as there are slots and credits.
   // It is for the CQ, at the end of a round.
   inline void post();
@@ -133,13 +141,6 @@ class work_queue final : public queue_tail, public borrower, public watched {
   inline void post_all(request &first, request &last);
   inline void retire(request &last, ibv_wc const &report, completion_queue &from);
   void mark_posted(request &last) { posted_.push_terminated(pending_.pop_through(last), last); }
-  bool admit(request &added) {
-    added.status = request::outcome::ok;
-    added.cancelled = 0;
-    if (which == side::sends) bytes_queued += added.length;
-    if (added.posts_itself()) window_ = 0;
-    return append(added);
-  }
   void post_what_fits();
   bool post_some(std::uint64_t through);
   void post_after_refusal(int number);

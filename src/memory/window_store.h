@@ -9,7 +9,8 @@
 namespace verbena::detail {
 
 // A channel's message may take a key that has just died. Its window serves one peer, to whom the bytes are
-// being sent anyway. It and a call's are bound behind a channel's sends, which have their receives.
+// being sent anyway. It and a call's are bound behind a channel's sends, which stall only
+// at a peer whose SRQ has run dry.
 enum class loan_of : std::uint8_t { memory, call, message };
 
 // A domain's idle type 2 windows, and the choice of their keys. Only a key's low byte is ours to choose, so

@@ -25,7 +25,8 @@ void qp_ring::put_back_from_anywhere(qp::impl &pair, message taken) {
 }
 
 bool qp_ring::post(buffer &next) {
-  pair_.receives.enqueue(next);
+  // A sink posts them itself.
+  if (pair_.receives.admit(next) && pair_.sink == nullptr) pair_.recv_cq.mark_dirty(pair_.receives);
   return true;
 }
 
@@ -39,7 +40,7 @@ void qp_ring::on_end(buffer &ended) {
 }
 
 void qp_ring::wake_and_refill() {
-  refill();
+  if (pair_.sink == nullptr) refill();
   while (!woken_.empty()) pair_.recv_cq.schedule(woken_.pop_front());
 }
 

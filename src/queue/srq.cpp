@@ -233,6 +233,7 @@ void srq::impl::feed_sink(qp::impl &member) {
     {
       guard const locked(*this, &member.recv_cq);
       if (!is_ahead()) keep_ahead(depth());
+      has_sinks_ = true;
       if (!take(early)) return;
     }
     auto &taken = fields_of(*early.taken);

@@ -24,7 +24,8 @@ struct key_change final : request {
   }
 
   // Soft-RoCE repeats a bind when it retries a request before it, and the second time fails the QP. Elsewhere
-  // it waits only for a send that may stall, so that it can be cancelled without harm. A channel's never do.
+  // it waits only for a send that may stall, so that it can be cancelled without harm. A channel's have
+  // credit.
   bool must_wait() const {
     bool const waits_for_all = lent.domain->port.is_soft_roce();
     bool found = false;

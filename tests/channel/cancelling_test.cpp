@@ -142,7 +142,7 @@ TEST(CancellingSend, WhileThePeersLoopIsHeldUpPastTheGraceSparesTheConnection) {
     near.step();
   // The far end knows of the offer, and does not hear its withdrawal until it is asked for a message.
   near.run(take_turns(1));
-  near.run(with_timeout(support::deadline, ends.near.send("next")));
+  std::jthread const sender([&] { near.run(with_timeout(support::deadline, ends.near.send("next"))); });
   EXPECT_EQ(far.run(with_timeout(support::deadline, next_text(ends.far))), "next");
 }
 

@@ -59,6 +59,14 @@ TASK_TEST(Closing, BothEndsWithSendsPendingEnds) {
   }
 }
 
+TASK_TEST(ASend, WhoseFrameIsOpenWhenTheQpEndsFails) {
+  auto ends = co_await opened();
+  co_await ends.near.enqueue("opens a frame");
+  auto const close_the_qp = [&]() -> task<void> { co_await ends.near.qp_ptr()->close(); };
+  auto const [why, closed] = co_await when_all(failure_of(ends.near.send("x")), close_the_qp());
+  EXPECT_EQ(why.code(), errc::closed);
+}
+
 TASK_TEST(Closing, DeliversWhatWasEnqueued) {
   auto ends = co_await opened();
   co_await ends.near.enqueue("one");

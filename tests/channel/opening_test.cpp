@@ -79,6 +79,20 @@ TASK_TEST(Opening, FailsWhenThePeerLeaves) {
               fails_with(errc::peer_lost, "opening a channel"));
 }
 
+TASK_TEST(Opening, ThatIsDestroyedOnAnotherLoopClosesTheQp) {
+  auto const ends = co_await connected();
+  verbena::loop_thread other;
+  auto const abandon = [&]() -> task<void> {
+    verbena::scope doomed;
+    doomed.spawn(channel::open(ends.near));
+    co_await verbena::yield();
+    std::this_thread::sleep_for(a_moment);  // The owner makes the channel meanwhile.
+  };
+  co_await verbena::run_on(other.loop(), abandon());
+  co_await ends.near->close();
+  EXPECT_EQ(ends.near->native_handle(), nullptr);
+}
+
 TASK_TEST(AnotherLoop, OpensUsesAndClosesAChannelAllTheSame) {
   auto const ends = co_await connected();
   verbena::loop_thread other;

@@ -39,6 +39,14 @@ TASK_TEST_NEEDING(srqs, OnAnSrq, AChannelThatNobodyReadsHoldsUpNoOther) {
   co_await empty_window(unread.far);
 }
 
+TASK_TEST_NEEDING(srqs, OnAnSrq, HellosThatNobodyHasAnsweredHoldUpNoChannel) {
+  auto const shared = std::make_shared<verbena::srq>(support::new_domain(), 1);
+  auto open = co_await opened_with(shared);
+  auto const early = co_await support::connected({}, {.srq = shared});
+  co_await early.near->send("x", 1);
+  co_await carry(open.near, open.far, 5);
+}
+
 TASK_TEST_NEEDING(srqs, OnAnSrq, APeerThatLeavesIsHeardAfterItsMessages) {
   auto ends = co_await opened_with(std::make_shared<verbena::srq>(support::new_domain(), 4));
   co_await ends.near.send("last");
