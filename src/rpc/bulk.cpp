@@ -4,23 +4,30 @@
 
 #include "base/errors.h"
 #include "base/impl_of.h"
-#include "queue/qp_impl.h"
+#include "channel/channel_core.h"
 #include "rpc/session.h"
 
 namespace verbena {
 namespace detail {
 
-// A handler may have held this loop up for longer than the client's grace, and a transfer with a dead key
-// would fail the connection. A cancellation takes three turns from the CQ to its call.
+// This loop may have been held up for longer than the client's grace, and a transfer with a dead key would
+// fail the connection. So a cancellation must be heard first. If one may be waiting for credit, or the reader
+// is kept busy, a probe's answer comes behind it.
 task<void> session::catch_up() {
-  completion_queue &completions = impl_of(connection()).recv_cq;
-  completions.poll_all();
-  for (int turns = 0; turns < 3; ++turns) co_await yield();
+  auto &core = impl_of(messages_);
+  for (int turns = 0; turns < 4 && !is_probing_; ++turns) {
+    if (core.is_caught_up() && core.times_full() == times_full_) co_return;
+    co_await yield();
+  }
+  if (!std::exchange(is_probing_, true)) {
+    times_full_ = core.times_full();
+    has_probed_.reset();
+    send(protocol::kind::probe, 0, 0, {});
+  }
+  co_await has_probed_.wait();
 }
 
 task<void> session::transfer(call_state &call, verb what, local_slice local, std::size_t offset) {
-  // What is posted must end within the grace.
-  constexpr std::size_t longest_step = std::size_t{4} << 20;
   auto *const home = connection().loop_ptr();
   if (loop::current() != home) co_return co_await run_on(*home, transfer(call, what, local, offset));
   auto const &request = call.request;
@@ -36,9 +43,14 @@ task<void> session::transfer(call_state &call, verb what, local_slice local, std
   auto const most =
       is_copied && pushes ? messages_.longest_copied() - 2 * protocol::head::shortest : longest_step;
   for (std::size_t done = 0; done != local.length();) {
-    if (!is_copied) co_await catch_up();
-    throw_if(cancellation(call.cancelled, "the call"));
     auto const step = local.slice(done, std::min(most, local.length() - done));
+    std::optional<semaphore::permit> posted;
+    if (!is_copied) {
+      co_await postable_.acquire(step.length());
+      posted.emplace(postable_, step.length());
+      co_await catch_up();
+    }
+    throw_if(cancellation(call.cancelled, "the call"));
     auto const at = offset + std::exchange(done, done + step.length());
     if (is_copied && pushes) {
       protocol::head head(protocol::kind::pushed, request.id);

@@ -2,6 +2,7 @@
 #include <verbena/loop_thread.h>
 #include <verbena/sleep.h>
 
+#include <list>
 #include <map>
 #include <random>
 
@@ -13,13 +14,13 @@
 namespace verbena::detail {
 
 // The hidden half of a client: its connections, one after another. As a job it closes.
-class client_core final : public job {
+class client_core final : public job, public std::enable_shared_from_this<client_core> {
  public:
   client_core(std::string_view address, rpc::client_options const &options)
       : domain(options.pd.share()), address_(address), options_(options) {}
 
   static task<rpc::client> connect(std::shared_ptr<client_core> self);
-  static task<void> start(std::shared_ptr<client_core> const &self, outgoing_call &asked);
+  task<void> start(outgoing_call &asked);
   static void release(std::shared_ptr<client_core> dropped);
   std::vector<rpc::method_stats> stats() const;
 
@@ -44,8 +45,10 @@ class client_core final : public job {
   reactor *home_ = nullptr;
   std::shared_ptr<reactor::address> home_address_;
   std::atomic<bool> is_closed_ = false;
-  std::shared_ptr<client_link> link_;
-  std::vector<std::weak_ptr<client_link>> links_;  // One whose server is stopping may still have calls.
+  std::list<client_link>
+      links_;  // The last takes the calls. One whose server is stopping may still have some.
+  unsigned calls_ = 0;
+  std::shared_ptr<client_core> until_calls_end_;
   bool is_reconnecting_ = false;
   event reconnected_;
   std::optional<error> unreachable_;
@@ -72,9 +75,8 @@ task<void> client_core::open_link() {
   if (!domain) domain = connection->pd_ptr();
   auto opened = co_await with_deadline(until, greet(connection, rpc::client_limits(), SIZE_MAX));
   if (is_closed_) co_yield fail_with(client_closed());
-  std::erase_if(links_, [](auto const &each) { return each.expired(); });
-  links_.push_back(link_ = std::make_shared<client_link>(std::move(opened), *tasks_));
-  tasks_->spawn(client_link::read_replies(link_));
+  links_.remove_if([](client_link const &each) { return each.is_unused(); });
+  tasks_->spawn(links_.emplace_back(std::move(opened), *tasks_).read_replies());
 }
 
 // The pauses vary, so that a server's clients do not all come back at once.
@@ -105,11 +107,13 @@ task<void> client_core::await_link() {
         error(errc::unavailable, unreachable_->what(), error::effect::none, unreachable_->code()));
 }
 
-task<void> client_core::start(std::shared_ptr<client_core> const &self, outgoing_call &asked) {
-  if (reactor::current() == self->home_) [[likely]]
-    return self->call(asked);
-  if (self->is_closed_) throw client_closed();
-  return run_on(self->home_->face(), task<void>(self->call(asked)));
+task<void> client_core::start(outgoing_call &asked) {
+  if (reactor::current() == home_) [[likely]]
+    return call(asked);
+  if (is_closed_) throw client_closed();
+  return [](std::shared_ptr<client_core> self, outgoing_call &foreign) -> task<void> {
+    co_await run_on(self->home_->face(), task<void>(self->call(foreign)));
+  }(shared_from_this(), asked);
 }
 
 pooled_task<> client_core::call(outgoing_call &asked) {
@@ -117,27 +121,35 @@ pooled_task<> client_core::call(outgoing_call &asked) {
   mark_.refuse_if_inherited("this client");
   if (is_closed_) [[unlikely]]
     co_yield fail_with(client_closed());
+  auto const leave = [](client_core *self) {
+    if (--self->calls_ == 0) self->until_calls_end_.reset();
+  };
+  ++calls_;
+  std::unique_ptr<client_core, decltype(leave)> const under_way(this, leave);
   counted_call counted(tally_of(asked), asked.request.size());
   counted.counts.bulk_bytes += asked.lent.into.length() + asked.lent.from.length();
   auto so_far = error::effect::none;
-  auto const failed = [&](error const &last, std::string const &text) {
+  auto const failed = [&](error const &last, std::string text) {
+    if (so_far == error::effect::possible) text += "; an earlier attempt was lost, and may have run";
     if (last.may_have_taken_effect()) so_far = error::effect::possible;
     return error(last.code(), text, so_far, last.cause());
   };
+  auto const *const chain = co_await this_fiber();
   for (unsigned attempt = 1;; ++attempt) {
-    if (!link_->takes_calls()) [[unlikely]] {
+    if (chain != nullptr && chain->is_cancelled()) [[unlikely]]
+      co_yield fail_with(failed(
+          *cancellation(chain->reason, ""),
+          fmt::format("a call of {:?} {} before it was sent", asked.name, cancellation_verb(chain->reason))));
+    if (!links_.back().takes_calls()) [[unlikely]] {
       auto const linked = co_await as_result(await_link());
       if (!linked) {
-        auto const *const how =
-            so_far == error::effect::none ? "was not sent" : "was lost, may have run, and was not repeated";
         co_yield fail_with(
-            failed(linked.error(), fmt::format("a call of {:?} {}, for want of a connection: {}", asked.name,
-                                               how, linked.error().what())));
+            failed(linked.error(), fmt::format("a call of {:?} was not sent, for want of a connection: {}",
+                                               asked.name, linked.error().what())));
       }
     }
-    auto const through = link_;
     auto why = setback::final;
-    auto const outcome = co_await as_result(task<void>(through->exchange(asked, why)));
+    auto const outcome = co_await as_result(task<void>(links_.back().exchange(asked, why)));
     if (outcome) break;
     auto const last = failed(outcome.error(), outcome.error().what());
     if (why == setback::final || (why == setback::lost && asked.repeats != rpc::repeat::idempotent) ||
@@ -167,9 +179,8 @@ std::vector<rpc::method_stats> client_core::stats() const {
 void client_core::fail_calls() {
   is_closed_ = true;
   unlink();
-  for (auto const &each : links_) {
-    if (auto const alive = each.lock()) alive->end(client_closed(), client_link::setback::final);
-  }
+  if (calls_ != 0) until_calls_end_ = shared_from_this();
+  for (auto &each : links_) each.end(client_closed(), client_link::setback::final);
   reconnected_.set();
 }
 
@@ -185,9 +196,7 @@ void client_core::release(std::shared_ptr<client_core> dropped) {
   dropped->home_address_->post([dropped] { dropped->run(); });
 }
 
-task<void> start_call(std::shared_ptr<client_core> const &through, outgoing_call &asked) {
-  return client_core::start(through, asked);
-}
+task<void> start_call(client_core &through, outgoing_call &asked) { return through.start(asked); }
 
 void refuse_reply(outgoing_call const &asked, undecodable const &cause) {
   throw error(errc::wrong_type, fmt::format("the reply to a call of {:?} {}", asked.name, cause.why),

@@ -4,19 +4,28 @@
 
 #include "base/errors.h"
 #include "base/impl_of.h"
+#include "channel/channel_core.h"
 #include "transfer/grants.h"
 
 namespace verbena::detail {
 
 using protocol::kind;
 
-// A call that has a slot, and its caller's wait for the answer.
+// A call, and its caller's wait for a slot and then for the answer.
 class client_link::pending final : public waiter {
  public:
-  pending(client_link &on, outgoing_call &given, std::size_t charge, setback &why)
-      : asked(given), so_far(why), id(on.take_slot(charge, *this)), link_(on) {}
+  pending(client_link &on, outgoing_call &given, setback &why)
+      : asked(given),
+        so_far(why),
+        charge(std::max(given.request.size(), on.least_charge_)),
+        link_(on),
+        use_(on.users_) {}
   ~pending() {
     if (is_answered) return;
+    if (!has_slot) {
+      link_.admit_waiting();  // It may have held up those behind it.
+      return;
+    }
     auto &own = link_.slots_[protocol::slot_of(id)];
     own.caller = nullptr;
     may_be_sent ? give_up(std::errc::operation_canceled) : link_.free(own);
@@ -29,7 +38,9 @@ class client_link::pending final : public waiter {
     ~news() { await_resume(); }
     bool suspend(std::coroutine_handle<> caller, fiber *chain) {
       call.reason_ = chain != nullptr ? chain->reason : std::errc();
-      return !call.is_answered && call.begin_wait(caller, chain);
+      if (call.is_answered || !call.begin_wait(caller, chain)) return false;
+      if (!call.has_slot) call.link_.waiting_for_room_.push_back(call);
+      return true;
     }
     std::errc await_resume() const {
       call.unlink();
@@ -44,7 +55,9 @@ class client_link::pending final : public waiter {
     if (can_resume()) run_soon(*this);
   }
   void give_up(std::errc reason) {
-    if (!std::exchange(has_given_up, true)) link_.cancel(id, reason);
+    if (!std::exchange(has_given_up, true))
+      link_.notify(
+          {kind::cancel, id, reason == std::errc::timed_out ? protocol::for_deadline : std::uint8_t{0}});
   }
   void fail(std::error_code code, std::string_view why, error::effect effect) {
     failure.emplace(code, fmt::format("a call of {:?} {}", asked.name, why), effect);
@@ -52,7 +65,9 @@ class client_link::pending final : public waiter {
 
   outgoing_call &asked;
   setback &so_far;
-  std::uint32_t const id;
+  std::size_t const charge;
+  std::uint32_t id = 0;
+  bool has_slot = false;
   bool may_be_sent = false;
   bool has_given_up = false;
   bool is_released = false;
@@ -65,10 +80,12 @@ class client_link::pending final : public waiter {
  private:
   void cancel(std::errc reason) override {
     reason_ = reason;
+    if (!has_slot) unlink();
     wake();
   }
 
   client_link &link_;
+  use use_;
   std::errc reason_{};
 };
 
@@ -78,23 +95,39 @@ client_link::client_link(greeted opened, scope &tasks)
       least_charge_(protocol::charge_for(0, limits_)),
       has_windows_(messages_.qp_ptr()->pd_ptr()->device_ptr()->capabilities().type_2_windows),
       tasks_(&tasks),
-      room_(limits_.bytes) {}
+      room_(limits_.bytes) {
+  impl_of(messages_).refuse_large_messages();
+}
 
-std::uint32_t client_link::take_slot(std::size_t charge, pending &caller) {
+void client_link::take_slot(pending &caller) {
   if (free_slots_.empty()) {
     free_slots_.push_back(static_cast<std::uint32_t>(slots_.size()));
     slots_.push_back({free_slots_.back()});
   }
   auto &taken = slots_[free_slots_.back()];
   free_slots_.pop_back();
-  taken = {taken.id + protocol::most_calls, charge, &caller};
-  return taken.id;
+  taken = {taken.id + protocol::most_calls, caller.charge, &caller};
+  room_ -= caller.charge;
+  caller.id = taken.id;
+  caller.has_slot = true;
 }
 
 void client_link::free(slot &done) {
   done.caller = nullptr;
   free_slots_.push_back(protocol::slot_of(done.id));
-  room_.release(std::exchange(done.charge, 0));
+  room_ += std::exchange(done.charge, 0);
+  admit_waiting();
+}
+
+// Once it takes no calls, they need no slot to learn that.
+void client_link::admit_waiting() {
+  while (!waiting_for_room_.empty()) {
+    auto &first = static_cast<pending &>(waiting_for_room_.front());
+    if (takes_calls_ && first.charge > room_) return;
+    first.unlink();
+    if (takes_calls_) take_slot(first);
+    first.wake();
+  }
 }
 
 // However this ends, the grants are revoked before the caller resumes.
@@ -107,15 +140,15 @@ pooled_task<> client_link::exchange(outgoing_call &asked, setback &why) {
                 "raise client_limits::longest",
                 asked.name, asked.request.size(), limits_.longest));
   }
-  auto const charge = std::max(asked.request.size(), least_charge_);
-  if (!room_.try_acquire(charge)) [[unlikely]] {
-    auto const acquired = co_await as_result(room_.acquire(charge));
-    if (!acquired)
-      co_yield fail_with(failure(acquired.error().code(),
-                                 "a call of {:?} {} before the server had room for it", asked.name,
-                                 cancellation_verb(static_cast<std::errc>(acquired.error().code().value()))));
+  pending call(*this, asked, why);
+  if (call.charge <= room_ && waiting_for_room_.empty()) {
+    take_slot(call);
+  } else if (auto const cancelled = co_await pending::news(call); cancelled != std::errc()) {
+    call.fail(std::make_error_code(cancelled),
+              fmt::format("{} before the server had room for it", cancellation_verb(cancelled)), none);
+    why = setback::final;
+    co_yield fail_with(*call.failure);
   }
-  pending call(*this, asked, charge, why);
   protocol::head head(kind::request, call.id);
   head.add(asked.method);
   head.add(asked.types->hash);
@@ -149,7 +182,12 @@ pooled_task<> client_link::exchange(outgoing_call &asked, setback &why) {
   }
   for (auto &each : call.grants) {
     if (call.is_answered) co_await lender::take_back(impl_access::pointer_of(*messages_.qp_ptr()), each);
-    each.revoke();
+    try {
+      each.revoke();
+    } catch (error const &refusal) {
+      why = setback::final;
+      call.fail(refusal.code(), fmt::format("has ended, but {}", refusal.what()), error::effect::possible);
+    }
   }
   if (call.failure) [[unlikely]]
     co_yield fail_with(*call.failure);
@@ -188,29 +226,41 @@ task<void> client_link::wait_for_release(pending &call) {
     late = co_await uncancellable(with_deadline(until, pending::news(call)));
 }
 
-void client_link::cancel(std::uint32_t id, std::errc reason) {
-  protocol::head const head(kind::cancel, id, reason == std::errc::timed_out ? protocol::for_deadline : 0);
-  if (tasks_ == nullptr || messages_.try_enqueue(head.encoded())) return;
-  tasks_->spawn([](std::shared_ptr<client_link> self, protocol::head kept) -> task<void> {
-    static_cast<void>(co_await as_result(self->messages_.enqueue(kept.encoded())));
-  }(shared_from_this(), head));
+void client_link::notify(protocol::head const &head) {
+  if (tasks_ == nullptr || (late_notices_ == 0 && messages_.try_enqueue(head.encoded()))) return;
+  tasks_->spawn([](client_link &self, protocol::head kept, std::unique_ptr<use> /*counted*/) -> task<void> {
+    static_cast<void>(co_await as_result(self.messages_.enqueue(kept.encoded())));
+  }(*this, head, std::make_unique<use>(late_notices_)));
 }
 
-task<void> client_link::read_replies(std::shared_ptr<client_link> self) {
+task<void> client_link::read_replies() {
+  // With more in a frame, client and server would only take turns.
+  constexpr unsigned calls_in_a_frame = 16;
+  use const used(users_);
   try {
-    while (auto frame = co_await self->messages_.recv()) {
-      auto *const answered = self->accept(std::move(*frame));
+    unsigned resumed = 0;
+    while (auto frame = co_await messages_.recv()) {
+      auto *const answered = accept(std::move(*frame));
       if (answered != nullptr && answered->can_resume()) answered->run();
+      if (++resumed % calls_in_a_frame == 0) messages_.flush();
     }
     // A server closes only when it has answered every call that it began.
-    self->end({errc::unavailable, "the server has stopped"}, setback::did_not_run);
+    end({errc::unavailable, "the server has stopped"}, setback::did_not_run);
   } catch (error const &cause) {
-    self->end(cause, setback::lost);
+    end(cause, setback::lost);
+  } catch (std::bad_alloc const &) {
+    end({errno_code(ENOMEM), "there is no memory for a reply"}, setback::lost);
   }
 }
 
 client_link::pending *client_link::accept(channel::message &&frame) {
   auto const said = protocol::parse(frame.bytes());
+  if (said.what == kind::probe) [[unlikely]] {
+    if (late_notices_ > 2 * slots_.size() + 1)
+      throw failure(errc::peer_violation, "the server probes, and takes no answers");
+    notify({kind::probe, 0});
+    return nullptr;
+  }
   if (said.what == kind::request || said.what == kind::cancel || protocol::slot_of(said.id) >= slots_.size())
       [[unlikely]]
     throw failure(errc::peer_violation, "the server sent something that answers no call");
@@ -282,6 +332,7 @@ void client_link::end(error const &cause, setback so_far) {
     }
     if (each.charge != 0) free(each);
   }
+  admit_waiting();
   impl_of(*messages_.qp_ptr()).close();
 }
 

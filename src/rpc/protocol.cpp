@@ -48,7 +48,7 @@ message parse(bytes whole) {
   auto const first = take_word<std::uint64_t>(whole);
   message parsed{static_cast<kind>(first >> 56), static_cast<std::uint8_t>(first >> 48),
                  static_cast<std::uint32_t>(first)};
-  if (parsed.what < kind::request || parsed.what > kind::pushed || (first >> 32 & 0xffff) != 0)
+  if (parsed.what < kind::request || parsed.what > kind::probe || (first >> 32 & 0xffff) != 0)
     refuse("is of no known kind");
   if (parsed.what == kind::request) {
     parsed.method = take_word<std::uint64_t>(whole);

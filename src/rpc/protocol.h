@@ -17,7 +17,7 @@ inline constexpr std::size_t longest_failure = 1024;
 // Where lending would cost a registration, bulk memory up to this size is copied instead.
 inline constexpr std::size_t longest_copied_bulk = std::size_t{32} << 10;
 
-enum class kind : std::uint8_t { request = 1, cancel, reply, reply_part, failure, released, pushed };
+enum class kind : std::uint8_t { request = 1, cancel, reply, reply_part, failure, released, pushed, probe };
 enum class fault : std::uint8_t {
   unknown_method = 1,
   wrong_type,

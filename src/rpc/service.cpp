@@ -15,12 +15,11 @@ namespace detail {
 struct service_core : method_table {
   task<void> accept_clients(scope &sessions);
   task<void> serve_client(std::shared_ptr<qp> connection);
-  void report(error const &why, bool is_own) const;
+  void report(error const &why, bool is_own) const noexcept;
 
   std::string address;
   std::shared_ptr<pd> domain;
   std::shared_ptr<srq> shared;
-  std::chrono::milliseconds timeout{};
   std::function<void(error const &)> on_refusal;
   bool has_begun = false;
   std::atomic<clock::time_point> drain_ends = clock::time_point::max();
@@ -31,7 +30,7 @@ struct service_core : method_table {
   std::optional<listener> door;
 };
 
-void service_core::report(error const &why, bool is_own) const {
+void service_core::report(error const &why, bool is_own) const noexcept {
   if (on_refusal) return on_refusal(why);
   if (is_own)
     fmt::print(stderr, "verbena: a server at {} turned a client away: {:?}\n", address,
@@ -64,6 +63,9 @@ task<void> service_core::serve_client(std::shared_ptr<qp> connection) {
         why.code() == std::errc::not_enough_memory || why.code() == std::errc::operation_not_permitted;
     if (is_own || why.code() == errc::peer_violation || why.code() == errc::bad_handshake)
       report(failure(why.code(), "dropped {}: {}", connection->peer_address(), why.what()), is_own);
+  } catch (std::bad_alloc const &) {
+    report(failure(errno_code(ENOMEM), "dropped {}: there is no memory for it", connection->peer_address()),
+           true);
   }
 }
 

@@ -45,12 +45,14 @@ task<void> session::read_requests() {
     } else if (said.what == kind::cancel) {
       cancel(said.id,
              said.detail == protocol::for_deadline ? std::errc::timed_out : std::errc::operation_canceled);
+    } else if (said.what == kind::probe && std::exchange(is_probing_, false)) {
+      has_probed_.set();
     } else {
       throw failure(errc::peer_violation, "a client sent something that is no call");
     }
     // An honest client has a release, a reply and an answer to its cancellation waiting for each call, at
     // most.
-    if (unsent_count_ > 4 * std::size_t{table_.limits.calls}) [[unlikely]]
+    if (unsent_.size() > 4 * std::size_t{table_.limits.calls}) [[unlikely]]
       throw failure(errc::peer_violation, "a client goes on calling, and takes no replies");
     if (busy_ < fair_share) continue;
     busy_ = {};
@@ -149,6 +151,7 @@ void session::reply(call_state &call, protocol::bytes body) {
 
 void session::cancel(std::uint32_t id, std::errc reason) {
   auto *const call = protocol::slot_of(id) < slots_.size() ? slots_[protocol::slot_of(id)] : nullptr;
+  if (unsent_.contains(id)) return;  // Its answer is on its way.
   // The client cannot always tell whether its request has come.
   if (call == nullptr || call->request.id != id) return refuse(id, fault::cancelled, "it has no such call");
   if (call->cancelled != std::errc()) return;
@@ -175,8 +178,22 @@ void session::send(kind what, std::uint32_t id, std::uint8_t detail, protocol::b
   protocol::head const head(what, id, detail);
   if (messages_.try_enqueue(head.encoded(), body)) return;
   unsent_bytes_ += body.size();
-  ++unsent_count_;
+  unsent_.insert(id);
   tasks_.spawn(send_later(head, id, {body.begin(), body.end()}));
+}
+
+// Handlers that had begun may have left more than the limit, and a client must not keep that for ever.
+task<void> session::enqueue_or_give_up(protocol::head const &head, protocol::bytes body) {
+  while (true) {
+    auto const sent =
+        co_await as_result(with_timeout(table_.timeout, messages_.enqueue(head.encoded(), body)));
+    if (sent) co_return;
+    if (sent.error().code() != std::errc::timed_out) co_yield fail_with(sent.error());
+    co_await yield();  // This throws if the deadline was the drain's.
+    if (unsent_bytes_ > table_.limits.bytes)
+      throw failure(errc::peer_violation, "a client has left {} bytes of replies untaken for too long",
+                    unsent_bytes_);
+  }
 }
 
 task<void> session::send_later(protocol::head head, std::uint32_t id, std::vector<std::byte> body) {
@@ -185,14 +202,14 @@ task<void> session::send_later(protocol::head head, std::uint32_t id, std::vecto
   protocol::bytes rest = body;
   try {
     for (; rest.size() > most; rest = rest.subspan(most))
-      co_await messages_.enqueue(of_part.encoded(), rest.first(most));
-    co_await messages_.enqueue(head.encoded(), rest);
+      co_await enqueue_or_give_up(of_part, rest.first(most));
+    co_await enqueue_or_give_up(head, rest);
   } catch (error const &cause) {
     // The client must not wait for an answer that will not come. An orderly end is already under way.
     if (!is_ending_) impl_of(connection()).fail(cause);
   }
   unsent_bytes_ -= body.size();
-  --unsent_count_;
+  unsent_.erase(unsent_.find(id));
   has_sent_.set();
 }
 

@@ -2,9 +2,11 @@
 
 #include <verbena/event.h>
 #include <verbena/scope.h>
+#include <verbena/semaphore.h>
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "rpc/greeting.h"
 #include "rpc/tally.h"
@@ -20,6 +22,7 @@ struct method_table {
   };
 
   rpc::client_limits limits;
+  std::chrono::milliseconds timeout{};
   std::map<std::uint64_t, entry> methods;
   event stopping;
 };
@@ -66,6 +69,7 @@ class session {
   void release_if_idle(call_state const &call);
   void refuse(std::uint32_t id, protocol::fault cause, std::string_view text);
   void send(protocol::kind what, std::uint32_t id, std::uint8_t detail, protocol::bytes body);
+  task<void> enqueue_or_give_up(protocol::head const &head, protocol::bytes body);
   task<void> send_later(protocol::head head, std::uint32_t id, std::vector<std::byte> body);
   task<void> catch_up();
 
@@ -75,8 +79,14 @@ class session {
   std::vector<call_state *> slots_;  // of the calls that have a task
   std::size_t charged_ = 0;
   std::size_t unsent_bytes_ = 0;
-  std::size_t unsent_count_ = 0;
+  std::multiset<std::uint32_t> unsent_;  // the ids of what waits for room
   event has_sent_;
+  // What is posted must end within the client's grace, and all calls share one send queue.
+  static constexpr std::size_t longest_step = std::size_t{4} << 20;
+  semaphore postable_{2 * longest_step};
+  event has_probed_;
+  bool is_probing_ = false;
+  std::uint64_t times_full_ = 0;     // of the channel, when it was last probed
   std::chrono::nanoseconds busy_{};  // in handlers, since the reader last let the loop turn
   bool is_stopping_ = false;
   bool is_ending_ = false;

@@ -103,6 +103,11 @@ TEST(Bulk, IsOutOfReachOfAServerThatWasStoppedAndItsOtherCallsLive) {
     auto const stop_it = [&]() -> task<void> {
       co_await readable(process.fd());
       process.stop();
+      // These fill the window, so the cancellation has to wait at this end.
+      for (int count = 0; count < 40; ++count) {
+        bystander.spawn(expect_working(client));
+        co_await sleep_for(100us);
+      }
     };
     auto const raced = co_await when_any(client.call(push_late, {.into = into->slice()}), stop_it());
     EXPECT_TRUE(raced.interrupted.has_value());

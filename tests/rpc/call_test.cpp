@@ -115,6 +115,18 @@ TASK_TEST(Deadline, ReachesTheHandlerAndFailsThatCallAlone) {
   co_await stopped.join();
 }
 
+TASK_TEST(Deadline, ThatHasPassedSendsNothing) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  auto client = co_await far.connect();
+  auto const too_late = [&]() -> task<error> {
+    co_await failure_of(sleep_for(1h));
+    co_return co_await failure_of(client.call(echo, "x"));
+  };
+  EXPECT_FALSE((co_await with_timeout(1ms, too_late())).may_have_taken_effect());
+  co_await expect_working(client);
+  EXPECT_EQ(far.service.stats().at(0).calls, 0U);
+}
+
 TASK_TEST(Deadline, IsToldApartFromACancellationByTheHandler) {
   server far(co_await rpc::listen("127.0.0.1:0"));
   auto client = co_await far.connect();

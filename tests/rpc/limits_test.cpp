@@ -90,18 +90,50 @@ TASK_TEST(Limits, StartNoMoreCallsOfAClientThatTakesNoReplies) {
   while (started != 64) co_await slow.messages.recv();
 }
 
+TASK_TEST(Limits, DropAClientThatSitsOnMoreRepliesThanItsBytes) {
+  constexpr rpc::method<void, bytes> vast{"vast"};
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = {.bytes = mib, .longest = mib}, .timeout = 1s}));
+  std::optional<error> told;
+  far.service.on_refusal([&](error const &why) { told = why; });
+  int started = 0;
+  far.service.handle(vast, [&]() -> task<bytes> {
+    ++started;
+    co_await far.let_go.wait();
+    co_return bytes(mib);
+  });
+  auto slow = co_await bare_client(far);
+  for (std::uint32_t id = 0; id < 4; ++id) co_await slow.put(request_for(vast, id));
+  co_await until([&] { return started == 4; });
+  far.let_go.set();
+  co_await until([&] { return told.has_value(); });
+  EXPECT_THAT(*told, fails_with(errc::peer_violation, "untaken"));
+}
+
+TASK_TEST(Limits, SpareAClientThatKeepsCancellingLongReplies) {
+  constexpr rpc::method<void, bytes> vast{"vast"};
+  server far(co_await rpc::listen("127.0.0.1:0", {.limits = {.calls = 1}}));
+  event answered;
+  far.service.handle(vast, [&] { return answered.set(), bytes(3 * mib); });
+  far.service.on_refusal([](error const &why) { ADD_FAILURE() << why.what(); });
+  auto client = co_await far.connect();
+  for (int count = 0; count < 12; ++count, answered.reset())
+    co_await when_any(client.call(vast), answered.wait());
+  co_await expect_working(client);
+}
+
 TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
   std::vector<std::pair<std::vector<std::string>, char const *>> const lies{
       {{"0100"}, "cut short"},
       {{"0900000000000000"}, "no known kind"},
       {{"0300000000000000"}, "no call"},
+      {{"0800000000000000"}, "no call"},
       {{request_for(twice, 4)}, "more than its 4 calls"},
       {{request_for(hang, 0), request_for(hang, 0x10000)}, "more than its 4 calls"},
       {{"01080000 00000000 0000000000000000 00000000"}, "unknown flags"},
       {{"01050000 00000000 0000000000000000 00000000" + std::string(56, '0') + "0000000000008001 00000000"},
        "too much bulk"},
       {{"01010000 00000000 0000000000000000 00000000" + std::string(80, 'f')}, "no range"},
-      {std::vector<std::string>(20'000, "0200000000000000"), "takes no replies"}};
+      {std::vector<std::string>(20'000, request_for(twice, 0)), "takes no replies"}};
   server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
   std::optional<error> told;
   far.service.on_refusal([&](error const &why) { told = why; });
@@ -136,6 +168,7 @@ TASK_TEST(ALyingServer, FailsTheCallAndTouchesNothingBeyond) {
   std::vector<std::pair<std::string, char const *>> const lies{
       {"03000000 00000009", "answers no call"},
       {"05630000 00010000", "no known failure"},
+      {std::string(2 * 70'000, '0'), "must copy all"},
       {"07000000 00010000 0000000000000007 ffff", "beyond what it was lent"},
       {"07000000 00010000 ffffffffffffffff ffff", "beyond what it was lent"},
       {"04000000 00010000" + std::string(2 * 257, '0'), "more than 256 bytes"}};
@@ -145,7 +178,7 @@ TASK_TEST(ALyingServer, FailsTheCallAndTouchesNothingBeyond) {
     bytes into(16);
     auto const lie = [](bare_peer &through, std::string told) -> task<void> {
       co_await through.get();
-      co_await through.put(told);
+      static_cast<void>(co_await as_result(through.put(told)));
     };
     rpc::bulk const lent{.into = {into.data(), 8, 0}};
     auto const [why, said] = co_await when_all(failure_of(client.call(hang, lent)), lie(liar, frame));

@@ -36,6 +36,14 @@ class client_core;
 
 // One call, without its types.
 struct outgoing_call {
+  template <class Request, class Reply>
+  outgoing_call(rpc::method<Request, Reply> const &called, rpc::bulk const &memory)
+      : name(called.name),
+        method(called.id),
+        repeats(called.repeats),
+        types(&signature_of<Request, Reply>()),
+        lent(memory) {}
+
   std::string_view name;
   std::uint64_t method;
   rpc::repeat repeats;
@@ -48,7 +56,7 @@ struct outgoing_call {
   std::vector<std::byte> joined;
 };
 
-task<void> start_call(std::shared_ptr<client_core> const &through, outgoing_call &asked);
+task<void> start_call(client_core &through, outgoing_call &asked);
 [[noreturn]] void refuse_reply(outgoing_call const &asked, undecodable const &cause);
 
 template <class Request, class Reply>
@@ -56,11 +64,9 @@ class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
   using codec = rpc::codec<value_t<Request>>;
 
  public:
-  calling(std::shared_ptr<client_core> const &through, rpc::method<Request, Reply> const &called,
-          value_t<Request> &&request, rpc::bulk const &lent)
-      : through_(through),
-        request_(std::move(request)),
-        asked_{called.name, called.id, called.repeats, &signature_of<Request, Reply>(), lent} {}
+  calling(client_core &through, rpc::method<Request, Reply> const &called, value_t<Request> &&request,
+          rpc::bulk const &lent)
+      : through_(through), request_(std::move(request)), asked_(called, lent) {}
 
   bool suspend(std::coroutine_handle<> caller, fiber *chain) {
     asked_.request = bytes_of_encoded(encoded_.emplace(codec::encode(request_)));
@@ -75,7 +81,7 @@ class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
   }
 
  private:
-  std::shared_ptr<client_core> through_;
+  client_core &through_;
   value_t<Request> request_;
   std::optional<std::remove_cvref_t<decltype(codec::encode(request_))>> encoded_;
   outgoing_call asked_;
@@ -87,7 +93,7 @@ class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
 namespace verbena::rpc {
 
 /// One server's caller. It belongs to the loop that connected it, where it is fastest, and ends with that
-/// loop. Any number of tasks may call at once, on any loops.
+/// loop. Any number of tasks may call at once, on any loops while that one runs.
 class client {
  public:
   /// @cond
@@ -103,8 +109,8 @@ class client {
   ~client();
 
   /// Gives the reply. It first waits for a connection, and for room among the server's limits.
-  /// - **Buffers:** the request is kept. Bulk memory must live until this ends, and the server cannot touch
-  /// it after
+  /// - **Buffers:** the request is kept, and the client must live until this is awaited. Bulk memory must
+  /// live until this ends, and the server cannot touch it after
   ///   that, whatever has become of it.
   /// - **Errors:** `errc::unknown_method`, `wrong_type`, `too_long` and `handler_failed` fail this call
   /// alone. A lost
@@ -115,12 +121,12 @@ class client {
   detail::calling<Request, Reply> call(method<Request, Reply> const &called,
                                        std::type_identity_t<value_t<Request>> request,
                                        bulk const &lent = {}) {
-    return {core_, called, std::move(request), lent};
+    return {*core_, called, std::move(request), lent};
   }
   /// The same for a method that takes nothing.
   template <class Reply>
   detail::calling<void, Reply> call(method<void, Reply> const &called, bulk const &lent = {}) {
-    return {core_, called, {}, lent};
+    return {*core_, called, {}, lent};
   }
 
   /// It stays the same when the client reconnects.

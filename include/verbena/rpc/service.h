@@ -101,14 +101,16 @@ void reply_with(rpc::call &context, value_t<Reply> const &value) {
   context.reply(bytes_of_encoded(rpc::codec<value_t<Reply>>::encode(value)));
 }
 
-template <class Request, class Reply, class Handler>
-task<void> await_handler(Handler &handler, std::span<std::byte const> bytes, rpc::call &context) {
+// It does not name the handler's type: g++ warns of a frame that holds a lambda with no linkage.
+template <class Request, class Reply, class Work>
+task<void> await_handler(std::function<Work(value_t<Request> &, rpc::call &)> const &start,
+                         std::span<std::byte const> bytes, rpc::call &context) {
   auto request = decoded<Request>(bytes);
   if constexpr (std::is_void_v<Reply>) {
-    co_await invoke_handler<Request>(handler, request, context);
+    co_await start(request, context);
     context.reply({});
   } else {
-    Reply const value = co_await invoke_handler<Request>(handler, request, context);
+    Reply const value = co_await start(request, context);
     reply_with<Reply>(context, value);
   }
 }
@@ -138,8 +140,12 @@ class service {
     using given =
         decltype(invoke_handler<Request>(*kept, std::declval<value_t<Request> &>(), std::declval<call &>()));
     if constexpr (awaitable<given>) {
-      erased.awaited = [kept](std::span<std::byte const> bytes, call &context) {
-        return detail::await_handler<Request, Reply>(*kept, bytes, context);
+      std::function<given(value_t<Request> &, call &)> const start = [kept](value_t<Request> &request,
+                                                                            call &context) {
+        return invoke_handler<Request>(*kept, request, context);
+      };
+      erased.awaited = [start](std::span<std::byte const> bytes, call &context) {
+        return detail::await_handler<Request, Reply>(start, bytes, context);
       };
     } else {
       erased.at_once = [kept](std::span<std::byte const> bytes, call &context) {
@@ -169,7 +175,8 @@ class service {
   }
 
   /// Tells why a client was turned away or dropped, on the loop that serves it. By default a failure of this
-  /// end's own, such as the locked-memory limit, is printed to the standard error. Call it before `serve`.
+  /// end's own, such as the locked-memory limit, is printed to the standard error. The callback must not
+  /// throw. Call this before `serve`.
   void on_refusal(std::function<void(error const &)> callback);
 
   /// As `rpc::connect` takes it.
