@@ -67,11 +67,17 @@ std::size_t heap_in_use() {
 
 class server {
  public:
-  server(verbena::listener listening, unsigned seed) : listener_(std::move(listening)), random_(seed) {}
+  server(verbena::listener listening, verbena::rpc::service service, unsigned seed)
+      : listener_(std::move(listening)), service_(std::move(service)), random_(seed) {
+    service_.handle(soak::restamp, [this](std::uint64_t round, verbena::rpc::call &call) {
+      return soak::answer_restamp(pool_, round, call);
+    });
+  }
 
   task<void> run(int kills) {
     verbena::scope background;
     background.spawn(accept_peers());
+    background.spawn(service_.serve());
     pid_t const steady = start_peer();
     // The first round lets pools, rings and tables reach their sizes.
     co_await kill_peers(std::max(kills / 10, 4 * lanes));
@@ -89,6 +95,10 @@ class server {
         "rounds on the steady connection\n",
         kills, under_traffic_, std::chrono::duration<double, std::milli>(slowest_).count(),
         static_cast<unsigned long long>(rounds_[steady] - rounds_before));
+    auto const calls = service_.stats().at(0);
+    std::printf("%llu calls, of which %llu failed\n", static_cast<unsigned long long>(calls.calls),
+                static_cast<unsigned long long>(calls.failures));
+    insist(calls.calls > calls.failures, "no call succeeded");
     insist(after == before, "descriptors, threads, mappings or files were leaked");
     insist(heap_after < heap + (256 << 10), "the heap grew");
     insist(rounds_[steady] > rounds_before && under_traffic_ > 0, "there was no traffic");
@@ -103,7 +113,8 @@ class server {
   pid_t start_peer() {
     auto address = listener_.address();
     std::string role = "peer";
-    std::array<char *, 4> arguments{role.data(), role.data(), address.data(), nullptr};
+    auto for_calls = service_.address();
+    std::array<char *, 5> arguments{role.data(), role.data(), address.data(), for_calls.data(), nullptr};
     pid_t started = 0;
     insist(posix_spawn(&started, "/proc/self/exe", nullptr, nullptr, arguments.data(), environ) == 0,
            "cannot start a peer");
@@ -167,6 +178,8 @@ class server {
   }
 
   verbena::listener listener_;
+  verbena::rpc::service service_;
+  verbena::buffer_pool pool_{service_.pd_ptr(), {.cap = 1 << 20, .reserve = 1 << 20}};
   std::mt19937 random_;
   std::map<pid_t, std::uint64_t> rounds_;  // of those connected
   std::map<pid_t, verbena::clock::time_point> killed_;
@@ -176,16 +189,19 @@ class server {
 };
 
 task<void> be_server(int kills, unsigned seed) {
-  server running(co_await verbena::listen("127.0.0.1:0"), seed);
+  auto listener = co_await verbena::listen("127.0.0.1:0");
+  server running(std::move(listener), co_await verbena::rpc::listen("127.0.0.1:0"), seed);
   co_await running.run(kills);
 }
 
-task<void> be_peer(std::string address) {
+task<void> be_peer(std::string address, std::string for_calls) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   auto const own = std::bit_cast<std::array<std::uint8_t, sizeof(pid_t)>>(getpid());
   verbena::connection_options options;
   options.user_data = own;
   auto const link = co_await verbena::connect(address, options);
+  auto client = co_await verbena::rpc::connect(for_calls);
+  for (int count = 0; count < 2; ++count) verbena::spawn(soak::make_calls(client));
   std::uint64_t rounds = 0;
   throw co_await soak::exchange(*link, rounds);
 }
@@ -196,7 +212,7 @@ int main(int argc, char **argv) try {
   std::vector<std::string> const words(argv + 1, argv + argc);
   insist(!words.empty(), "usage: soak KILLS [SEED]");
   if (words[0] == "peer") {
-    verbena::run(be_peer(words.at(1)));
+    verbena::run(be_peer(words.at(1), words.at(2)));
   } else {
     verbena::run(
         be_server(std::stoi(words[0]), words.size() > 1 ? static_cast<unsigned>(std::stoul(words[1])) : 1));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <verbena/verbena.h>
+#include <verbena/rpc.h>
 
 #include <algorithm>
 #include <stdexcept>
@@ -74,6 +74,35 @@ inline verbena::task<void> run_traffic(verbena::qp &link, std::uint64_t &rounds)
       as_result(
           use_memory(link, verbena::remote_mr::deserialize(theirs.data() + theirs.size() / 2), rounds)));
   std::get<0>(ended).value();
+}
+
+// The server takes a stamped buffer, and gives it back with the next stamp.
+inline constexpr verbena::rpc::method<std::uint64_t, std::uint64_t> restamp{"restamp"};
+
+inline verbena::task<std::uint64_t> answer_restamp(verbena::buffer_pool &pool, std::uint64_t round,
+                                                   verbena::rpc::call &call) {
+  auto const buffer = co_await pool.take(sizes.back());
+  auto const bytes = buffer.slice().slice(0, size_of(round));
+  co_await call.pull(bytes);
+  check_stamp(bytes, round);
+  stamp(bytes, round + 1);
+  co_await call.push(bytes);
+  co_return round + 1;
+}
+
+// Every seventh has a deadline that it may well miss.
+inline verbena::task<void> make_calls(verbena::rpc::client &client) {
+  auto const memory = client.pd_ptr()->allocate(sizes.back());
+  for (std::uint64_t round = 0;; ++round) {
+    auto const bytes = memory->slice(0, size_of(round));
+    stamp(bytes, round);
+    std::chrono::microseconds const limit =
+        round % 7 == 0 ? std::chrono::microseconds(20) : std::chrono::minutes(1);
+    auto const reply = co_await verbena::as_result(
+        verbena::with_timeout(limit, client.call(restamp, round, {bytes, bytes})));
+    if (!reply && round % 7 == 0 && reply.error().code() == std::errc::timed_out) continue;
+    check_stamp(bytes, reply.value());
+  }
 }
 
 // Runs until the connection fails, and gives the error.

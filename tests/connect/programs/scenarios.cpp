@@ -1,5 +1,5 @@
 // What needs a machine arranged for it. tests/kernel does the arranging.
-#include <verbena/verbena.h>
+#include <verbena/rpc.h>
 
 #include <algorithm>
 #include <iostream>
@@ -74,6 +74,43 @@ task<void> visit(via way, std::string host) {
   std::cout << address << (way == via::tcp ? " by TCP" : " by CM") << ": MTU " << mtu << '\n';
 }
 
+constexpr verbena::rpc::method<std::string, std::string> echo{"echo"};
+constexpr verbena::rpc::method<void, void> increment{"increment"};
+constexpr verbena::rpc::method<void, void> hang{"hang"};
+constexpr verbena::rpc::method<void, void> leave{"leave"};
+
+task<void> serve_calls(int clients) {
+  auto service = co_await verbena::rpc::listen(":7474", {.threads = 2});
+  std::atomic<int> left = clients;
+  service.handle(echo, [](std::string text) { return text; });
+  service.handle(increment, [](verbena::rpc::call &call) -> task<void> {
+    std::vector<std::byte> bytes(call.from_length());
+    co_await call.pull(bytes);
+    for (auto &each : bytes) each = static_cast<std::byte>(static_cast<int>(each) + 1);
+    co_await call.push(bytes);
+  });
+  service.handle(hang, [] { return verbena::sleep_for(1h); });
+  service.handle(leave, [&] {
+    if (--left == 0) service.stop(60s);
+  });
+  co_await service.serve();
+}
+
+task<void> make_calls(std::string host) {
+  auto client = co_await verbena::rpc::connect(host + ":7474");
+  std::string const text(300'000, 'x');
+  auto const [first, second] = co_await verbena::when_all(client.call(echo, text), client.call(echo, "y"));
+  insist(first == text && second == "y", "both calls are echoed");
+  auto const memory = client.pd_ptr()->allocate(table_size);
+  verbena::rpc::bulk const both_ways{memory->slice(), memory->slice()};
+  auto const late = co_await verbena::as_result(verbena::with_timeout(200ms, client.call(hang, both_ways)));
+  insist(!late && late.error().code() == std::errc::timed_out, "a call times out");
+  co_await client.call(increment, both_ways);
+  insist(std::ranges::count(memory->bytes(), std::byte{1}) == table_size, "bulk data moves both ways");
+  co_await client.call(leave);
+  std::cout << host << ": calls\n";
+}
+
 task<void> lack_a_device() {
   for (auto const way : {via::rdma_cm, via::tcp}) {
     auto const server = co_await verbena::as_result(verbena::listen("127.0.0.1:0", {.via = way}));
@@ -108,14 +145,15 @@ task<void> play(std::vector<std::string> words) {
   if (words.size() == 1 && words[0] == "no-device") co_return co_await lack_a_device();
   if (words.size() == 1 && words[0] == "removal") co_return co_await lose_the_device();
   if (words.size() == 2 && words[0] == "serve") {
-    co_await verbena::when_all(serve(via::rdma_cm, std::stoi(words[1])),
-                               serve(via::tcp, std::stoi(words[1])));
+    co_await verbena::when_all(serve(via::rdma_cm, std::stoi(words[1])), serve(via::tcp, std::stoi(words[1])),
+                               serve_calls(std::stoi(words[1])));
     co_return;
   }
   if (words.size() < 2 || words[0] != "visit")
     throw std::invalid_argument("usage: connect_scenarios serve HOSTS | visit HOST... | removal | no-device");
   for (auto const &host : std::span(words).subspan(1)) {
     for (auto const way : {via::rdma_cm, via::tcp}) co_await visit(way, host);
+    co_await make_calls(host);
   }
 }
 
