@@ -58,6 +58,7 @@ void qp::impl::fail(error const &cause) {
 }
 
 void qp::impl::fail(error const &cause, bool is_vague) {
+  std::shared_ptr<impl> kept;
   {
     std::scoped_lock const lock(mutex_);
     bool const is_first = !failure_;
@@ -68,6 +69,7 @@ void qp::impl::fail(error const &cause, bool is_vague) {
       failure_is_vague_ = is_vague;
     }
     if (!is_first) return;
+    kept = shared_from_this();  // From now on, another thread that drops the QP leaves its stopping to us.
     phase_ = phase::failed;
   }
   if (!force_to_error()) is_aborted_ = true;
