@@ -56,7 +56,8 @@ void channel_core::rendezvous_read::post_next() {
 void channel_core::rendezvous_read::end() {
   if (status == outcome::ok) {
     into = into.slice(length);
-    if ((done += length) == of->ranges[range].length()) {
+    done += length;
+    if (done == of->ranges[range].length()) {
       ++range;
       done = 0;
     }

@@ -19,8 +19,9 @@ namespace verbena::detail {
   if (auto const size = is_offer ? oldest.offered : next.size(); !fits(size, receive)) [[unlikely]]
     refuse_too_long(size, receive);
   if (is_offer) [[unlikely]] {
+    if (read_) return false;  // If it fails, its completion says why.
     if (failure_ || has_peer_ended_) throw explain("a recv");
-    if (!read_) start_read(unread_.begin(), &receive);
+    start_read(unread_.begin(), &receive);
     return false;
   }
   hand_over(receive, next, is_packed ? nullptr : &oldest.buffer);

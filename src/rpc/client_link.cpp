@@ -35,7 +35,7 @@ class client_link::pending final : public waiter {
   struct news final : awaiter<news> {
     explicit news(pending &of) : call(of) {}
     news(news &&) noexcept = default;
-    ~news() { await_resume(); }
+    ~news() { std::ignore = await_resume(); }
     bool suspend(std::coroutine_handle<> caller, fiber *chain) {
       call.reason_ = chain != nullptr ? chain->reason : std::errc();
       if (call.is_answered || !call.begin_wait(caller, chain)) return false;

@@ -88,7 +88,8 @@ void session::start(channel::message &&frame, protocol::message const &request) 
     }
     return;
   }
-  if ((charged_ += protocol::charge_for(request.body.size(), limits)) > limits.bytes)
+  charged_ += protocol::charge_for(request.body.size(), limits);
+  if (charged_ > limits.bytes)
     throw failure(errc::peer_violation, "a client has more than its {} bytes in flight", limits.bytes);
   auto call = std::make_unique<call_state>(*this, request, counts);
   call->has_slot = true;

@@ -129,9 +129,8 @@ TASK_TEST(Messages, AreGatheredFromSeveralBuffers) {
     auto const bytes = whole->bytes();
     co_await when_all(ends.near.send(bytes.first(16), whole->slice(16, size), "", bytes.last(4)),
                       expect_noise(ends.far, size + 20, 6));
-    std::vector<verbena::local_slice> many;
-    for (std::size_t index = 0; index < 20; ++index)
-      many.push_back(whole->slice(index, index != 19 ? 1 : size + 1));
+    std::vector<verbena::local_slice> many(20, whole->slice(19));
+    for (std::size_t index = 0; index < 19; ++index) many[index] = whole->slice(index, 1);
     co_await when_all(ends.near.send(many), expect_noise(ends.far, size + 20, 6));
   }
 }
@@ -179,17 +178,25 @@ TASK_TEST(TryEnqueue, RefusesWhatWouldHaveToWait) {
   EXPECT_EQ(co_await code_of(with_timeout(a_moment, ends.far.recv())), timed_out);
 }
 
-TASK_TEST(SoftCost, TenThousandLargeMessagesMakeAndDestroyNoVerbsObject) {
+TASK_TEST(SoftScale, TenThousandLargeMessagesMakeAndDestroyNoVerbsObject) {
   auto ends = co_await opened();
   auto const source = ends.near.qp_ptr()->pd_ptr()->allocate(large);
   auto const sink = ends.far.qp_ptr()->pd_ptr()->allocate(large);
-  int before = 0;
-  for (int round = -4; round < 10'000; ++round) {
-    if (round == 0) before = support::soft_object_changes();
-    co_await when_all(ends.near.send(source->slice()), ends.far.recv(sink->slice()));
-    co_await when_all(ends.near.send(source->slice(0, 20'000)), ends.far.recv(sink->slice()));
-  }
-  EXPECT_EQ(support::soft_object_changes(), before);
+  auto const carry_some = [&](int count) -> task<void> {
+    for (; count != 0; --count) {
+      co_await when_all(ends.near.send(source->slice()), ends.far.recv(sink->slice()));
+      co_await when_all(ends.near.send(source->slice(0, 20'000)), ends.far.recv(sink->slice()));
+    }
+  };
+  co_await carry_some(4);
+  auto const made = support::soft_control("count", "made");
+  // What the pools no longer use goes within two seconds.
+  for (auto const until = verbena::clock::now() + 2500ms; verbena::clock::now() < until;)
+    co_await carry_some(100);
+  auto const changes = support::soft_object_changes();
+  co_await carry_some(10'000);
+  EXPECT_EQ(support::soft_control("count", "made"), made);
+  EXPECT_EQ(support::soft_object_changes(), changes);
 }
 
 TASK_TEST(SoftCost, SmallMessagesAllocateNothing) {

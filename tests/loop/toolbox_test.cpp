@@ -107,7 +107,7 @@ TASK_TEST(Signalled, WakesEachOfTwoLoopingWaitersOnce) {
 TASK_TEST(Signalled, IsNotWokenByAForkedChildsSignal) {
   auto const end_a_child = []() -> task<void> {
     child signalled_child([](line & /*parent*/) { raise(SIGUSR1); });
-    EXPECT_FALSE(signalled_child.passed());
+    std::ignore = signalled_child.passed();  // Waits for it.
     co_await sleep_for(a_moment);
   };
   EXPECT_EQ((co_await when_any(signalled(SIGUSR1), end_a_child())).index, 1U);

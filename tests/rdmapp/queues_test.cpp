@@ -257,8 +257,9 @@ TEST_F(queues, a_coroutine_on_a_worker_finishes_its_operations_there) {
     }
     co_return moves;
   };
-  // Only the soft device is sure to complete so soon, and only while the poller is not preempted.
-  int const most = opened->name() == "verbena0" ? 20 : 200;
+  // Only the soft device without chaos is sure to complete so soon, and only while the poller is not
+  // preempted.
+  int const most = opened->name() == "verbena0" && std::getenv("VERBENA_CHAOS") == nullptr ? 20 : 200;
   int moves = INT_MAX;
   for (int tries = 0; tries < 50 && moves > most; ++tries)
     moves = count_moves(*near, target(), ours_mr).get_future().get();
