@@ -10,14 +10,15 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
 
 }  // namespace
 
-[[gnu::always_inline]] inline channel_wait *channel_core::accept_frame(
-    pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate) {
+[[gnu::always_inline]] inline channel_wait *channel_core::accept_frame(pooled &buffer, std::size_t size,
+                                                                       std::uint32_t const *immediate) {
   using wire::kind;
   if (!is_greeted_) [[unlikely]] {
-    accept_hello(body_of(buffer, immediate == wire::header{kind::hello}.encode() ? size : 0));
+    accept_hello(
+        body_of(buffer, immediate != nullptr && *immediate == wire::header{kind::hello}.encode() ? size : 0));
     return nullptr;
   }
-  if (!immediate || has_peer_ended_) [[unlikely]]
+  if (immediate == nullptr || has_peer_ended_) [[unlikely]]
     accuse("the peer sent {}",
            has_peer_ended_ ? "a frame after its end" : "something that is no frame of a channel's");
   auto const header = wire::header::parse(*immediate);
@@ -61,7 +62,7 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
   return nullptr;
 }
 
-void channel_core::accept(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate) {
+void channel_core::accept(pooled &buffer, std::size_t size, std::uint32_t const *immediate) {
   if (failure_) [[unlikely]]
     return;
   channel_wait *served = nullptr;

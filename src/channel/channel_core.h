@@ -238,9 +238,9 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
 
   // What the peer sends, in arrival.cpp.
 
-  void accept(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate) override;
+  void accept(pooled &buffer, std::size_t size, std::uint32_t const *immediate) override;
   // Gives a receiver that it has served, and that may be resumed now.
-  inline channel_wait *accept_frame(pooled &buffer, std::size_t size, std::optional<std::uint32_t> immediate);
+  inline channel_wait *accept_frame(pooled &buffer, std::size_t size, std::uint32_t const *immediate);
   // Whether the CQ holds a frame for us: any, or a notice of that kind.
   bool is_coming(std::optional<wire::kind> notice);
   void accept_hello(wire::body body);

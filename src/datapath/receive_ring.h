@@ -12,14 +12,14 @@ namespace verbena::detail {
 // Takes all of one QP's messages as they arrive, on that QP's owner, so that none is unread in a ring.
 class receive_sink {
  public:
-  // It may keep the buffer. The header is the immediate of a send that has one.
-  virtual void accept(pooled &buffer, std::size_t size, std::optional<std::uint32_t> header) = 0;
+  // It may keep the buffer. The header is the immediate of a send, or null.
+  virtual void accept(pooled &buffer, std::size_t size, std::uint32_t const *header) = 0;
   // No more will come.
   virtual void note_drained() = 0;
 
   void accept(pooled &buffer, ibv_wc const &report) {
     bool const has_header = report.opcode == IBV_WC_RECV && (report.wc_flags & IBV_WC_WITH_IMM) != 0;
-    accept(buffer, report.byte_len, has_header ? std::optional(report.imm_data) : std::nullopt);
+    accept(buffer, report.byte_len, has_header ? &report.imm_data : nullptr);
   }
 
  protected:

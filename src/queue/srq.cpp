@@ -237,7 +237,8 @@ void srq::impl::feed_sink(qp::impl &member) {
       if (!take(early)) return;
     }
     auto &taken = fields_of(*early.taken);
-    member.sink->accept(taken.buffer_, taken.length_, taken.has_bytes_ ? taken.immediate_ : std::nullopt);
+    member.sink->accept(taken.buffer_, taken.length_,
+                        taken.has_bytes_ && taken.immediate_ ? &*taken.immediate_ : nullptr);
   }
 }
 

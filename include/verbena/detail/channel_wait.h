@@ -44,8 +44,9 @@ class channel_wait : public waiter {
   }
 
  protected:
+  // The range is copied by its members: a wide load of what has just been stored in parts would stall.
   channel_wait(channel_core &on, purpose kind, local_slice const &range = {})
-      : core(&on), bytes(range), wants(kind) {}
+      : core(&on), bytes(range.addr(), range.length(), range.lkey()), wants(kind) {}
   channel_wait(channel_wait &&) noexcept = default;
   ~channel_wait() {
     if (now != stage::idle || detour) [[unlikely]]
