@@ -46,8 +46,7 @@ void take_bulk(message &request, bytes &rest) {
 
 message parse(bytes whole) {
   auto const first = take_word<std::uint64_t>(whole);
-  message parsed{static_cast<kind>(first >> 56), static_cast<std::uint8_t>(first >> 48),
-                 static_cast<std::uint32_t>(first)};
+  message parsed(first);
   if (parsed.what < kind::request || parsed.what > kind::probe || (first >> 32 & 0xffff) != 0)
     refuse("is of no known kind");
   if (parsed.what == kind::request) {

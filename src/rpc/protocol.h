@@ -66,9 +66,14 @@ class head {
 };
 
 struct message {
-  kind what{};
-  std::uint8_t detail = 0;
-  std::uint32_t id = 0;
+  explicit message(std::uint64_t first_word)
+      : what(static_cast<kind>(first_word >> 56)),
+        detail(static_cast<std::uint8_t>(first_word >> 48)),
+        id(static_cast<std::uint32_t>(first_word)) {}
+
+  kind what;
+  std::uint8_t detail;
+  std::uint32_t id;
   std::uint32_t types = 0;   // of a request
   std::uint64_t method = 0;  // of a request
   std::uint64_t offset = 0;  // of what is pushed
