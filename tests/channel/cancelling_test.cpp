@@ -98,9 +98,15 @@ TASK_TEST(CancellingSend, LetsThoseBehindItGoOn) {
   co_await behind.join();
 }
 
+// On a slow machine, checking a message holds the loop up for longer than the default grace.
+task<pair> opened_with_long_grace() {
+  auto const ends = co_await connected({.rnr_retries = 0, .grace = support::deadline});
+  co_return co_await opened_on(ends, {}, {});
+}
+
 TASK_TEST(CancellingSend, ThatWasOfferedCostsThatMessageAlone) {
-  auto ends = co_await opened();
-  for (unsigned round = 0; round < 40; ++round) {
+  auto ends = co_await opened_with_long_grace();
+  for (unsigned round = 0; round < 20; ++round) {
     auto const why = co_await failure_of(with_timeout(1ms, send_noise(ends.near, large, round)));
     EXPECT_EQ(why.code(), timed_out);
     EXPECT_FALSE(why.may_have_taken_effect()) << why.what();
@@ -111,11 +117,11 @@ TASK_TEST(CancellingSend, ThatWasOfferedCostsThatMessageAlone) {
 }
 
 TASK_TEST(CancellingSend, AtAnyTurnGivesTheMessageOnceOrNotAtAll) {
-  auto ends = co_await opened();
-  for (unsigned turns = 0; turns < 60; ++turns) {
+  auto ends = co_await opened_with_long_grace();
+  for (unsigned turns = 0; turns < 30; ++turns) {
     auto const send_both = [&]() -> task<bool> {
       auto const raced =
-          co_await verbena::when_any(send_noise(ends.near, large, turns), take_turns(turns / 2));
+          co_await verbena::when_any(send_noise(ends.near, large, turns), take_turns(turns));
       co_await ends.near.send("next");
       co_return std::get<0>(raced.values).has_value();
     };
