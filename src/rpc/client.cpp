@@ -45,8 +45,8 @@ class client_core final : public job, public std::enable_shared_from_this<client
   reactor *home_ = nullptr;
   std::shared_ptr<reactor::address> home_address_;
   std::atomic<bool> is_closed_ = false;
-  std::list<client_link>
-      links_;  // The last takes the calls. One whose server is stopping may still have some.
+  // The last takes the calls. One whose server is stopping may still have some.
+  std::list<client_link> links_;
   unsigned calls_ = 0;
   std::shared_ptr<client_core> until_calls_end_;
   bool is_reconnecting_ = false;

@@ -179,8 +179,9 @@ void session::send(kind what, std::uint32_t id, std::uint8_t detail, protocol::b
   protocol::head const head(what, id, detail);
   if (messages_.try_enqueue(head.encoded(), body)) return;
   unsent_bytes_ += body.size();
-  unsent_.insert(id);
-  tasks_.spawn(send_later(head, id, {body.begin(), body.end()}));
+  auto const answered = what == kind::reply || what == kind::failure ? std::optional(id) : std::nullopt;
+  unsent_.insert(answered);
+  tasks_.spawn(send_later(head, answered, {body.begin(), body.end()}));
 }
 
 // Handlers that had begun may have left more than the limit, and a client must not keep that for ever.
@@ -197,8 +198,9 @@ task<void> session::enqueue_or_give_up(protocol::head const &head, protocol::byt
   }
 }
 
-task<void> session::send_later(protocol::head head, std::uint32_t id, std::vector<std::byte> body) {
-  protocol::head const of_part(kind::reply_part, id);
+task<void> session::send_later(protocol::head head, std::optional<std::uint32_t> id,
+                               std::vector<std::byte> body) {
+  protocol::head const of_part(kind::reply_part, id.value_or(0));
   auto const most = messages_.longest_copied() - protocol::head::shortest;
   protocol::bytes rest = body;
   try {

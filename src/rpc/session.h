@@ -70,7 +70,7 @@ class session {
   void refuse(std::uint32_t id, protocol::fault cause, std::string_view text);
   void send(protocol::kind what, std::uint32_t id, std::uint8_t detail, protocol::bytes body);
   task<void> enqueue_or_give_up(protocol::head const &head, protocol::bytes body);
-  task<void> send_later(protocol::head head, std::uint32_t id, std::vector<std::byte> body);
+  task<void> send_later(protocol::head head, std::optional<std::uint32_t> id, std::vector<std::byte> body);
   task<void> catch_up();
 
   channel messages_;
@@ -79,7 +79,7 @@ class session {
   std::vector<call_state *> slots_;  // of the calls that have a task
   std::size_t charged_ = 0;
   std::size_t unsent_bytes_ = 0;
-  std::multiset<std::uint32_t> unsent_;  // the ids of what waits for room
+  std::multiset<std::optional<std::uint32_t>> unsent_;  // what waits for room: for an answer, its call
   event has_sent_;
   // What is posted must end within the client's grace, and all calls share one send queue.
   static constexpr std::size_t longest_step = std::size_t{4} << 20;

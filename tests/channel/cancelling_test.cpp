@@ -120,8 +120,7 @@ TASK_TEST(CancellingSend, AtAnyTurnGivesTheMessageOnceOrNotAtAll) {
   auto ends = co_await opened_with_long_grace();
   for (unsigned turns = 0; turns < 30; ++turns) {
     auto const send_both = [&]() -> task<bool> {
-      auto const raced =
-          co_await verbena::when_any(send_noise(ends.near, large, turns), take_turns(turns));
+      auto const raced = co_await verbena::when_any(send_noise(ends.near, large, turns), take_turns(turns));
       co_await ends.near.send("next");
       co_return std::get<0>(raced.values).has_value();
     };
