@@ -56,8 +56,7 @@ class batch {
   /// - **Buffers:** must live until this ends. **Thread:** any.
   /// - **Errors:** that of the first operation to fail, which fails the QP.
   /// - **Cancelling:** stops the posting, waits for what is posted, and keeps the QP. Only if a posted
-  /// request
-  ///   waits for the peer's receive does `qp_options::grace` apply.
+  ///   request waits for the peer's receive does `qp_options::grace` apply.
   task<void> submit();
 
   std::size_t size() const;

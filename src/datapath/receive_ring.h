@@ -103,8 +103,8 @@ class receive_ring {
 
   list<waiter> woken_;  // for the user to resume
   std::size_t const message_size_;
-  bool has_sinks_ =
-      false;  // They have no wait to post for, and must not starve behind what others leave unread.
+  // Sinks have no wait to post for, and must not starve behind what others leave unread.
+  bool has_sinks_ = false;
 
  private:
   static void end_buffer(request &ended) {

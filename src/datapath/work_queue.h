@@ -46,11 +46,11 @@ struct watched : link {};
 
 // One side of a QP, or an SRQ. Its requests are numbered as they come, and end in that order:
 //
-//   … ended ─── retired_ ─── posted_ ─── pending_ ─── queued_       a request's state is where its number
-//   lies
+//   … ended ─── retired_ ─── posted_ ─── pending_ ─── queued_
 //
-// One that is withdrawn leaves a gap, which counts as a slot until those behind it retire. All of this needs
-// the CQ's owner, or for an SRQ its lock. The hot functions are in completion_queue.h.
+// A request's state is where its number lies. One that is withdrawn leaves a gap, which counts as a slot
+// until those behind it retire. All of this needs the CQ's owner, or for an SRQ its lock. The hot functions
+// are in completion_queue.h.
 class work_queue final : public queue_tail, public borrower, public watched {
  public:
   struct shape {

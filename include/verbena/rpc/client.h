@@ -113,8 +113,8 @@ class client {
   /// live until this ends, and the server cannot touch it after
   ///   that, whatever has become of it.
   /// - **Errors:** `errc::unknown_method`, `wrong_type`, `too_long` and `handler_failed` fail this call
-  /// alone. A lost
-  ///   connection gives its failure. `may_have_taken_effect()` tells whether the handler may have run.
+  ///   alone. A lost connection gives its failure. `may_have_taken_effect()` tells whether the handler may
+  ///   have run.
   /// - **Cancelling:** cancels the handler too, and ends at once. With bulk memory it first gives the server
   ///   `qp_options::grace` to let go.
   template <class Request, class Reply>

@@ -167,8 +167,7 @@ class service {
   /// Stops listening and refuses new calls, which their clients may make elsewhere. `serve` ends when the
   /// calls in flight have been answered; after `drain` they are cancelled. From any thread.
   void stop(clock::duration drain);
-  /// Serves until `cue` ends, and then stops so: `co_await service.serve_until(verbena::signalled(SIGTERM),
-  /// 5s)`.
+  /// Serves until `cue` ends, such as `verbena::signalled(SIGTERM)`, and then stops so.
   template <awaitable Cue>
   task<void> serve_until(Cue cue, clock::duration drain) {
     return serve_until_task(detail::discard(std::move(cue)), drain);
