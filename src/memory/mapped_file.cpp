@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <verbena/huge_pages.h>
 
+#include <cstdint>
 #include <fstream>
 
 #include "base/errors.h"
