@@ -12,16 +12,6 @@
 
 namespace verbena::detail {
 
-bool is_ipv4(ibv_gid const &gid) {
-  auto const address = std::bit_cast<in6_addr>(gid);
-  return IN6_IS_ADDR_V4MAPPED(&address);
-}
-
-bool is_link_local(ibv_gid const &gid) {
-  auto const address = std::bit_cast<in6_addr>(gid);
-  return IN6_IS_ADDR_LINKLOCAL(&address);
-}
-
 ibv_gid_entry gid_at(device const &port, int index) {
   for (auto const &entry : port.gids()) {
     if (std::cmp_equal(entry.gid_index, index)) return entry;

@@ -1,15 +1,24 @@
 #pragma once
 
+#include <netinet/in.h>
 #include <verbena/device.h>
 
+#include <bit>
 #include <optional>
 #include <span>
 #include <string>
 
 namespace verbena::detail {
 
-bool is_ipv4(ibv_gid const &gid);
-bool is_link_local(ibv_gid const &gid);
+inline bool is_ipv4(ibv_gid const &gid) {
+  auto const address = std::bit_cast<in6_addr>(gid);
+  return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+inline bool is_link_local(ibv_gid const &gid) {
+  auto const address = std::bit_cast<in6_addr>(gid);
+  return IN6_IS_ADDR_LINKLOCAL(&address);
+}
 
 // Throws if that slot is empty.
 ibv_gid_entry gid_at(device const &port, int index);
