@@ -52,7 +52,8 @@ TEST(file_on_a_disk, cannot_be_pinned_for_writing) {
   auto const folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   struct statfs about{};
   must(statfs(folder.c_str(), &about), "statfs");
-  if (about.f_type == TMPFS_MAGIC) GTEST_SKIP() << folder << " is in memory";
+  if (about.f_type == TMPFS_MAGIC || about.f_type == OVERLAYFS_SUPER_MAGIC)
+    GTEST_SKIP() << folder << " is in memory, or on an overlay that hides where it is";
   auto name = (folder / "pinned-XXXXXX").string();
   int const file = mkostemp(name.data(), O_CLOEXEC);
   must(unlink(name.c_str()) | ftruncate(file, 4096), "a scratch file");
