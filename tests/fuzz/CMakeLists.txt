@@ -10,5 +10,6 @@ list(TRANSFORM parsers PREPEND "${PROJECT_SOURCE_DIR}/src/")
 add_executable(fuzz_parsers parsers.cpp ${parsers})
 target_include_directories(fuzz_parsers PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
 target_compile_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined)
+# libFuzzer puts the C++ library ahead of a shared runtime, which must come first.
+target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined -static-libsan)
 target_link_libraries(fuzz_parsers PRIVATE fmt::fmt)
