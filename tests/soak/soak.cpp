@@ -54,6 +54,11 @@ struct footprint {
   }
 
   bool operator==(footprint const &) const = default;
+  // A pool may have given an arena back.
+  bool is_within(footprint const &limit) const {
+    return descriptors <= limit.descriptors && threads == limit.threads && mappings <= limit.mappings &&
+           files == limit.files && sockets == limit.sockets;
+  }
   long descriptors, threads, mappings, files, sockets;
 };
 
@@ -65,20 +70,32 @@ std::size_t heap_in_use() {
   return mallinfo2().uordblks;
 }
 
-class server {
- public:
-  server(verbena::listener listening, verbena::rpc::service service, unsigned seed)
-      : listener_(std::move(listening)), service_(std::move(service)), random_(seed) {
-    service_.handle(soak::restamp, [this](std::uint64_t round, verbena::rpc::call &call) {
-      return soak::answer_restamp(pool_, round, call);
+struct restamper {
+  explicit restamper(verbena::rpc::service opened) : service(std::move(opened)) {
+    service.handle(soak::restamp, [this](std::uint64_t round, verbena::rpc::call &call) {
+      return soak::answer_restamp(pool, round, call);
     });
   }
+
+  verbena::rpc::service service;
+  verbena::buffer_pool pool{service.pd_ptr(), {.cap = 1 << 20, .reserve = 1 << 20}};
+};
+
+class server {
+ public:
+  server(verbena::listener listening, verbena::rpc::service for_steady, verbena::rpc::service for_victims,
+         unsigned seed)
+      : listener_(std::move(listening)),
+        for_steady_(std::move(for_steady)),
+        for_victims_(std::move(for_victims)),
+        random_(seed) {}
 
   task<void> run(int kills) {
     verbena::scope background;
     background.spawn(accept_peers());
-    background.spawn(service_.serve());
-    pid_t const steady = start_peer();
+    background.spawn(for_steady_.service.serve());
+    background.spawn(for_victims_.service.serve());
+    pid_t const steady = start_peer(for_steady_);
     // The first round lets pools, rings and tables reach their sizes.
     co_await kill_peers(std::max(kills / 10, 4 * lanes));
     auto const before = co_await settled(std::nullopt);
@@ -95,11 +112,11 @@ class server {
         "rounds on the steady connection\n",
         kills, under_traffic_, std::chrono::duration<double, std::milli>(slowest_).count(),
         static_cast<unsigned long long>(rounds_[steady] - rounds_before));
-    auto const calls = service_.stats().at(0);
+    auto const calls = for_victims_.service.stats().at(0);
     std::printf("%llu calls, of which %llu failed\n", static_cast<unsigned long long>(calls.calls),
                 static_cast<unsigned long long>(calls.failures));
     insist(calls.calls > calls.failures, "no call succeeded");
-    insist(after == before, "descriptors, threads, mappings or files were leaked");
+    insist(after.is_within(before), "descriptors, threads, mappings or files were leaked");
     insist(heap_after < heap + (256 << 10), "the heap grew");
     insist(rounds_[steady] > rounds_before && under_traffic_ > 0, "there was no traffic");
 
@@ -110,10 +127,10 @@ class server {
   }
 
  private:
-  pid_t start_peer() {
+  pid_t start_peer(restamper const &called) {
     auto address = listener_.address();
     std::string role = "peer";
-    auto for_calls = service_.address();
+    auto for_calls = called.service.address();
     std::array<char *, 5> arguments{role.data(), role.data(), address.data(), for_calls.data(), nullptr};
     pid_t started = 0;
     insist(posix_spawn(&started, "/proc/self/exe", nullptr, nullptr, arguments.data(), environ) == 0,
@@ -132,7 +149,7 @@ class server {
   task<void> kill_peers(int count) {
     auto const lane = [&]() -> task<void> {
       while (count-- > 0) {
-        pid_t const victim = start_peer();
+        pid_t const victim = start_peer(for_victims_);
         // Most live until their traffic has begun. The rest die at any point of starting or connecting.
         if (random_() % 4 != 0) {
           while (!rounds_.contains(victim) || rounds_[victim] == 0) co_await verbena::sleep_for(1ms);
@@ -146,14 +163,15 @@ class server {
     co_await killers.join();
   }
 
-  // Waits until only the steady connection is left and the footprint is `wanted`, or else has stopped moving.
+  // Waits until only the steady connection is left and the footprint is within `wanted`, or else has stopped
+  // moving.
   task<footprint> settled(std::optional<footprint> wanted) {
     auto const give_up = verbena::clock::now() + 5 * longest_to_fail;
     auto last = footprint::now();
     while (verbena::clock::now() < give_up) {
       co_await verbena::sleep_for(300ms);
       auto const earlier = std::exchange(last, footprint::now());
-      if (sessions_ == 1 && last == wanted.value_or(earlier)) break;
+      if (sessions_ == 1 && (wanted ? last.is_within(*wanted) : last == earlier)) break;
     }
     insist(sessions_ == 1, "an operation hangs");
     killed_.clear();
@@ -178,8 +196,10 @@ class server {
   }
 
   verbena::listener listener_;
-  verbena::rpc::service service_;
-  verbena::buffer_pool pool_{service_.pd_ptr(), {.cap = 1 << 20, .reserve = 1 << 20}};
+  // A service's clients share a pool, and the steady one's buffers would keep what the others had grown it
+  // by.
+  restamper for_steady_;
+  restamper for_victims_;
   std::mt19937 random_;
   std::map<pid_t, std::uint64_t> rounds_;  // of those connected
   std::map<pid_t, verbena::clock::time_point> killed_;
@@ -190,7 +210,9 @@ class server {
 
 task<void> be_server(int kills, unsigned seed) {
   auto listener = co_await verbena::listen("127.0.0.1:0");
-  server running(std::move(listener), co_await verbena::rpc::listen("127.0.0.1:0"), seed);
+  auto for_steady = co_await verbena::rpc::listen("127.0.0.1:0");
+  server running(std::move(listener), std::move(for_steady), co_await verbena::rpc::listen("127.0.0.1:0"),
+                 seed);
   co_await running.run(kills);
 }
 
