@@ -18,6 +18,23 @@ template <class... Values>
   throw failure(errc::peer_violation, format, values...);
 }
 
+struct extent {
+  explicit extent(pieces message) {
+    for (auto const &each : message) {
+      length += each.length();
+      is_host_memory &= each.is_host_memory();
+    }
+  }
+  bool can_be_copied(std::size_t limit) const { return length <= limit && (is_host_memory || length == 0); }
+
+  std::size_t length = 0;
+  bool is_host_memory = true;
+};
+
+inline void gather(pieces message, std::byte *into) {
+  for (auto const &each : message) into = std::ranges::copy(each.bytes(), into).out;
+}
+
 // The hidden half of a channel. It needs the owner of its QP's CQ.
 //
 //   send ──> senders_ ──> the open frame ──> the QP ··> its receive ring ──> unread_ ──> receivers_

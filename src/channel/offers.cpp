@@ -10,17 +10,13 @@ namespace verbena::detail {
 namespace {
 
 local_slice copy_to_pool(std::shared_ptr<pd> const &domain, pieces copied, pooled &into) {
-  std::size_t length = 0;
-  for (auto const &each : copied) {
-    length += each.length();
-    if (!each.is_host_memory())
-      throw failure(errc::too_long,
-                    "a message has too many pieces to lend, and device memory cannot be copied");
-  }
-  into = borrow(domain, length);
-  auto *next = into.slice().bytes().data();
-  for (auto const &each : copied) next = std::ranges::copy(each.bytes(), next).out;
-  return into.slice().slice(0, length);
+  extent const size(copied);
+  if (!size.is_host_memory)
+    throw failure(errc::too_long,
+                  "a message has too many pieces to lend, and device memory cannot be copied");
+  into = borrow(domain, size.length);
+  gather(copied, into.slice().bytes().data());
+  return into.slice().slice(0, size.length);
 }
 
 }  // namespace

@@ -4,26 +4,6 @@
 #include "channel/channel_core.h"
 
 namespace verbena::detail {
-namespace {
-
-struct extent {
-  explicit extent(pieces message) {
-    for (auto const &each : message) {
-      length += each.length();
-      is_host_memory &= each.is_host_memory();
-    }
-  }
-  bool can_be_copied(std::size_t limit) const { return length <= limit && (is_host_memory || length == 0); }
-
-  std::size_t length = 0;
-  bool is_host_memory = true;
-};
-
-void gather(pieces message, std::byte *into) {
-  for (auto const &each : message) into = std::ranges::copy(each.bytes(), into).out;
-}
-
-}  // namespace
 
 [[gnu::always_inline]] inline channel_core::frame &channel_core::take_frame() {
   --free_slots_;
@@ -205,8 +185,11 @@ void channel_core::serve_senders() {
     }
     if (first.wants == purpose::offer) continue;
     first.unlink();
-    first.wants == purpose::send &&open_ != nullptr ? enqueue(first, packed_senders_, stage::packed)
-                                                    : wake(first);
+    if (first.wants == purpose::send && open_ != nullptr) {
+      enqueue(first, packed_senders_, stage::packed);
+    } else {
+      wake(first);
+    }
   }
   // Those who were woken may add to the frame.
   if (open_ == nullptr) return;
