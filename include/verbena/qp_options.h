@@ -35,7 +35,8 @@ struct qp_options {
   /// How often to try again when the peer has no receive, up to 6; unset for ever.
   std::optional<std::uint8_t> rnr_retries;
   /// How often an idle QP probes its peer with an empty write, to learn that it is gone; 0 for never. By
-  /// default 1 s after `connect` and `accept`, and never for a QP connected by hand.
+  /// default 1 s. A QP connected by hand then begins with its first success, or after 16 times its retries'
+  /// span, since its peer may not be ready before. The peer's QP must allow remote writes.
   std::optional<std::chrono::milliseconds> keep_alive;
   /// How long a send, read, write or atomic that is cancelled while posted may take to complete. Only then is
   /// the QP failed, to get the buffer back.

@@ -9,8 +9,6 @@
 namespace verbena::detail {
 namespace {
 
-constexpr std::chrono::seconds default_keep_alive{1};
-
 // What a callback spawned starts in the next turn, and is posted as that turn ends.
 task<void> let_receives_be_posted() {
   co_await yield();
@@ -72,7 +70,7 @@ void negotiation::go_live(socket_address const &peer) {
 
 std::shared_ptr<qp> negotiation::finish(std::unique_ptr<control_link> control) {
   pair().host(std::make_unique<disconnect_watcher>(pair(), std::move(control)));
-  pair().start_keep_alive(default_keep_alive);
+  pair().start_keep_alive(qp::impl::peer_is::ready);
   return std::move(face_);
 }
 

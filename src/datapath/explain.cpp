@@ -58,6 +58,10 @@ bool is_of_another_domain(request const &failed, ibv_wc_status status) {
 }
 
 // Soft-RoCE reports a short receive as a QP or remote operation error, so those name that cause too.
+bool is_probe(request const &posted) {
+  return posted.what == verb::write && posted.length == 0 && rkey_of(posted) == 0;
+}
+
 std::string likely_cause(request const &failed, ibv_wc_status status) {
   auto const what = failed.what;
   if (what == verb::send && failed.opcode == IBV_WR_SEND_WITH_INV &&
@@ -91,6 +95,8 @@ std::string likely_cause(request const &failed, ibv_wc_status status) {
           right_for(what));
     case IBV_WC_REM_INV_REQ_ERR:
     case IBV_WC_REM_OP_ERR:
+      if (is_probe(failed))
+        return "The peer's QP allows no remote write: allow it there, or set keep_alive to 0";
       return is_send(what) ? "The peer's receive buffer is too short or has a wrong key, or the two ends "
                              "disagree on the MTU"
                            : "The peer's QP does not allow this operation, an atomic is misaligned, or the "
@@ -113,7 +119,7 @@ std::string describe(request const &described) {
     return name_of(what);
   if (what == verb::receive) return fmt::format("a receive into {} bytes", described.length);
   if (is_send(what)) return fmt::format("{} of {} bytes", name_of(what), described.length);
-  if (described.length == 0 && rkey_of(described) == 0) return "an empty write that probes the peer";
+  if (is_probe(described)) return "an empty write that probes the peer";
   return fmt::format("{} of {} bytes at {:#x} with key {:#x}", name_of(what), described.length,
                      described.wr.rdma.remote_addr, rkey_of(described));
 }

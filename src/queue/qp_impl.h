@@ -38,8 +38,8 @@ class qp::impl final : public detail::event_listener,
   void open_for_datagrams(std::uint32_t qkey);
   void move_to_rtr(detail::route const &way);
   void move_to_rts();
-  // Once the peer is known to be ready. `otherwise` is the interval if the options give none.
-  void start_keep_alive(std::chrono::milliseconds otherwise);
+  enum class peer_is { ready, perhaps_ready };
+  void start_keep_alive(peer_is known);
   detail::route peer_route() const;
 
   // Keeps something on the loop that drives the sends, until the QP fails or closes.
@@ -85,6 +85,7 @@ class qp::impl final : public detail::event_listener,
   event closed;
   detail::list<detail::through_qp> windows;  // that it has bound; the registry guards this
   detail::process_mark const mark;
+  std::atomic<bool> has_heard_peer = false;  // as far as the keep-alive has looked
 
   // The SRQ's mutex guards this.
   struct srq_sender : detail::receive_ring::sender_queue {
@@ -130,6 +131,7 @@ class qp::impl final : public detail::event_listener,
   // Once receive() has been used. The flag is for other threads, which it saves staging.
   std::unique_ptr<detail::qp_ring> ring;
   std::atomic<bool> is_buffered;
+  std::optional<detail::request> probe;  // the keep-alive's, here since it may outlast that
   detail::receive_sink *sink = nullptr;  // It outlives the draining of the receives.
 
  private:

@@ -210,10 +210,15 @@ void qp::impl::move_to_rts() {
   phase_.compare_exchange_strong(before, phase::connected);
 }
 
-void qp::impl::start_keep_alive(std::chrono::milliseconds otherwise) {
-  if (auto const interval = options_.keep_alive.value_or(otherwise); interval > interval.zero()) {
-    host(std::make_unique<keep_alive>(*this, interval));
-  }
+void qp::impl::start_keep_alive(peer_is known) {
+  using namespace std::chrono_literals;
+  auto const interval = options_.keep_alive.value_or(1s);
+  if (interval <= 0s) return;
+  // About as long as the kernel's CM waits for the other end of a handshake.
+  constexpr int spans_of_retries = 16;
+  auto const span = std::min<std::chrono::microseconds>(options_.ack_timeout, 1h) * (options_.retries + 1);
+  bool const waits = known == peer_is::perhaps_ready && !options_.keep_alive;
+  host(std::make_unique<keep_alive>(*this, interval, clock::now() + (waits ? spans_of_retries * span : 0s)));
 }
 
 void qp::impl::host(std::unique_ptr<loop_hook> hook) {

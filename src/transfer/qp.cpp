@@ -36,7 +36,7 @@ void qp::rtr(std::uint16_t lid, std::uint32_t qpn, std::uint32_t psn, ibv_gid gi
 
 void qp::rts() {
   impl_->move_to_rts();
-  impl_->start_keep_alive({});
+  impl_->start_keep_alive(impl::peer_is::perhaps_ready);
 }
 
 detail::returnable<message> qp::receive() {

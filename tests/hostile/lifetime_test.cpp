@@ -89,6 +89,33 @@ HOSTILE_TEST(DroppedLink, FailsAnIdleReceiverThroughKeepAlive) {
   EXPECT_EQ(failure.cause(), completion_code(IBV_WC_RETRY_EXC_ERR));
 }
 
+HOSTILE_TEST(KeepAlive, FailsAReceiverConnectedByHandWhosePeerIsGone) {
+  // It would wait 9 s for a peer that it had never heard.
+  auto const both = rig().pair({.ack_timeout = 70ms});
+  co_await exchange_messages(both);
+  co_await both.far->close();
+  EXPECT_THAT(co_await failure_of(with_timeout(8s, both.near->receive())),
+              fails_with(flushed(), "probes the peer"));
+}
+
+HOSTILE_TEST(KeepAlive, FailsAReceiverConnectedByHandWhosePeerNeverComes) {
+  rig const bench;
+  auto const near = std::make_shared<qp>(bench.domain, bench.completions, nullptr, impatient);
+  aim(*near, qp(bench.domain, bench.completions));
+  EXPECT_THAT(co_await failure_of(near->receive()), fails_with(flushed(), "probes the peer"));
+}
+
+HOSTILE_TEST(KeepAlive, LeavesAPeerConnectedByHandTimeToGetReady) {
+  rig const bench;
+  qp_options const options{.ack_timeout = 100ms, .retries = 1};
+  ends const both{std::make_shared<qp>(bench.domain, bench.completions, nullptr, options),
+                  std::make_shared<qp>(bench.domain, bench.completions, nullptr, options)};
+  aim(*both.near, *both.far);
+  EXPECT_EQ((co_await failure_of(with_timeout(1500ms, both.near->receive()))).code(), std::errc::timed_out);
+  aim(*both.far, *both.near);
+  co_await exchange_messages(both);
+}
+
 HOSTILE_TEST(DroppedLink, FailsASendWithAnErrorThatNamesBothEnds) {
   auto const both = rig().pair(impatient);
   soft_fault const dropped("drop-link");
