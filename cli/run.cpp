@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "fabric/names.h"
 #include "numbers.h"
 #include "settings/settings.h"
 #include "supervisor.h"
@@ -36,6 +37,20 @@ void find_nic(std::string const &name) {
     throw CLI::RuntimeError(0);
   }
   soft::nic::find(name);
+}
+
+// The command may change its working directory, and may never open the device.
+void join_folder(std::string const &path) try {
+  auto const folder = soft::parse_folder(path);
+  soft::names::sweep(folder);
+  setenv(soft::folder_variable, folder.c_str(), 1);
+} catch (std::invalid_argument const &wrong) {
+  throw CLI::ValidationError("--fabric-dir", wrong.what());
+}
+
+// Each flag is right by itself, but one may name a device that another does not give.
+void check_settings() try { soft::settings::from_environment(); } catch (std::invalid_argument const &wrong) {
+  throw CLI::ValidationError(wrong.what());
 }
 
 void put_device_on_library_path() {
@@ -83,6 +98,7 @@ int launch(std::vector<std::string> words, CLI::Option const &error_code) {
   if (!words.empty() && words.front() == "--") words.erase(words.begin());
   if (words.empty()) throw CLI::RequiredError("COMMAND");
   if (words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});
+  check_settings();
   put_device_on_library_path();
   return error_code ? run_and_judge(words, error_code.as<int>()) : become(words);
 }
@@ -103,6 +119,14 @@ void add_run(CLI::App &app) {
               "Meet only processes that give the same name")
       ->type_name("NAME")
       ->expected(1);
+  command
+      .add_option_function<std::string>("--fabric-dir", join_folder,
+                                        "Meet the processes that share this folder, from any container")
+      ->type_name("DIR");
+  add_setting(command, "--devices", soft::devices_variable, soft::parse_device_count,
+              "How many devices there are: verbena0 and on")
+      ->type_name("N")
+      ->expected(1);
   add_setting(command, "--nic", soft::nic_variable, find_nic,
               "Behave as this card does; `--nic help` lists the cards")
       ->type_name("NAME")
@@ -110,10 +134,10 @@ void add_run(CLI::App &app) {
   add_setting(command, "--chaos", soft::chaos_variable, soft::parse_seed, "Awkward but legal timing")
       ->type_name("SEED")
       ->expected(1);
-  add_setting(
-      command, "--fault", soft::fault_variable, soft::fault::parse,
-      "fail=VERB:N, or hold-completions, drop-link, port-down or stale-connection, each with an optional "
-      "@START[-END] in ms")
+  add_setting(command, "--fault", soft::fault_variable, soft::fault::parse,
+              "fail=VERB:N; or hold-completions, drop-link, port-down, stale-connection, delay=TIME or "
+              "rate=BYTES, each "
+              "with an optional verbenaN: before it and @START[-END] in ms after it")
       ->type_name("FAULT");
   add_setting(
       command, "--limit", soft::limit_variable, [](std::string const &text) { soft::limits().set(text); },

@@ -1,17 +1,20 @@
 include(exports.cmake)
 
-# The launcher checks its flags with the parser that the device uses.
-add_library(verbena_soft_settings STATIC settings/nics.cpp settings/settings.cpp)
+# What the launcher and librdmacm share with the device.
+add_library(verbena_soft_settings STATIC fabric/names.cpp os/failure.cpp settings/nics.cpp settings/settings.cpp)
 target_include_directories(verbena_soft_settings PUBLIC .)
-target_link_libraries(verbena_soft_settings PRIVATE fmt::fmt)
+target_link_libraries(verbena_soft_settings PUBLIC fmt::fmt)
 
 add_subdirectory(check)
 
-file(GLOB sources CONFIGURE_DEPENDS abi/*.cpp device/*.cpp fabric/*.cpp memory/*.cpp queue/*.cpp shared/*.cpp)
-add_library(verbena_soft_verbs SHARED ${sources})
+file(GLOB sources CONFIGURE_DEPENDS abi/*.cpp device/*.cpp engine/*.cpp fabric/*.cpp memory/*.cpp shm/*.cpp)
+list(FILTER sources EXCLUDE REGEX "fabric/names\\.cpp$")
+add_library(verbena_soft_verbs SHARED ${sources} settings/fault_injector.cpp)
 target_include_directories(verbena_soft_verbs PRIVATE include ${VERBS_INCLUDE_DIRS})
 target_compile_definitions(verbena_soft_verbs PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
 target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
+# ThreadSanitizer does not model the fence between a read's copy and its second check, which orders only loads.
+target_compile_options(verbena_soft_verbs PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_check verbena_soft_settings fmt::fmt Threads::Threads)
 set(own_symbols verbena_soft_control verbena_soft_is_stale verbena_soft_report_cm_events)
 

@@ -7,9 +7,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# A folder of src/ may include itself and those before it.
-ORDER = ["base", "loop", "verbs", "memory", "datapath", "queue", "transfer", "connect", "channel", "rpc"]
-RANKS = {folder: rank for rank, folder in enumerate(ORDER)}
+# A folder of src/ or soft/ may include itself and those before it.
+ORDER = {
+    "src": ["base", "loop", "verbs", "memory", "datapath", "queue", "transfer", "connect", "channel", "rpc"],
+    "soft": ["include", "os", "settings", "shm", "fabric", "memory", "engine", "device", "check", "abi", "cm", "mlx5"],
+}
 MAY_INCLUDE = {"include": {"include"}, "src": {"include", "src"}, "compat": {"include", "compat"}, "soft": {"soft"}}
 SEARCH_PATH = ["include", "src", "compat", "soft", "soft/include", "."]
 
@@ -25,15 +27,15 @@ def included_by(file: Path) -> Iterator[tuple[int, Path]]:
 
 def is_allowed(file: Path, header: Path) -> bool:
     match file.parts, header.parts:
-        case ("src", ours, *_), ("src", theirs, *_):
-            return RANKS.get(theirs, len(ORDER)) <= RANKS[ours]
+        case (top, ours, *_), (other, theirs, *_) if top == other and top in ORDER:
+            return theirs in ORDER[top][: ORDER[top].index(ours) + 1]
         case ("compat", *_), ("include", "verbena", "detail", *_):
             return header.name == "gcc12.h"  # That compiler's faults strike any task type.
     return header.parts[0] in MAY_INCLUDE[file.parts[0]]
 
 
 def complaints(file: Path) -> Iterator[str]:
-    if file.parts[0] == "src" and file.parts[1] not in RANKS:
+    if file.parts[0] in ORDER and file.parts[1] not in ORDER[file.parts[0]]:
         yield f"{file}: its folder has no place in the order of tools/layers.py"
     elif file.parts[0] in MAY_INCLUDE:
         for line, header in included_by(file):

@@ -1,7 +1,6 @@
 #include "abi/handles.h"
 #include "check/trace/call.h"
-#include "device/port.h"
-#include "queue/address.h"
+#include "device/address_handle.h"
 
 using namespace soft;
 using namespace soft::abi;
@@ -17,18 +16,16 @@ ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr) {
 int ibv_init_ah_from_wc(ibv_context *context, std::uint8_t port_num, ibv_wc *wc, ibv_grh *grh,
                         ibv_ah_attr *ah_attr) {
   TRACE_VERB(ibv_init_ah_from_wc, context, port_num, wc, grh, ah_attr);
-  return minus_one_unless("ibv_init_ah_from_wc", [&] {
-    find<soft::context>(context);
-    require(port_num == port::number);
-    *ah_attr = reply_address(*wc, grh);
-  });
+  return minus_one_unless("ibv_init_ah_from_wc",
+                          [&] { *ah_attr = reply_address(at_port(context, port_num).port, *wc, grh); });
 }
 
 ibv_ah *ibv_create_ah_from_wc(ibv_pd *pd, ibv_wc *wc, ibv_grh *grh, std::uint8_t port_num) {
   TRACE_VERB(ibv_create_ah_from_wc, pd, wc, grh, port_num);
   return pointer_from("ibv_create_ah", [&] {
-    require(port_num == port::number);
-    return create<ibv_ah, address_handle>(find<protection_domain>(pd), reply_address(*wc, grh));
+    auto &domain = find<protection_domain>(pd);
+    return create<ibv_ah, address_handle>(domain,
+                                          reply_address(at_port(domain.context, port_num).port, *wc, grh));
   });
 }
 

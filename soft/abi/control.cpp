@@ -4,13 +4,14 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "abi/for_cm.h"
 #include "abi/handles.h"
 #include "check/report.h"
-#include "cm/stale.h"
+#include "device/attributes.h"
 #include "device/context.h"
-#include "device/hostility.h"
 #include "device/service.h"
 #include "os/uncancellable.h"
+#include "settings/fault_injector.h"
 
 using namespace soft;
 
@@ -18,9 +19,9 @@ namespace {
 
 template <class Change>
 void change_gids(Change change) {
-  hostility::instance().readdress(change);
+  fault_injector::instance().readdress(change);
   if (auto const running = service::current())
-    running->node().contexts.for_each([](context &open) { open.raise_port_event(IBV_EVENT_GID_CHANGE); });
+    running->contexts.for_each([](context &open) { open.raise_port_event(IBV_EVENT_GID_CHANGE); });
 }
 
 int count(std::string_view what) {
@@ -31,7 +32,7 @@ int count(std::string_view what) {
   } else if (what == "destroyed") {
     value = abi::census().destroyed;
   } else if (what == "pinned-pages") {
-    value = running ? running->node().pinned_bytes / page_size() : 0;
+    value = running ? running->used.pinned_bytes / page_size() : 0;
   } else {
     throw std::invalid_argument("unknown count; the counts are made, destroyed, pinned-pages");
   }
@@ -39,13 +40,13 @@ int count(std::string_view what) {
 }
 
 int obey(std::string_view command, std::string_view argument) {
-  auto &trouble = hostility::instance();
+  auto &trouble = fault_injector::instance();
   if (command == "fault") {
     trouble.add(fault::parse(argument));
   } else if (command == "clear" && argument == "fail") {
     return static_cast<int>(trouble.clear(fault::kind::fail_call));
   } else if (command == "clear" && argument == "gid") {
-    change_gids([](addressing &port) { port.arranged.reset(); });
+    change_gids([](addressing &port) { port.arranged.clear(); });
   } else if (command == "gid") {
     change_gids([&](addressing &port) { port.set_gid(argument); });
   } else if (command == "profile") {
@@ -54,10 +55,12 @@ int obey(std::string_view command, std::string_view argument) {
     trouble.readdress([&](addressing &port) { port.set_partition(argument); });
   } else if (command == "nic") {
     trouble.nic() = nic::find(argument);
+  } else if (command == "devices") {
+    trouble.set_devices(parse_device_count(argument));
   } else if (command == "count") {
     return count(argument);
   } else if (command == "clear") {
-    trouble.clear(fault::parse(argument).what);
+    trouble.clear(fault::kind_of(argument));
   } else if (command == "limit") {
     trouble.nic().limits.set(argument);
   } else if (command == "chaos") {
@@ -68,7 +71,8 @@ int obey(std::string_view command, std::string_view argument) {
     return check::stop_expecting(argument);
   } else {
     throw std::invalid_argument(
-        "unknown command; the commands are fault, clear, nic, limit, chaos, profile, gid, partition, count, "
+        "unknown command; the commands are fault, clear, devices, nic, limit, chaos, profile, gid, "
+        "partition, count, "
         "expect, unexpect");
   }
   return 0;
@@ -92,4 +96,6 @@ int verbena_soft_control(char const *command, char const *argument) {
   }
 }
 
-bool verbena_soft_is_stale() { return hostility::instance().current().stale_connection; }
+bool verbena_soft_is_stale(ibv_device const *device) {
+  return fault_injector::instance().current(index_of(device)).stale_connection;
+}

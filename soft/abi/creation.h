@@ -1,11 +1,11 @@
 #pragma once
 
-#include "queue/queue_pair.h"
+#include "device/queue_pair.h"
 
 // What the plain, extended and mlx5 calls that create a queue have in common.
 namespace soft::abi {
 
-completion_queue &create_completion_queue(ibv_context *context, ibv_cq_init_attr_ex const &asked);
+cq_handle &create_completion_queue(ibv_context *context, ibv_cq_init_attr_ex const &asked);
 
 // A QP that asks for send operations gets no builder yet.
 queue_pair &create_queue_pair(ibv_context *context, ibv_qp_init_attr_ex &asked,

@@ -7,9 +7,9 @@
 #include "abi/handles.h"
 #include "abi/layers.h"
 #include "abi/operations.h"
-#include "device/gids.h"
-#include "device/port.h"
-#include "queue/queue_pair.h"
+#include "device/attributes.h"
+#include "device/queue_pair.h"
+#include "fabric/port.h"
 
 #undef ibv_query_port
 
@@ -17,11 +17,6 @@ using namespace soft;
 using namespace soft::abi;
 
 namespace {
-
-context &at_port(ibv_context *handle, std::uint32_t number) {
-  require(number == port::number);
-  return find<context>(handle);
-}
 
 // A program built with other headers has a shorter or longer structure.
 template <class T>
@@ -31,22 +26,24 @@ void copy_out(T const &value, void *to, std::size_t size) {
 }
 
 int query_port(ibv_context *handle, std::uint8_t number, ibv_port_attr *into, std::size_t size) {
-  return status_of("ibv_query_port",
-                   [&] { copy_out(port::attributes(at_port(handle, number).node().port_down), into, size); });
+  return status_of("ibv_query_port", [&] {
+    auto const &opened = at_port(handle, number);
+    copy_out(port_attributes(opened.port, opened.service().is_port_down[opened.port.device]), into, size);
+  });
 }
 
 int query_device(ibv_context *handle, ibv_query_device_ex_input const * /*input*/, ibv_device_attr_ex *into,
                  std::size_t size) {
   return status_of("ibv_query_device", [&] {
-    find<context>(handle);
-    copy_out(port::device_attributes(), into, size);
+    auto const &opened = find<context>(handle);
+    copy_out(device_attributes(opened.port, opened.node().fabric_digest), into, size);
   });
 }
 
 // Says what is wrong with the environment, since the caller can only report an error number.
 int read_settings() {
   try {
-    hostility::instance();
+    fault_injector::instance();
     return 0;
   } catch (std::invalid_argument const &wrong) {
     std::fprintf(stderr, "verbena: %s\n", wrong.what());
@@ -55,9 +52,10 @@ int read_settings() {
 }
 
 std::optional<ibv_gid_entry> gid_slot(ibv_context *handle, std::uint32_t number, std::uint32_t index) {
-  at_port(handle, number);
-  require(index < port::gid_slots());
-  return port::gid(index);
+  auto const &opened = at_port(handle, number);
+  require(index < port::gid_slots(), "the index is {}, and gid_tbl_len {}", static_cast<int>(index),
+          port::gid_slots());
+  return opened.port.gid(index);
 }
 
 template <class Subject>
@@ -74,8 +72,10 @@ ibv_device **ibv_get_device_list(int *num_devices) {
   if (num_devices != nullptr) *num_devices = 0;
   if (read_settings() != 0) return nullptr;
   return pointer_from("ibv_get_device_list", [&] {
-    auto **list = new ibv_device *[2]{&port::device(), nullptr};
-    if (num_devices != nullptr) *num_devices = 1;
+    auto const count = fault_injector::instance().devices();
+    auto **list = new ibv_device *[count + 1] {};
+    for (device_index each = 0; each < count; ++each) list[each] = &device_at(each);
+    if (num_devices != nullptr) *num_devices = count;
     return list;
   });
 }
@@ -88,19 +88,21 @@ char const *ibv_get_device_name(ibv_device *device) {
   TRACE_VERB(ibv_get_device_name, device);
   return device->name;
 }
+// The kernel does not know the device, so it has no index to be asked about.
 int ibv_get_device_index(ibv_device *device) {
   TRACE_VERB(ibv_get_device_index, device);
-  return 0;
+  return -1;
 }
 __be64 ibv_get_device_guid(ibv_device *device) {
   TRACE_VERB(ibv_get_device_guid, device);
-  return port::guid();
+  __be64 guid = 0;
+  status_of("", [&] { guid = port{index_of(device)}.guid(); });
+  return guid;
 }
 
 ibv_context *ibv_open_device(ibv_device *device) {
   TRACE_VERB(ibv_open_device, device);
   return pointer_from("ibv_open_device", [&] {
-    require(device == &port::device(), ENODEV);
     verbs_context operations{.query_port = query_port};
     operations.query_device_ex = query_device;
     add_memory_operations(operations);
@@ -150,9 +152,9 @@ int _ibv_query_gid_ex(ibv_context *context, std::uint32_t port_num, std::uint32_
                       ibv_gid_entry *entry, std::uint32_t flags, std::size_t entry_size) {
   TRACE_VERB(_ibv_query_gid_ex, context, port_num, gid_index, entry, flags, entry_size);
   return status_of("ibv_query_gid", [&] {
-    require(flags == 0);
+    require(flags == 0, "flags is {:#x}, and must be 0", flags);
     auto const found = gid_slot(context, port_num, gid_index);
-    require(found.has_value(), ENODATA);
+    require(found.has_value(), ENODATA, "slot {} of the GID table is empty", gid_index);
     copy_out(*found, entry, entry_size);
   });
 }
@@ -162,10 +164,9 @@ ssize_t _ibv_query_gid_table(ibv_context *context, ibv_gid_entry *entries, std::
   TRACE_VERB(_ibv_query_gid_table, context, entries, max_entries, flags, entry_size);
   std::size_t count = 0;
   int const error = status_of("ibv_query_gid", [&] {
-    require(flags == 0);
-    find<soft::context>(context);
-    for (auto const &found : port::gids()) {
-      require(count < max_entries);
+    require(flags == 0, "flags is {:#x}, and must be 0", flags);
+    for (auto const &found : find<soft::context>(context).port.gids()) {
+      require(count < max_entries, "max_entries is {}, and the port has more GIDs", max_entries);
       copy_out(found, reinterpret_cast<std::byte *>(entries) + count++ * entry_size, entry_size);
     }
   });
@@ -186,7 +187,8 @@ int ibv_query_pkey(ibv_context *context, std::uint8_t port_num, int index, __be1
   TRACE_VERB(ibv_query_pkey, context, port_num, index, pkey);
   return minus_one_unless("ibv_query_pkey", [&] {
     at_port(context, port_num);
-    require(index >= 0 && index < port::pkey_slots());
+    require(index >= 0 && index < port::pkey_slots(), "index is {}, and pkey_tbl_len {}", index,
+            port::pkey_slots());
     *pkey = htobe16(port::pkey(static_cast<std::uint16_t>(index)));
   });
 }
@@ -196,7 +198,8 @@ int ibv_get_pkey_index(ibv_context *context, std::uint8_t port_num, __be16 pkey)
   std::uint16_t index = 0;
   int const result = minus_one_unless("ibv_get_pkey_index", [&] {
     at_port(context, port_num);
-    while (port::pkey(index) != be16toh(pkey)) require(++index < port::pkey_slots(), ENOENT);
+    while (port::pkey(index) != be16toh(pkey))
+      require(++index < port::pkey_slots(), ENOENT, "no slot holds the P_Key {:#x}", be16toh(pkey));
   });
   return result == 0 ? index : result;
 }
@@ -213,8 +216,8 @@ int ibv_get_async_event(ibv_context *context, ibv_async_event *event) {
 void ibv_ack_async_event(ibv_async_event *event) {
   TRACE_VERB(ibv_ack_async_event, event);
   switch (event->event_type) {
-    case IBV_EVENT_CQ_ERR: acknowledge<completion_queue>(event->element.cq); break;
-    case IBV_EVENT_SRQ_LIMIT_REACHED: acknowledge<shared_receive_queue>(event->element.srq); break;
+    case IBV_EVENT_CQ_ERR: acknowledge<cq_handle>(event->element.cq); break;
+    case IBV_EVENT_SRQ_LIMIT_REACHED: acknowledge<srq_handle>(event->element.srq); break;
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR: break;

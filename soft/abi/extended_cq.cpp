@@ -2,29 +2,32 @@
 #include "abi/handles.h"
 #include "abi/layers.h"
 #include "abi/operations.h"
-#include "queue/completion_queue.h"
+#include "device/queues.h"
+#include "os/clock.h"
 
 using namespace soft;
 using namespace soft::abi;
 
 namespace {
 
-completion_queue &queue_of(ibv_cq_ex *cq) { return *static_cast<completion_queue *>(ibv_cq_ex_to_cq(cq)); }
+cq_handle &queue_of(ibv_cq_ex *cq) { return *static_cast<cq_handle *>(ibv_cq_ex_to_cq(cq)); }
 
-int next_poll(ibv_cq_ex *cq) {
-  auto &queue = queue_of(cq);
-  int const count = queue.advance_cursor();
+[[gnu::always_inline]] inline int next_poll(ibv_cq_ex *cq) {
+  auto &polled = queue_of(cq);
+  auto &[held, entry, time] = polled.cursor;
+  int const count =
+      polled.queue.keeps_times() ? polled.queue.poll_with_time(entry, time) : polled.queue.poll(1, &entry);
   if (count <= 0) return count == 0 ? ENOENT : -count;
-  cq->status = queue.cursor.entry.status;
-  cq->wr_id = queue.cursor.entry.wr_id;
+  cq->status = entry.status;
+  cq->wr_id = entry.wr_id;
   return 0;
 }
 
 int start_poll(ibv_cq_ex *cq, ibv_poll_cq_attr *asked) {
   if (!context::is_usable(cq->context) || (asked != nullptr && asked->comp_mask != 0)) return EINVAL;
-  std::unique_lock lock(queue_of(cq).cursor.held);
+  queue_of(cq).cursor.held.lock();
   int const error = next_poll(cq);
-  if (error == 0) lock.release();  // Until ibv_end_poll.
+  if (error != 0) queue_of(cq).cursor.held.unlock();  // Otherwise ibv_end_poll does.
   return error;
 }
 
@@ -35,7 +38,7 @@ Result read_field(ibv_cq_ex *cq) {
 
 void add_readers(ibv_cq_ex &table) {
   table.start_poll = start_poll;
-  table.next_poll = next_poll;
+  table.next_poll = [](ibv_cq_ex *cq) { return next_poll(cq); };
   table.end_poll = [](ibv_cq_ex *cq) { queue_of(cq).cursor.held.unlock(); };
   table.read_opcode = read_field<&ibv_wc::opcode>;
   table.read_vendor_err = read_field<&ibv_wc::vendor_err>;
@@ -58,7 +61,7 @@ void add_readers(ibv_cq_ex &table) {
 void soft::abi::add_extended_cq_operations(verbs_context &table) {
   table.create_cq_ex = [](ibv_context *context, ibv_cq_init_attr_ex *asked) {
     return pointer_from("ibv_create_cq", [&] {
-      require(device_limits().extended_cq != 0, EOPNOTSUPP);
+      require(device_limits().extended_cq != 0, EOPNOTSUPP, "the device has no extended CQs");
       auto *created = create_completion_queue(context, *asked).extended();
       add_readers(*created);
       add_layers(*created);
@@ -68,7 +71,8 @@ void soft::abi::add_extended_cq_operations(verbs_context &table) {
   table.query_rt_values = [](ibv_context *context, ibv_values_ex *values) {
     return status_of("", [&] {
       find<soft::context>(context);
-      require(values->comp_mask <= IBV_VALUES_MASK_RAW_CLOCK);
+      require(values->comp_mask <= IBV_VALUES_MASK_RAW_CLOCK,
+              "comp_mask is {:#x}, and only the raw clock is known", values->comp_mask);
       // As with mlx5, this is a count of cycles and no timespec.
       if (values->comp_mask != 0) values->raw_clock = {0, static_cast<long>(device_clock::now())};
     });

@@ -17,7 +17,7 @@ void build(ibv_qp_ex *qp, Arguments... arguments) {
   try {
     Step(builder_of(qp), arguments...);
   } catch (std::bad_alloc const &) {
-    builder_of(qp).refuse(ENOMEM);
+    builder_of(qp).refuse(ENOMEM, "the process is out of memory");
   }
 }
 
@@ -83,7 +83,9 @@ void set_destination(work_builder &batch, ibv_ah *handle, std::uint32_t number, 
   batch.set_destination(handle, number, qkey);
 }
 
-constexpr auto unsupported = [](work_builder &batch, auto...) { batch.refuse(EOPNOTSUPP); };
+constexpr auto unsupported = [](work_builder &batch, auto...) {
+  batch.refuse(EOPNOTSUPP, "the device has neither TSO nor XRC");
+};
 
 }  // namespace step
 }  // namespace
@@ -122,7 +124,8 @@ void soft::abi::add_extended_qp_operations(verbs_context &table) {
     return pointer_from("ibv_create_qp", [&]() -> ibv_qp * {
       auto &created = create_queue_pair(context, *asked);
       if ((asked->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
-        add_builder(created, std::make_unique<work_builder>(created));
+        add_builder(created, std::make_unique<work_builder>(*created.extended(), created.queues.sends,
+                                                            created.sizes()));
       return &created;
     });
   };
@@ -132,7 +135,7 @@ extern "C" ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp) {
   TRACE_VERB(ibv_qp_to_qp_ex, qp);
   return pointer_from("", [&] {
     auto &found = find<queue_pair>(qp);
-    require(found.builder != nullptr, EOPNOTSUPP);
+    require(found.builder != nullptr, EOPNOTSUPP, "the QP was made without IBV_QP_INIT_ATTR_SEND_OPS_FLAGS");
     return found.extended();
   });
 }

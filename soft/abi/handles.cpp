@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "check/layer.h"
+#include "device/region.h"
 #include "device/service.h"
-#include "memory/region.h"
 
 namespace soft::abi {
 namespace {
@@ -21,6 +21,16 @@ struct adopted {
 auto &objects() {
   static auto *const only = new std::unordered_map<void const *, adopted>;
   return *only;
+}
+
+// The caller holds the control mutex.
+auto look_up(void const *handle, std::type_info const &type, std::string_view noun) {
+  require(handle != nullptr, "its {} is null", noun);
+  auto const found = objects().find(handle);
+  require(found != objects().end(), "its {}, {}, has been destroyed or never was one", noun, handle);
+  auto const &body = *found->second.body;
+  require(typeid(body) == type, "its {}, {}, is another kind of object", noun, handle);
+  return found;
 }
 
 // The destructor may wait, so the caller holds no lock.
@@ -50,21 +60,25 @@ void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *)) 
   objects()[handle] = {std::move(created), handle, mark};
 }
 
-object &find_any(void const *handle) {
+object &find_any(void const *handle, std::type_info const &type, std::string_view noun) {
   std::scoped_lock const lock(control_mutex());
-  auto const found = objects().find(handle);
-  require(found != objects().end() && !found->second.body->is_inherited());
-  return *found->second.body;
+  auto &found = *look_up(handle, type, noun)->second.body;
+  require(!found.is_inherited(), "its {} is its parent process's: a forked child must open the device afresh",
+          noun);
+  return found;
 }
 
-void destroy_any(void const *handle, std::type_info const &type) {
+context &at_port(ibv_context *handle, std::uint32_t number) {
+  require(number == port::number, "port_num is {}, and the device has only port 1", number);
+  return find<context>(handle);
+}
+
+void destroy_any(void const *handle, std::type_info const &type, std::string_view noun) {
   std::unique_lock lock(control_mutex());
-  auto const found = objects().find(handle);
-  require(found != objects().end());
+  auto const found = look_up(handle, type, noun);
   auto const &target = *found->second.body;
-  require(typeid(target) == type);
   if (target.is_inherited()) return;
-  require(!target.is_in_use(), EBUSY);
+  if (auto const holders = target.holders()) fail(EBUSY, "its {} is still in use by {}", noun, *holders);
   auto doomed = std::move(found->second);
   objects().erase(found);
   lock.unlock();

@@ -6,10 +6,10 @@
 #include <system_error>
 
 #include "device/context.h"
-#include "device/hostility.h"
 #include "device/object.h"
 #include "os/failure.h"
 #include "os/uncancellable.h"
+#include "settings/fault_injector.h"
 
 // The edge between C callers and our objects: handles are looked up before they are believed, and
 // failures become each function's own convention.
@@ -35,25 +35,26 @@ struct object_counts {
 object_counts &census();
 
 void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *));
-object &find_any(void const *handle);
+// `noun` is what the caller takes it for.
+object &find_any(void const *handle, std::type_info const &type, std::string_view noun);
 
 // Fails with EBUSY while others use the object. What a forked child inherited is left alone.
-void destroy_any(void const *handle, std::type_info const &type);
+void destroy_any(void const *handle, std::type_info const &type, std::string_view noun);
 
 // Destroys a context's objects, the newest first.
 void destroy_children(object const &parent);
 
 template <class T>
 T &find(void const *handle) {
-  auto *found = dynamic_cast<T *>(&find_any(handle));
-  require(found != nullptr);
-  return *found;
+  return static_cast<T &>(find_any(handle, typeid(T), T::noun));
 }
 
 template <class T>
 T *find_optional(void const *handle) {
   return handle == nullptr ? nullptr : &find<T>(handle);
 }
+
+context &at_port(ibv_context *handle, std::uint32_t number);
 
 template <class Native, class T, class... Arguments>
 Native *create(Arguments &&...arguments) {
@@ -64,12 +65,12 @@ Native *create(Arguments &&...arguments) {
   return handle;
 }
 
-// Gives the error number, and leaves it in errno too. `verb` is the name by which a fault can strike the
+// Gives the error number, and leaves it in errno too. `verb` is the name by which a fault can fail the
 // call, or empty. A thread's cancellation passes.
 template <class Body>
 int error_from(std::string_view verb, Body body) {
   try {
-    require(verb.empty() || !is_struck(verb), EIO);
+    require(verb.empty() || !is_injected(verb), EIO, "the fault was asked for");
     body();
     return 0;
   } catch (failure const &failed) {
@@ -104,7 +105,7 @@ auto pointer_from(std::string_view verb, Body body) noexcept {
 
 template <class T>
 int destroy(std::string_view verb, void const *handle) {
-  return status_of(verb, [&] { destroy_any(handle, typeid(T)); });
+  return status_of(verb, [&] { destroy_any(handle, typeid(T), T::noun); });
 }
 
 }  // namespace soft::abi

@@ -1,7 +1,7 @@
 #include "abi/handles.h"
 #include "abi/layers.h"
 #include "abi/operations.h"
-#include "memory/window.h"
+#include "device/window.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -13,9 +13,10 @@ void soft::abi::add_memory_operations(verbs_context &table) {
   auto &operations = table.context.ops;
   operations.alloc_mw = [](ibv_pd *pd, ibv_mw_type type) {
     return pointer_from("ibv_alloc_mw", [&] {
-      require(device_limits().windows != 0, EOPNOTSUPP);
-      require(type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2);
-      require(type == IBV_MW_TYPE_1 || device_limits().type_2_windows != 0, EOPNOTSUPP);
+      require(device_limits().windows != 0, EOPNOTSUPP, "the device has no windows");
+      require(type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2, "type is {}, and must be 1 or 2", +type);
+      require(type == IBV_MW_TYPE_1 || device_limits().type_2_windows != 0, EOPNOTSUPP,
+              "the device has no type 2 windows");
       return create<ibv_mw, window>(find<protection_domain>(pd), type);
     });
   };
@@ -31,7 +32,9 @@ void soft::abi::add_memory_operations(verbs_context &table) {
   table.advise_mr = [](ibv_pd *pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge *list,
                        std::uint32_t count) {
     return status_of("ibv_advise_mr", [&] {
-      require((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) == 0 && count != 0);
+      require((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) == 0, "flags has unknown bits: {:#x}",
+              flags);
+      require(count != 0, "num_sge is 0");
       find<protection_domain>(pd).prefetch(advice, {list, count});
     });
   };
@@ -70,7 +73,8 @@ ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, std::uint64_t offset, std::size_t length, 
                           int access) {
   TRACE_VERB(ibv_reg_dmabuf_mr, pd, offset, length, iova, fd, access);
   return pointer_from("ibv_reg_mr", [&] {
-    require((access & IBV_ACCESS_ON_DEMAND) == 0 && (offset ^ iova) % page_size() == 0);
+    require((access & IBV_ACCESS_ON_DEMAND) == 0, "a dma-buf cannot be on demand");
+    require((offset ^ iova) % page_size() == 0, "offset and iova are not at the same place in their pages");
     return create<ibv_mr, region>(region::description{&find<protection_domain>(pd),
                                                       reinterpret_cast<void *>(offset), length, iova,
                                                       static_cast<unsigned>(access), fd});
@@ -80,8 +84,10 @@ ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, std::uint64_t offset, std::size_t length, 
 int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, std::size_t length, int access) {
   TRACE_VERB(ibv_rereg_mr, mr, flags, pd, addr, length, access);
   int const error = status_of("ibv_rereg_mr", [&] {
-    require(flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0);
-    require(access == 0 || (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0);
+    require(flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0,
+            "flags is {:#x}, which is empty or unknown", flags);
+    require(access == 0 || (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0,
+            "access is given without IBV_REREG_MR_CHANGE_ACCESS");
     if (check::is_on()) check::before_reregistration(find<region>(mr));
     find<region>(mr).change([&](region::description &wanted) {
       if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) wanted.domain = &find<protection_domain>(pd);

@@ -2,7 +2,7 @@
 #include "abi/handles.h"
 #include "abi/layers.h"
 #include "abi/operations.h"
-#include "queue/queue_pair.h"
+#include "device/queue_pair.h"
 
 using namespace soft;
 using namespace soft::abi;
@@ -13,7 +13,7 @@ int post_receives_with_entry_zero(ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr 
   for (; request != nullptr; request = request->next) {
     ibv_recv_wr alone{request->wr_id, nullptr, request->sg_list, request->num_sge};
     if (alone.num_sge == 0 && alone.sg_list != nullptr) alone.num_sge = 1;
-    if (int const error = static_cast<queue_pair &>(*qp).post_receive(&alone, bad); error != 0) {
+    if (int const error = static_cast<queue_pair &>(*qp).queues.post_receive(&alone, bad); error != 0) {
       *bad = request;
       return error;
     }
@@ -28,21 +28,21 @@ int post_receives_with_entry_zero(ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr 
 void soft::abi::add_queue_operations(verbs_context &table) {
   auto &operations = table.context.ops;
   operations.post_send = [](ibv_qp *qp, ibv_send_wr *request, ibv_send_wr **bad) {
-    return static_cast<queue_pair &>(*qp).sends().post(request, bad);
+    return static_cast<queue_pair &>(*qp).queues.sends.post(request, bad);
   };
   operations.post_recv = [](ibv_qp *qp, ibv_recv_wr *request, ibv_recv_wr **bad) {
-    return static_cast<queue_pair &>(*qp).post_receive(request, bad);
+    return static_cast<queue_pair &>(*qp).queues.post_receive(request, bad);
   };
   if (device_quirks().reads_entry_zero) operations.post_recv = post_receives_with_entry_zero;
   operations.post_srq_recv = [](ibv_srq *srq, ibv_recv_wr *request, ibv_recv_wr **bad) {
-    return static_cast<shared_receive_queue *>(srq)->post(request, bad);
+    return static_cast<srq_handle *>(srq)->post(request, bad);
   };
   operations.poll_cq = [](ibv_cq *cq, int count, ibv_wc *into) {
-    return static_cast<completion_queue &>(*cq).poll(count, into);
+    return static_cast<cq_handle &>(*cq).queue.poll(count, into);
   };
   operations.req_notify_cq = [](ibv_cq *cq, int solicited_only) {
     return status_of("ibv_req_notify_cq",
-                     [&] { static_cast<completion_queue *>(cq)->arm(solicited_only != 0); });
+                     [&] { static_cast<cq_handle *>(cq)->queue.arm(solicited_only != 0); });
   };
 }
 
@@ -71,12 +71,12 @@ ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_
 
 int ibv_resize_cq(ibv_cq *cq, int cqe) {
   TRACE_VERB(ibv_resize_cq, cq, cqe);
-  return status_of("ibv_resize_cq", [&] { find<completion_queue>(cq).resize(cqe); });
+  return status_of("ibv_resize_cq", [&] { find<cq_handle>(cq).resize(cqe); });
 }
 
 int ibv_destroy_cq(ibv_cq *cq) {
   TRACE_VERB(ibv_destroy_cq, cq);
-  return destroy<completion_queue>("ibv_destroy_cq", cq);
+  return destroy<cq_handle>("ibv_destroy_cq", cq);
 }
 
 int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context) {
@@ -91,31 +91,29 @@ int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context) 
 // The CQ may be waiting in its destructor for this very call, so it is not looked up.
 void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents) {
   TRACE_VERB(ibv_ack_cq_events, cq, nevents);
-  if (context::is_usable(cq->context))
-    static_cast<completion_queue *>(cq)->completion_events.acknowledge(nevents);
+  if (context::is_usable(cq->context)) static_cast<cq_handle *>(cq)->completion_events.acknowledge(nevents);
 }
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr) {
   TRACE_VERB(ibv_create_srq, pd, srq_init_attr);
   return pointer_from("ibv_create_srq", [&] {
-    return create<ibv_srq, shared_receive_queue>(find<protection_domain>(pd), *srq_init_attr);
+    return create<ibv_srq, srq_handle>(find<protection_domain>(pd), *srq_init_attr);
   });
 }
 
 int ibv_modify_srq(ibv_srq *srq, ibv_srq_attr *srq_attr, int srq_attr_mask) {
   TRACE_VERB(ibv_modify_srq, srq, srq_attr, srq_attr_mask);
-  return status_of("ibv_modify_srq",
-                   [&] { find<shared_receive_queue>(srq).modify(*srq_attr, srq_attr_mask); });
+  return status_of("ibv_modify_srq", [&] { find<srq_handle>(srq).modify(*srq_attr, srq_attr_mask); });
 }
 
 int ibv_query_srq(ibv_srq *srq, ibv_srq_attr *srq_attr) {
   TRACE_VERB(ibv_query_srq, srq, srq_attr);
-  return status_of("ibv_query_srq", [&] { *srq_attr = find<shared_receive_queue>(srq).query(); });
+  return status_of("ibv_query_srq", [&] { *srq_attr = find<srq_handle>(srq).query(); });
 }
 
 int ibv_destroy_srq(ibv_srq *srq) {
   TRACE_VERB(ibv_destroy_srq, srq);
-  return destroy<shared_receive_queue>("ibv_destroy_srq", srq);
+  return destroy<srq_handle>("ibv_destroy_srq", srq);
 }
 
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {

@@ -1,6 +1,5 @@
 // The posts and polls that take the place of the device's own under --check.
 
-#include "check/batch.h"
 #include "check/layer.h"
 #include "check/per_process.h"
 #include "check/requests.h"
@@ -17,7 +16,7 @@ using operations = ibv_context_ops;
 
 // Makes threads follow a CQ's completions in the order that they got them.
 struct polling_locks {
-  static std::mutex &of(completion_queue const &queue) {
+  static std::mutex &of(cq_handle const &queue) {
     auto &all = per_process<polling_locks>::get().locks;
     return all[queue.serial() % all.size()];
   }
@@ -50,8 +49,9 @@ int complete_batch(ibv_qp_ex *handle) {
   locked_qp const qp(handle->qp_base.qp_num);
   if (!qp) return beneath(handle);
   posting post(*qp, "ibv_wr_complete", __builtin_return_address(0));
-  auto const count = builder.requests().size();
-  for_each_request(builder, [&](ibv_send_wr const &request, auto list) { post.add(request, list); });
+  std::size_t count = 0;
+  for (auto const *request = builder.first(); request != nullptr; request = request->next, ++count)
+    post.add(*request, list_of(*request));
   int const error = beneath(handle);
   post.conclude(error == 0 ? count : 0, error, count);
   if (error != 0 || qp->state() == IBV_QPS_ERR) umr::forget(new_keys);
@@ -66,7 +66,7 @@ int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
   int const error = beneath(handle, first, bad);
   for (auto const *request = first; !only_flushes && request != (error == 0 ? nullptr : *bad);
        request = request->next)
-    follow_receive(qp->receives, qp->subject->receives(), qp->segment(), *request, "ibv_post_recv");
+    follow_receive(qp->receives, qp->receive_domain(), qp->subject->node(), *request, "ibv_post_recv");
   if (auto const found = error == EINVAL ? states::judge_receive(*qp) : std::nullopt)
     report(*found, scene::in("ibv_post_recv"));
   return error;
@@ -74,13 +74,13 @@ int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
 
 int post_shared_receive(ibv_srq *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
   auto const beneath = checked_slot<&operations::post_srq_recv>::beneath();
-  auto &queue = static_cast<shared_receive_queue &>(*handle);
+  auto &queue = static_cast<srq_handle &>(*handle);
   auto const srq = srq_shadows().find(handle);
   if (!srq) return beneath(handle, first, bad);  // See locked_qp.
   std::scoped_lock const lock(srq->mutex);
   int const error = beneath(handle, first, bad);
   for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
-    follow_receive(srq->receives, queue.receives(), queue.node().segment, *request, "ibv_post_srq_recv");
+    follow_receive(srq->receives, queue.queue.domain, queue.node(), *request, "ibv_post_srq_recv");
   // A QP's reset takes the completions of shared receives with it, unseen. This bounds what that leaves here.
   std::size_t const most = 2 * queue.query().max_wr;
   while (srq->receives.posted.size() > most) srq->receives.posted.pop_front();
@@ -88,7 +88,7 @@ int post_shared_receive(ibv_srq *handle, ibv_recv_wr *first, ibv_recv_wr **bad) 
 }
 
 int poll_queue(ibv_cq *handle, int most, ibv_wc *into) {
-  auto const &queue = static_cast<completion_queue &>(*handle);
+  auto const &queue = static_cast<cq_handle &>(*handle);
   std::scoped_lock const lock(polling_locks::of(queue));
   int const count = checked_slot<&operations::poll_cq>::beneath()(handle, most, into);
   for (int index = 0; index < count; ++index) follow_completion(handle, into[index], "ibv_poll_cq");
@@ -99,7 +99,7 @@ int poll_queue(ibv_cq *handle, int most, ibv_wc *into) {
 // The cursor's own lock orders these.
 int follow_step(ibv_cq_ex *handle, int error, char const *call) {
   if (!context::is_usable(handle->context)) return error;
-  auto const &queue = static_cast<completion_queue &>(*ibv_cq_ex_to_cq(handle));
+  auto const &queue = static_cast<cq_handle &>(*ibv_cq_ex_to_cq(handle));
   if (error == 0) follow_completion(&queue, queue.cursor.entry, call);
   room::check_overrun(queue, call);
   return error;
@@ -113,6 +113,8 @@ int arm_queue(ibv_cq *handle, int solicited_only) {
 }  // namespace
 
 void cover(verbs_context &table) {
+  static constexpr service::observer watcher{patrol, patrol_period};
+  service::observed_by = &watcher;
   auto &plain = table.context.ops;
   checked_slot<&operations::post_send>::replace(plain, post_send);
   checked_slot<&operations::post_recv>::replace(plain, post_receive);

@@ -10,7 +10,7 @@ namespace {
 
 void check_overruns(qp_shadow const &qp, char const *call) {
   for (auto *queue : {qp.subject->send_cq, qp.subject->recv_cq})
-    room::check_overrun(static_cast<completion_queue &>(*queue), call);
+    room::check_overrun(static_cast<cq_handle &>(*queue), call);
 }
 
 void forget(queue_pair const &doomed) {
@@ -62,15 +62,15 @@ void after_creation(object &created) {
   leftovers::add(created);
   if (auto *qp = dynamic_cast<queue_pair *>(&created))
     qp_shadows().add(qp->qp_num, std::make_shared<qp_shadow>(*qp));
-  if (auto *srq = dynamic_cast<shared_receive_queue *>(&created))
+  if (auto *srq = dynamic_cast<srq_handle *>(&created))
     srq_shadows().add(srq, std::make_shared<srq_shadow>());
 }
 
 void before_destruction(object &doomed) {
   if (auto const *qp = dynamic_cast<queue_pair *>(&doomed)) forget(*qp);
-  if (auto const *srq = dynamic_cast<shared_receive_queue *>(&doomed)) srq_shadows().remove(srq);
+  if (auto const *srq = dynamic_cast<srq_handle *>(&doomed)) srq_shadows().remove(srq);
   if (auto const *channel = dynamic_cast<completion_channel *>(&doomed)) events::forget(*channel);
-  if (auto const *queue = dynamic_cast<completion_queue *>(&doomed)) {
+  if (auto const *queue = dynamic_cast<cq_handle *>(&doomed)) {
     room::check_overrun(*queue, "ibv_destroy_cq");
     events::note_disarmed(queue);
   }
@@ -88,7 +88,7 @@ void before_key_destruction(std::uint32_t indirect_key) { umr::check_used(indire
 
 void after_async_event(ibv_async_event const &event) {
   if (event.event_type == IBV_EVENT_CQ_ERR)
-    room::check_overrun(static_cast<completion_queue &>(*event.element.cq), "ibv_get_async_event");
+    room::check_overrun(static_cast<cq_handle &>(*event.element.cq), "ibv_get_async_event");
 }
 
 void modify(queue_pair &subject, ibv_qp_attr const &asked, int mask) {
@@ -97,8 +97,8 @@ void modify(queue_pair &subject, ibv_qp_attr const &asked, int mask) {
   umr::note_arrivals(*qp);
   try {
     subject.modify(asked, mask);
-  } catch (failure const &) {
-    if (auto const found = states::judge_transition(*qp, from, asked, mask))
+  } catch (failure const &refusal) {
+    if (auto const found = states::judge_transition(*qp, from, asked, mask, refusal))
       report(*found, scene::in("ibv_modify_qp"));
     throw;
   }

@@ -19,7 +19,7 @@ void explain(qp_shadow &qp, finding const &found, scene const &where) {
 
 // What the peer's tables show to be wrong with a request that it refused.
 std::optional<finding> judge_refusal(qp_shadow const &qp, posted_send const &send, far_end const &far) {
-  if (send.list.length() > std::min(qp.mtu, far.row->mtu)) {
+  if (send.list.length() > std::min<std::uint32_t>(qp.mtu, far.about.mtu)) {
     if (auto found = peers::judge_mtu(qp, far)) return found;
   }
   if (auto found = keys::judge_remote(qp, send, far)) return found;
@@ -156,7 +156,7 @@ void posting::conclude(std::size_t accepted, int error, std::size_t refused) {
 void posting::check_local_keys(posted_send const &send) {
   if (is_inline(send.request) || qp_.is_explained) return;
   if (auto found =
-          keys::judge_list(qp_.segment(), qp_.row.domain, send.local_rights(), send.list.entries())) {
+          keys::judge_list(qp_.subject->node(), qp_.domain(), send.local_rights(), send.list.entries())) {
     found->values.insert(0, qp_.describe(send));
     explain(qp_, *found, scene::in(call_));
   }
@@ -173,17 +173,17 @@ void posting::check_fate(std::size_t accepted) {
   auto const far = qp_.find_far_end();
   if (!far) return;
   std::optional<finding> found;
-  if (qp_.state() == IBV_QPS_ERR && far->row->state == IBV_QPS_ERR) found = judge_refusal(qp_, *unsent, *far);
+  if (qp_.state() == IBV_QPS_ERR && far->row->state() == IBV_QPS_ERR)
+    found = judge_refusal(qp_, *unsent, *far);
   if (far->is_listening() && !qp_.has_started_over) found = peers::judge_psn(qp_, *far);
   if (found) explain(qp_, *found, scene::in(call_));
 }
 
-void follow_receive(receive_shadow &shadow, receive_queue &queue, shared::segment const &own,
-                    ibv_recv_wr const &request, char const *call) {
+void follow_receive(receive_shadow &shadow, std::uint32_t domain, node &own, ibv_recv_wr const &request,
+                    char const *call) {
   auto &receive = shadow.add(request);
   umr::note_uses(receive.list.entries());
-  if (auto found =
-          keys::judge_list(own, queue.ring().domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries())) {
+  if (auto found = keys::judge_list(own, domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries())) {
     found->values.insert(0, text::describe_receive(receive.wr_id, receive.list.entries()));
     receive.is_explained = true;
     report(*found, scene::in(call));
@@ -209,8 +209,8 @@ void check_progress(qp_shadow &qp) {
   auto *const send =
       qp.state() == IBV_QPS_RTS && !qp.sends.empty() && !qp.is_explained ? qp.first_unsent() : nullptr;
   auto const far = send != nullptr ? qp.find_far_end() : std::nullopt;
-  bool const is_stuck = far && far->is_listening() && far->segment().is_reachable() &&
-                        qp.segment().is_reachable() && std::exchange(qp.stalled_psn, send->psn) == send->psn;
+  bool const is_stuck = far && far->is_listening() && !far->link().down && !qp.link_state().down &&
+                        std::exchange(qp.stalled_psn, send->psn) == send->psn;
   qp.stalled_patrols = is_stuck ? qp.stalled_patrols + 1 : 0;
   if (qp.stalled_patrols != patient_patrols) return;
   auto const where = send->seen_from({"ibv_post_send or ibv_wr_complete, earlier"});

@@ -29,8 +29,8 @@ class posting {
   std::size_t earlier_;  // how many of the shadow's requests are older
 };
 
-void follow_receive(receive_shadow &shadow, receive_queue &queue, shared::segment const &own,
-                    ibv_recv_wr const &request, char const *call);
+void follow_receive(receive_shadow &shadow, std::uint32_t domain, node &own, ibv_recv_wr const &request,
+                    char const *call);
 void follow_completion(ibv_cq const *polled, ibv_wc const &completion, char const *call);
 
 // Once each patrol.

@@ -11,10 +11,10 @@ namespace {
 // Spares a deregistration the search through every queue.
 struct key_uses {
   static std::atomic<std::uint32_t> &of(std::uint32_t key) {
-    return per_process<key_uses>::get().counts[shared::key::index_of(key)];
+    return per_process<key_uses>::get().counts[shm::key::index_of(key)];
   }
 
-  sparse_table<std::atomic<std::uint32_t>> counts{shared::max_keys};
+  sparse_table<std::atomic<std::uint32_t>> counts{shm::max_keys};
 };
 
 }  // namespace
@@ -65,15 +65,18 @@ std::optional<posted_receive> receive_shadow::take(std::uint64_t wr_id) {
 }
 
 bool far_end::has_receive() const {
-  auto &ring = receives_of(segment(), *row);
-  std::uint16_t slot = 0;
-  return ring.order == 0 ? peek_own_receive(segment(), ring).has_value()
-                         : lead_over(segment(), ring, ring.taken + 1, slot) >= 0;
+  if (about.shared != 0) {
+    auto const &queue = *segment().find(&shm::header::shared_queues, about.shared);
+    return queue.taken != queue.posted;
+  }
+  auto const &slot =
+      segment().at<shm::receive_slot>(about.slots + (row->taken & about.mask) * sizeof(shm::receive_slot));
+  return (slot.state & shm::receive_slot::posted) != 0;
 }
 
 qp_shadow::qp_shadow(queue_pair &watched)
     : subject(&watched),
-      row(watched.node().segment.queue_pairs[watched.index()]),
+      row(watched.queues.row),
       number(watched.qp_num),
       type(watched.qp_type),
       shared_receives(srq_shadows().find(watched.srq)) {
@@ -91,34 +94,42 @@ std::string qp_shadow::describe(posted_receive const &receive) const {
   return fmt::format("QP {}: {}", number, text::describe_receive(receive.wr_id, receive.list.entries()));
 }
 
-connection qp_shadow::link() const {
-  std::scoped_lock const lock(send_completions().guard);
-  return subject->sends().link;
+responder::origin qp_shadow::link() const {
+  std::scoped_lock const lock(queues().send_completions.guard);
+  return queues().sends.responder.link();
 }
 
-std::optional<far_end> qp_shadow::find_far_end() const {
-  auto known = link();
-  if (!known.bell) return std::nullopt;
-  try {
-    if (!known.target.host) known.target = subject->node().directory.find(known.target_number);
-  } catch (failure const &) {
-    return std::nullopt;  // Out of descriptors.
-  }
-  if (!known.target.host) return std::nullopt;
-  auto &target = known.target.host->segment().queue_pairs[known.target.index];
-  if (target.state < IBV_QPS_RTR || target.peer_number != number) return std::nullopt;
-  return far_end{known.target.host, &target};
+std::uint32_t qp_shadow::device_psn() const {
+  std::scoped_lock const lock(queues().send_completions.guard);
+  return queues().sends.responder.next_psn();
+}
+
+// It maps all that the rules will look at, so that they cannot fail.
+std::optional<far_end> qp_shadow::find_far_end() const try {
+  if (type == IBV_QPT_UD || state() < IBV_QPS_RTR) return std::nullopt;
+  auto const target = subject->node().directory.find(link().target_number);
+  auto *const found =
+      target.host ? target.host->segment.find(&shm::header::queue_pairs, target.index) : nullptr;
+  auto const about = found != nullptr ? found->attributes.read() : std::nullopt;
+  if (!about || found->state() < IBV_QPS_RTR || about->peer_number != number) return std::nullopt;
+  far_end const far{target.host, found, *about};
+  far.has_receive();
+  return far;
+} catch (failure const &) {
+  return std::nullopt;
+} catch (not_yet const &) {
+  return std::nullopt;
 }
 
 std::uint64_t qp_shadow::heard() const {
   auto const arrivals =
-      type == IBV_QPT_UD ? subject->receives().ring().taken.load() : row.expected_psn.load();
+      type == IBV_QPT_UD ? queues().receives.taken() : static_cast<std::uint32_t>(row.expected_psn);
   return std::uint64_t{fills} << 32 | arrivals;
 }
 
 posted_send *qp_shadow::first_unsent() {
   if (type != IBV_QPT_RC) return nullptr;
-  auto const psn = link().next_psn;
+  auto const psn = device_psn();
   if (psn == next_psn) return nullptr;
   auto found = std::ranges::partition_point(
       sends, [&](posted_send const &send) { return static_cast<std::int32_t>(send.psn - psn) < 0; });

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "check/report.h"
-#include "queue/queue_pair.h"
+#include "device/address_handle.h"
+#include "device/queue_pair.h"
 
 // What the layer remembers of each queue: the requests whose completions the program has not yet seen.
 //
@@ -77,31 +78,39 @@ struct srq_shadow {
 
 // The QP that another is connected to, in the segment of its process.
 struct far_end {
-  shared::segment &segment() const { return host->segment(); }
-  bool is_listening() const { return segment().is_alive() && row->accepts_requests(); }
+  shm::segment &segment() const { return host->segment; }
+  shm::link &link() const { return segment().head().links[about.device]; }
+  bool is_listening() const { return segment().head().is_alive() && row->now.load().accepts_requests(); }
   bool has_receive() const;
 
   std::shared_ptr<peer> host;
-  shared::queue_pair *row;
+  shm::queue_pair *row;
+  shm::connection_attributes about;
 };
 
 struct qp_shadow {
   explicit qp_shadow(queue_pair &watched);
 
-  ibv_qp_state state() const { return row.state; }
-  shared::segment &segment() const { return subject->node().segment; }
-  completion_queue &send_completions() const { return static_cast<completion_queue &>(*subject->send_cq); }
+  ibv_qp_state state() const { return row.state(); }
+  work_queues &queues() const { return subject->queues; }
+  std::uint32_t domain() const { return subject->pd->handle; }
+  std::uint32_t receive_domain() const { return queues().receives.domain(); }
+  shm::link &link_state() const { return segment().head().links[subject->owner().port.device]; }
+  shm::segment &segment() const { return subject->node().segment; }
+  cq_handle &send_completions() const { return static_cast<cq_handle &>(*subject->send_cq); }
   std::string describe(posted_send const &send) const;
   std::string describe(posted_receive const &receive) const;
 
-  connection link() const;
+  responder::origin link() const;
+  // Of the next request that the peer has yet to accept.
+  std::uint32_t device_psn() const;
   // Nothing unless that QP names this one in turn.
   std::optional<far_end> find_far_end() const;
 
   // Changes whenever something arrives, or may have, and so whenever the device may have written to memory.
   std::uint64_t heard() const;
   // What a post brings can show before it is counted there, so ask this first.
-  bool is_visited() const { return subject->node().is_visited(subject->index()); }
+  bool is_written_to() const { return shm::hazard::is_held(row); }
   // The request of a reliable QP that the peer has yet to accept, or that it refused.
   posted_send *first_unsent();
 
@@ -109,7 +118,7 @@ struct qp_shadow {
 
   std::mutex mutex;  // held across each post, so that a request is here before its completion is looked for
   queue_pair *subject;  // null once destroyed
-  shared::queue_pair &row;
+  shm::queue_pair &row;
   std::uint32_t const number;
   ibv_qp_type const type;
   bool signals_all = false;

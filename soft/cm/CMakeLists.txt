@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(verbena_soft_cm SHARED ${sources} ../fabric/names.cpp)
+add_library(verbena_soft_cm SHARED ${sources})
 target_include_directories(verbena_soft_cm PRIVATE ${VERBS_INCLUDE_DIRS})
 target_compile_options(verbena_soft_cm PRIVATE -fno-semantic-interposition)
 target_link_libraries(verbena_soft_cm PRIVATE verbena_soft_verbs verbena_soft_settings verbena_soft_trace fmt::fmt Threads::Threads)

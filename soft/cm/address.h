@@ -50,6 +50,7 @@ class host {
 
   std::string text() const {
     std::array<char, INET6_ADDRSTRLEN> buffer{};
+    if (is_v4()) return inet_ntop(AF_INET, &bytes_[12], buffer.data(), buffer.size());
     return inet_ntop(AF_INET6, bytes_.data(), buffer.data(), buffer.size());
   }
 
@@ -66,12 +67,13 @@ class host {
 
 struct address {
   static address from(sockaddr const *given) {
-    require(given != nullptr);
+    require(given != nullptr, "the address is null");
     if (given->sa_family == AF_INET) {
       auto const *v4 = reinterpret_cast<sockaddr_in const *>(given);
       return {cm::host(v4->sin_addr), ntohs(v4->sin_port)};
     }
-    require(given->sa_family == AF_INET6);
+    require(given->sa_family == AF_INET6, "sa_family is {}, and must be AF_INET or AF_INET6",
+            given->sa_family);
     auto const *v6 = reinterpret_cast<sockaddr_in6 const *>(given);
     return {.host = cm::host(v6->sin6_addr), .port = ntohs(v6->sin6_port), .scope = v6->sin6_scope_id};
   }

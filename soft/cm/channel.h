@@ -44,11 +44,7 @@ class channel : public rdma_event_channel, public quarantined<channel> {
   identifier *next() const { return order_.empty() ? nullptr : order_.begin()->second; }
 
   // Called without the lock. It uses up a signal, which restore_signal() then makes good.
-  void wait() const {
-    // Not on the stack, where AddressSanitizer leaves stale marks when a thread is cancelled.
-    static thread_local std::uint32_t taken;
-    checked(read(pipe_.program_end(), &taken, sizeof taken));
-  }
+  void wait() const { pipe_.pop(); }
   void restore_signal() const {
     if (!order_.empty()) signal();
   }
@@ -57,7 +53,7 @@ class channel : public rdma_event_channel, public quarantined<channel> {
 
  private:
   // A pipe too full for another signal is readable already.
-  void signal() const { event_pipe::push(pipe_.device_end(), 0); }
+  void signal() const { event_pipe::push(pipe_.device_end(), {}); }
 
   event_pipe pipe_;
   std::map<std::uint64_t, identifier *> order_;

@@ -72,7 +72,7 @@ std::unique_ptr<notice> identifier::take_event() {
 
 void identifier::finish_connecting(notice &response) {
   try {
-    require(stage_ == stage::answered);
+    require(stage_ == stage::answered, "the connection has ended meanwhile");
     start_qp(agreed_);
     confirm();
     response.event = RDMA_CM_EVENT_ESTABLISHED;

@@ -1,6 +1,6 @@
+#include "abi/for_cm.h"
 #include "cm/identifier.h"
 #include "cm/manager.h"
-#include "cm/stale.h"
 
 namespace soft::cm {
 namespace {
@@ -21,10 +21,14 @@ constexpr std::chrono::milliseconds longest_flight{100};
 constexpr std::size_t max_unread_requests = 1 << 14;
 
 // RDMA_MAX_RESP_RES and RDMA_MAX_INIT_DEPTH, which are equal, ask for the usual depth.
-std::uint8_t choose_depth(std::uint8_t asked, std::uint8_t usual, int most) {
+std::uint8_t choose_depth(char const *name, std::uint8_t asked, std::uint8_t usual, int most) {
   if (asked == RDMA_MAX_RESP_RES) return static_cast<std::uint8_t>(std::min<int>(usual, most));
-  require(asked <= most);
+  require(asked <= most, "{} is {}, and the device allows {}", name, asked, most);
   return asked;
+}
+
+[[noreturn]] void refuse_data(std::uint8_t size, message const &in) {
+  fail(EINVAL, "private_data_len is {}, and this message has room for {}", size, in.private_data_size());
 }
 
 }  // namespace
@@ -41,15 +45,16 @@ terms identifier::offer(rdma_conn_param const *given, std::uint8_t responder_res
                                             .initiator_depth = RDMA_MAX_INIT_DEPTH,
                                             .retry_count = terms::max_retries,
                                             .rnr_retry_count = terms::max_retries};
-  require(given != nullptr || qp != nullptr || is_datagram());
+  require(given != nullptr || qp != nullptr || is_datagram(), "conn_param is null, and the id has no QP");
   auto const &asked = given != nullptr ? *given : defaults;
   terms own{.qp_number = (qp != nullptr ? qp->qp_num : asked.qp_num) & terms::max_24_bits};
   if (is_datagram()) return own;
-  auto const &limits = manager_.adapter.limits();
+  auto const &limits = device_->limits();
   own.first_psn = first_psn_;
-  own.responder_resources =
-      choose_depth(asked.responder_resources, responder_resources, limits.max_qp_rd_atom);
-  own.initiator_depth = choose_depth(asked.initiator_depth, initiator_depth, limits.max_qp_init_rd_atom);
+  own.responder_resources = choose_depth("responder_resources", asked.responder_resources,
+                                         responder_resources, limits.max_qp_rd_atom);
+  own.initiator_depth =
+      choose_depth("initiator_depth", asked.initiator_depth, initiator_depth, limits.max_qp_init_rd_atom);
   own.flow_control = asked.flow_control & 1;
   own.retry_count = std::min(asked.retry_count, terms::max_retries);
   own.rnr_retry_count = std::min(asked.rnr_retry_count, terms::max_retries);
@@ -66,16 +71,17 @@ void identifier::learn(terms const &theirs) {
 }
 
 void identifier::connect(rdma_conn_param const *given) {
-  require(stage_ == stage::routed);
+  expect(stage_ == stage::routed, "a resolved route");
   auto request = compose(kind::request);
   request.port_space = static_cast<std::uint16_t>(ps);
   request.source = local_;
   request.destination = remote_;
   request.offer = offer(given, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH);
-  require(given == nullptr || request.carry(given->private_data, given->private_data_len));
+  if (given != nullptr && !request.carry(given->private_data, given->private_data_len))
+    refuse_data(given->private_data_len, request);
   agreed_ = request.offer;
   stage_ = stage::requesting;
-  if (!is_datagram() && verbena_soft_is_stale())
+  if (!is_datagram() && verbena_soft_is_stale(verbs->device))
     return take_rejection(compose(kind::reject, refusal::stale_connection));
   dial(request, reactor::clock::now());
 }
@@ -94,17 +100,17 @@ void identifier::dial(message const &request, reactor::clock::time_point began) 
   }
   if (!line_ && waited < longest_flight) return redial();
   if (!line_) return take_rejection(compose(kind::reject, request.nobody_listens()));
-  switchboard::join(*line_, *this);
+  transport::join(*line_, *this);
   send(request);
   await_answer(stage::requesting);
 }
 
-refusal identifier::take_request(switchboard::line const &offered, message const &request) {
-  auto const found = manager_.adapter.find_path(request.destination.host, request.source.host);
+refusal identifier::take_request(transport::line const &offered, message const &request) {
+  auto const found = manager_.routes.find_path(request.destination.host, request.source.host);
   if (!found || is_datagram() != (request.is_datagram != 0)) return request.nobody_listens();
   if (unread_.size() >= max_unread_requests) return refusal::no_resources;
   // The one step that can fail, taken before there is an id to undo.
-  manager_.adapter.default_domain();
+  found->device->default_domain();
   auto &born = manager_.create(nullptr, ps, qp_type);
   born.local_ = request.destination;
   born.remote_ = request.source;
@@ -114,7 +120,7 @@ refusal identifier::take_request(switchboard::line const &offered, message const
   born.learn(request.offer);
   born.stage_ = stage::requested;
   born.line_ = offered;
-  switchboard::join(offered, born);
+  transport::join(offered, born);
   auto made = born.make_event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &request);
   made->listen_id = this;
   post(std::move(made));
@@ -122,14 +128,14 @@ refusal identifier::take_request(switchboard::line const &offered, message const
 }
 
 void identifier::accept(rdma_conn_param const *given) {
-  require(stage_ == stage::requested);
+  expect(stage_ == stage::requested, "the id of a request whose client still waits");
   auto reply = compose(kind::reply);
   reply.offer = offer(given, agreed_.responder_resources, agreed_.initiator_depth);
   reply.offer.retry_count = 0;
   if (given != nullptr && !reply.carry(given->private_data, given->private_data_len)) {
     fail_qp();
     reject(refusal::by_program, nullptr, 0);
-    fail(EINVAL);
+    refuse_data(given->private_data_len, reply);
   }
   if (is_datagram()) {
     send(reply);
@@ -144,13 +150,14 @@ void identifier::accept(rdma_conn_param const *given) {
 
 void identifier::reject(refusal reason, void const *data, std::uint8_t size) {
   auto rejection = compose(kind::reject, reason);
-  require(is_in_handshake() && rejection.carry(data, size));
+  expect(is_in_handshake(), "a connection that is being made");
+  if (!rejection.carry(data, size)) refuse_data(size, rejection);
   send(rejection);
   end();
 }
 
 void identifier::establish() {
-  require(stage_ == stage::answered && qp == nullptr);
+  expect(stage_ == stage::answered && qp == nullptr, "a reply, and an id with no QP of its own");
   confirm();
 }
 
@@ -160,8 +167,8 @@ void identifier::confirm() {
 }
 
 void identifier::notify(ibv_event_type happened) {
-  require(happened == IBV_EVENT_COMM_EST);
-  require(stage_ == stage::replied, stage_ == stage::established ? EISCONN : EINVAL);
+  require(happened == IBV_EVENT_COMM_EST, "event must be IBV_EVENT_COMM_EST");
+  expect(stage_ == stage::replied, "an accepted request", stage_ == stage::established ? EISCONN : EINVAL);
   become_established();
 }
 
@@ -173,7 +180,7 @@ void identifier::become_established() {
 
 void identifier::disconnect() {
   verb(fail_qp());
-  require(stage_ >= stage::requesting && stage_ != stage::closed);
+  expect(stage_ >= stage::requesting && stage_ != stage::closed, "a connection");
   if (stage_ == stage::established) {
     send(compose(kind::disconnect));
     await_answer(stage::disconnecting);
@@ -274,11 +281,11 @@ void identifier::begin_time_wait() {
 }
 
 void identifier::send(message const &sent) const {
-  if (line_) switchboard::send(*line_, sent);
+  if (line_) transport::send(*line_, sent);
 }
 
 void identifier::hang_up() {
-  if (auto const own = std::exchange(line_, std::nullopt)) manager_.switchboard.hang_up(*own);
+  if (auto const own = std::exchange(line_, std::nullopt)) manager_.transport.hang_up(*own);
 }
 
 void identifier::end() {

@@ -8,7 +8,8 @@ namespace {
 template <class T>
 T option_value(std::span<std::byte const> given) {
   T value;
-  require(given.size() == sizeof value && given.data() != nullptr);
+  require(given.size() == sizeof value && given.data() != nullptr,
+          "optval must point at {} bytes, and optlen is {}", sizeof value, given.size());
   std::memcpy(&value, given.data(), sizeof value);
   return value;
 }
@@ -21,14 +22,33 @@ identifier::identifier(manager &owner, void *user_context, rdma_port_space space
       timer_(owner.reactor),
       first_psn_(owner.random_psn()) {}
 
-void identifier::attach_device() {
-  pd = manager_.adapter.default_domain();
-  verbs = manager_.adapter.context();
+void identifier::expect(bool holds, std::string_view needed, int code) const {
+  static constexpr std::array stages{"has no address yet",
+                                     "is bound",
+                                     "is listening",
+                                     "has resolved its address",
+                                     "has resolved its route",
+                                     "is connecting",
+                                     "has had a reply",
+                                     "is a request's",
+                                     "has accepted",
+                                     "is connected",
+                                     "is disconnecting",
+                                     "has been disconnected by its peer",
+                                     "has been rejected, or its connection is over",
+                                     "has lost its channel"};
+  require(holds, code, "it needs {}, and the id {}", needed, stages[static_cast<std::size_t>(stage_)]);
+}
+
+void identifier::attach_device(adapter &device) {
+  pd = device.default_domain();
+  verbs = device.context();
+  device_ = &device;
   port_num = adapter::port_number;
 }
 
 void identifier::adopt_path(path const &found) {
-  attach_device();
+  attach_device(*found.device);
   path_ = found;
   local_.store(route.addr.src_storage);
   remote_.store(route.addr.dst_storage);
@@ -42,25 +62,25 @@ void identifier::publish_path() {
 }
 
 void identifier::bind(address const &local, ports::purpose use) {
-  require(stage_ == stage::idle);
+  expect(stage_ == stage::idle, "a new id");
   std::optional<path> own;
   if (!local.host.is_wildcard()) {
-    own = manager_.adapter.find_path(local.host, local.host);
-    require(own.has_value(), EADDRNOTAVAIL);
+    own = manager_.routes.find_path(local.host, local.host);
+    require(own.has_value(), EADDRNOTAVAIL, "no device has the address {}", local.host.text());
   }
   lease_ = manager_.ports.bind({ps, local, is_family_only(local.host), reusable_}, use);
   stage_ = stage::bound;
   local_ = {.host = local.host, .port = ports::port_of(*lease_), .scope = local.scope};
   local_.store(route.addr.src_storage);
   if (own) {
-    attach_device();
+    attach_device(*own->device);
     route.addr.addr.ibaddr = {.sgid = own->record.sgid, .pkey = own->record.pkey};
   }
 }
 
 void identifier::listen() {
   if (stage_ == stage::idle) bind({host::any_v4()});
-  require(stage_ == stage::bound);
+  expect(stage_ == stage::bound, "an id that is new or bound");
   manager_.ports.listen(*lease_, *this);
   stage_ = stage::listening;
 }
@@ -70,12 +90,14 @@ void identifier::resolve_address(sockaddr const *local, address remote) {
     bool const is_given = local != nullptr && local->sa_family != AF_UNSPEC;
     bind(is_given ? address::from(local) : address{remote.host.any()}, ports::purpose::connecting);
   }
-  require(stage_ == stage::bound && local_.host.is_v4() == remote.host.is_v4());
+  expect(stage_ == stage::bound, "an id that is new or bound");
+  require(local_.host.is_v4() == remote.host.is_v4(),
+          "the source and the destination are of different families");
   if (remote.host == remote.host.any())
     remote.host = local_.host.is_wildcard() ? remote.host.loopback() : local_.host;
-  auto source = manager_.adapter.source_for(remote.host);
+  auto source = manager_.routes.source_for(remote.host);
   if (source && local_.host != local_.host.any()) source = local_.host;
-  auto const found = source ? manager_.adapter.find_path(*source, remote.host) : std::nullopt;
+  auto const found = source ? manager_.routes.find_path(*source, remote.host) : std::nullopt;
   if (!found) return post(RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
   local_ = {.host = *source, .port = local_.port, .scope = remote.scope};
   remote_ = remote;
@@ -86,8 +108,8 @@ void identifier::resolve_address(sockaddr const *local, address remote) {
 }
 
 void identifier::resolve_route() {
-  require(stage_ == stage::addressed);
-  if (!manager_.adapter.is_up()) return post(RDMA_CM_EVENT_ROUTE_ERROR, -ENETUNREACH);
+  expect(stage_ == stage::addressed, "a resolved address");
+  if (!device_->is_up()) return post(RDMA_CM_EVENT_ROUTE_ERROR, -ENETUNREACH);
   publish_path();
   stage_ = stage::routed;
   post(RDMA_CM_EVENT_ROUTE_RESOLVED);
@@ -97,20 +119,20 @@ void identifier::set_option(int name, std::span<std::byte const> value) {
   switch (name) {
     case RDMA_OPTION_ID_TOS: traffic_class_ = option_value<std::uint8_t>(value); return;
     case RDMA_OPTION_ID_ACK_TIMEOUT:
-      require(!is_datagram());
+      require(!is_datagram(), "a datagram id has no ACK timeout");
       ack_timeout_ = option_value<std::uint8_t>(value);
       return;
     case RDMA_OPTION_ID_REUSEADDR: {
       bool const wanted = option_value<int>(value) != 0;
-      require(stage_ == stage::idle || (wanted && stage_ != stage::listening));
+      expect(stage_ == stage::idle || (wanted && stage_ != stage::listening), "an id that is not bound yet");
       reusable_ = wanted;
       break;
     }
     case RDMA_OPTION_ID_AFONLY:
-      require(stage_ <= stage::bound);
+      expect(stage_ <= stage::bound, "an id that is new or bound");
       family_only_ = option_value<int>(value) != 0;
       break;
-    default: fail(ENOSYS);
+    default: fail(ENOSYS, "optname is {}, which is unknown", name);
   }
   if (lease_) ports::set_options(*lease_, is_family_only(local_.host), reusable_);
 }

@@ -22,7 +22,7 @@ class manager;
 //        listening, whose new ids are at: requested - replied -+               +--- deserted ----+
 //
 // A rejection or a timeout leads to `ended` from anywhere in the handshake.
-class identifier final : public rdma_cm_id, public quarantined<identifier>, private party {
+class identifier final : public rdma_cm_id, public quarantined<identifier>, private endpoint {
  public:
   identifier(manager &owner, void *user_context, rdma_port_space space, ibv_qp_type type);
 
@@ -42,7 +42,7 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
 
   // The handshake: handshake.cpp.
   void connect(rdma_conn_param const *given);
-  refusal take_request(switchboard::line const &offered, message const &request);
+  refusal take_request(transport::line const &offered, message const &request);
   void accept(rdma_conn_param const *given);
   void reject(refusal reason, void const *data, std::uint8_t size);
   void establish();
@@ -96,7 +96,9 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
   };
 
   bool is_family_only(host const &own) const { return family_only_.value_or(own.is_v4()); }
-  void attach_device();
+  // Fails, naming the stage that the id is at.
+  void expect(bool holds, std::string_view needed, int code = EINVAL) const;
+  void attach_device(adapter &device);
   void adopt_path(path const &found);
   void publish_path();
 
@@ -142,13 +144,14 @@ class identifier final : public rdma_cm_id, public quarantined<identifier>, priv
   std::uint8_t traffic_class_ = 0;
   std::optional<std::uint8_t> ack_timeout_;
 
+  adapter *device_ = nullptr;
   address local_;
   address remote_;
   std::optional<ports::lease> lease_;
   path path_;
   std::vector<membership> memberships_;
 
-  std::optional<switchboard::line> line_;
+  std::optional<transport::line> line_;
   reactor::timer timer_;
   // The depths are ours, the retry counts are those for our QP, and the rest describes the peer's.
   terms agreed_;

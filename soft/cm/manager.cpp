@@ -4,25 +4,28 @@ namespace soft::cm {
 namespace {
 
 template <class Table, class Handle>
-auto const &look_up(Table const &table, Handle const *handle) {
+auto const &look_up(Table const &table, Handle const *handle, char const *noun) {
   auto const found = table.find(handle);
-  require(found != table.end());
+  require(found != table.end(), "its {}, {}, is gone, is a parent process's, or never was one", noun,
+          fmt::ptr(handle));
   return found->second;
 }
 
 }  // namespace
 
-manager::manager(std::string_view fabric)
-    : switchboard(reactor,
-                  [this](auto const &offered, auto const &request) { return route(offered, request); }),
-      ports(fabric, adapter, reactor, switchboard) {
+manager::manager(fabric_name const &fabric)
+    : names(fabric),
+      routes(names),
+      transport(names, reactor,
+                [this](auto const &offered, auto const &request) { return route(offered, request); }),
+      ports(names, routes, reactor, transport) {
   start_thread();
 }
 
-identifier &manager::find(rdma_cm_id const *handle) const { return *look_up(identifiers_, handle); }
+identifier &manager::find(rdma_cm_id const *handle) const { return *look_up(identifiers_, handle, "id"); }
 
 std::shared_ptr<channel> const &manager::find(rdma_event_channel const *handle) const {
-  return look_up(channels_, handle);
+  return look_up(channels_, handle, "channel");
 }
 
 channel &manager::create_channel() {
@@ -70,14 +73,14 @@ rdma_cm_event *manager::lend(std::unique_ptr<notice> taken) {
 }
 
 void manager::acknowledge(rdma_cm_event const *handle) {
-  auto const &returned = *look_up(lent_, handle);
+  auto const &returned = *look_up(lent_, handle, "event");
   returned.owner->unacknowledged.erase(returned.serial);
   lent_serials_.erase(returned.serial);
   lent_.erase(handle);
   acknowledged_.notify_all();
 }
 
-refusal manager::route(switchboard::line const &offered, message const &request) {
+refusal manager::route(transport::line const &offered, message const &request) {
   auto *const listener = ports.find_listener(request.port_space, request.destination);
   if (listener == nullptr) return request.nobody_listens();
   try {

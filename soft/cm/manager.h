@@ -34,7 +34,7 @@ class manager {
     manager *manager_;
   };
 
-  explicit manager(std::string_view fabric);
+  explicit manager(fabric_name const &fabric);
 
   // Handles are looked up before they are believed. Those that a forked child inherited are not found.
   identifier &find(rdma_cm_id const *handle) const;
@@ -55,9 +55,10 @@ class manager {
   std::uint64_t next_serial() { return serial_++; }
   std::uint32_t random_psn() { return random_() & terms::max_24_bits; }
 
-  cm::adapter adapter;
+  soft::names names;
+  cm::routes routes;
   cm::reactor reactor;
-  cm::switchboard switchboard;
+  cm::transport transport;
   cm::ports ports;
 
  private:
@@ -66,7 +67,7 @@ class manager {
   [[gnu::constructor(102)]] static void guard_forks();
   void start_thread();
   [[noreturn]] void serve();
-  refusal route(switchboard::line const &offered, message const &request);
+  refusal route(transport::line const &offered, message const &request);
 
   std::unordered_map<rdma_cm_id const *, std::unique_ptr<identifier>> identifiers_;
   std::unordered_map<rdma_event_channel const *, std::shared_ptr<channel>> channels_;

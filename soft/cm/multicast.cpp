@@ -37,7 +37,7 @@ ibv_gid new_infiniband_group(__be16 partition) {
 }
 
 ibv_gid roce_group(host const &group, bool is_v2) {
-  require(group.is_multicast());
+  require(group.is_multicast(), "{} is no multicast address", group.text());
   auto gid = group.gid();
   if (group.is_v4() && !is_v2) {
     gid.raw[0] = 0xff;
@@ -49,8 +49,8 @@ ibv_gid roce_group(host const &group, bool is_v2) {
 }  // namespace
 
 ibv_ah_attr identifier::route_to_group(host const &group) const {
-  auto const own = manager_.adapter.find_path(local_.host, local_.host);
-  require(own.has_value(), ENODEV);
+  auto const own = manager_.routes.find_path(local_.host, local_.host);
+  require(own.has_value(), ENODEV, "the device no longer has the address {}", local_.host.text());
   auto vector = own->address_vector();
   vector.is_global = 1;
   vector.grh.traffic_class = traffic_class_;
@@ -66,7 +66,8 @@ ibv_ah_attr identifier::route_to_group(host const &group) const {
 }
 
 void identifier::join(host const &group, bool only_sends, void *user_context) {
-  require(is_datagram() && verbs != nullptr && (stage_ == stage::bound || stage_ == stage::addressed));
+  expect(is_datagram() && verbs != nullptr && (stage_ == stage::bound || stage_ == stage::addressed),
+         "a datagram id that is bound to a device");
   auto const vector = route_to_group(group);
   auto made = make_event(RDMA_CM_EVENT_MULTICAST_JOIN, 0, nullptr);
   made->param.ud = {user_context, 0, vector, multicast_qp_number, RDMA_UDP_QKEY};
@@ -84,7 +85,7 @@ void identifier::finish_joining(notice &joined) {
 
 void identifier::leave(host const &group) {
   auto const found = std::ranges::find(memberships_, group, &membership::group);
-  require(found != memberships_.end(), EADDRNOTAVAIL);
+  require(found != memberships_.end(), EADDRNOTAVAIL, "the id has not joined {}", group.text());
   detach_qp(*found);
   auto const unread = std::ranges::find(unread_, found->event_serial, &notice::serial);
   if (unread != unread_.end()) {

@@ -9,15 +9,16 @@ namespace {
 
 constexpr std::uint16_t first_unprivileged_port = 1024;
 constexpr std::uint16_t first_chosen_port = 32768;
+constexpr char const *taken = "another process on the fabric has port {}";
 constexpr std::uint16_t block_size = 64;
 constexpr unsigned block_count = (65536 - first_chosen_port) / block_size;
 
 std::uint16_t block_of(std::uint16_t port) { return static_cast<std::uint16_t>(port - port % block_size); }
 
-std::string name_of(binding const &bound) {
+std::string name_of(std::uint64_t network, binding const &bound) {
   auto const &own = bound.where.host;
   auto const port = bound.where.port;
-  return fmt::format("cm/{:x}/{}/{}/{}", static_cast<int>(bound.space), port,
+  return fmt::format("cm/{:x}/{:x}/{}/{}/{}", network, static_cast<int>(bound.space), port,
                      (own.is_wildcard() ? own.any() : own).text(), bound.family_only ? "only" : "both");
 }
 
@@ -50,18 +51,19 @@ std::vector<binding> possible_bindings(rdma_port_space space, std::uint16_t port
 
 }  // namespace
 
-ports::ports(std::string_view fabric, adapter &device, reactor &events, switchboard &links)
-    : names_(fabric), adapter_(device), reactor_(events), switchboard_(links) {}
+ports::ports(names const &fabric, routes &addresses, reactor &events, transport &links)
+    : names_(fabric), routes_(addresses), reactor_(events), transport_(links) {}
 
 ports::lease ports::bind(binding const &wanted, purpose use) {
   if (wanted.where.port == 0) return occupy_any(wanted, use == purpose::any);
-  require(wanted.where.port >= first_unprivileged_port || geteuid() == 0, EACCES);
+  require(wanted.where.port >= first_unprivileged_port || geteuid() == 0, EACCES,
+          "only root may bind port {}", wanted.where.port);
   return occupy(wanted, true);
 }
 
 ports::lease ports::occupy(binding const &wanted, bool among_processes) {
   check_own_process(wanted, nullptr);
-  auto name = among_processes ? check_other_processes(wanted) : descriptor();
+  auto name = among_processes ? check_other_processes(wanted) : names::lease();
   auto const held =
       tenants_.emplace(std::piecewise_construct, std::tuple(wanted.space, wanted.where.port), std::tuple());
   held->second.bound = wanted;
@@ -71,17 +73,17 @@ ports::lease ports::occupy(binding const &wanted, bool among_processes) {
 }
 
 ports::lease ports::occupy_any(binding wanted, bool among_processes) {
-  for (std::size_t taken = 0;; ++taken) {
-    if (taken == unused_.size()) add_block();
-    wanted.where.port = unused_[taken];
+  for (std::size_t tried = 0;; ++tried) {
+    if (tried == unused_.size()) add_block();
+    wanted.where.port = unused_[tried];
     try {
       auto const held = occupy(wanted, among_processes);
       held->second.is_chosen = true;
       ++blocks_[block_of(wanted.where.port)].in_use;
-      unused_.erase(unused_.begin() + static_cast<std::ptrdiff_t>(taken));
+      unused_.erase(unused_.begin() + static_cast<std::ptrdiff_t>(tried));
       return held;
     } catch (failure const &failed) {
-      require(failed.code == EADDRINUSE || failed.code == EADDRNOTAVAIL, failed.code);
+      if (failed.code != EADDRINUSE && failed.code != EADDRNOTAVAIL) throw;
     }
   }
 }
@@ -90,20 +92,21 @@ void ports::check_own_process(binding const &wanted, tenant const *except) const
   auto const [first, last] = tenants_.equal_range({wanted.space, wanted.where.port});
   for (auto other = first; other != last; ++other) {
     int const error = &other->second == except ? 0 : conflict(wanted, other->second.bound);
-    require(error == 0, error);
+    require(error == 0, error, "another id of this process has port {}", wanted.where.port);
   }
 }
 
 // Takes the name before looking for rivals, so that of two processes in a race at most one succeeds.
-descriptor ports::check_other_processes(binding const &wanted) {
+names::lease ports::check_other_processes(binding const &wanted) {
   bool const is_wildcard = wanted.where.host.is_wildcard();
-  auto const own = name_of(wanted);
-  auto name = names_.claim(own, SOCK_DGRAM);
-  require(bool{name}, is_wildcard ? EADDRNOTAVAIL : EADDRINUSE);
-  auto const hosts = is_wildcard ? adapter_.hosts() : std::vector{wanted.where.host};
+  auto const own = name_of(routes_.own_namespace(), wanted);
+  auto name = names_.claim(own);
+  require(bool{name}, is_wildcard ? EADDRNOTAVAIL : EADDRINUSE, taken, wanted.where.port);
+  auto const hosts = is_wildcard ? routes_.hosts() : std::vector{wanted.where.host};
   for (auto const &rival : possible_bindings(wanted.space, wanted.where.port, hosts)) {
     int const error = conflict(wanted, rival);
-    require(error == 0 || name_of(rival) == own || !names_.dial(name_of(rival), SOCK_DGRAM), error);
+    auto const theirs = name_of(routes_.own_namespace(), rival);
+    require(error == 0 || theirs == own || !names_.is_claimed(theirs), error, taken, wanted.where.port);
   }
   return name;
 }
@@ -113,14 +116,14 @@ void ports::add_block() {
   for (unsigned step = 0; step < block_count; ++step) {
     auto const first =
         static_cast<std::uint16_t>(first_chosen_port + (start + step) % block_count * block_size);
-    if (auto name = names_.claim(fmt::format("cm/block/{}", first), SOCK_DGRAM)) {
+    if (auto name = names_.claim(fmt::format("cm/{:x}/block/{}", routes_.own_namespace(), first))) {
       blocks_[first].name = std::move(name);
       for (int offset = 0; offset < block_size; ++offset)
         unused_.push_back(static_cast<std::uint16_t>(first + offset));
       return;
     }
   }
-  fail(EADDRNOTAVAIL);
+  fail(EADDRNOTAVAIL, "all the ports from {} up are taken", first_chosen_port);
 }
 
 void ports::give_back(std::uint16_t port) {
@@ -134,14 +137,14 @@ void ports::give_back(std::uint16_t port) {
 void ports::set_options(lease held, bool family_only, bool reusable) {
   auto &own = held->second;
   // The name no longer describes the binding. Listening takes the right one.
-  if (reusable || family_only != own.bound.family_only) own.name = descriptor();
+  if (reusable || family_only != own.bound.family_only) own.name = names::lease();
   own.bound.family_only = family_only;
   own.bound.reusable = reusable;
 }
 
 void ports::connect_from(lease held, host const &source) {
   held->second.bound.where.host = source;
-  if (held->second.is_chosen) held->second.name = descriptor();
+  if (held->second.is_chosen) held->second.name = names::lease();
 }
 
 void ports::listen(lease held, identifier &listener) {
@@ -150,10 +153,10 @@ void ports::listen(lease held, identifier &listener) {
   alone.reusable = false;
   if (own.bound.reusable) check_own_process(alone, &own);
   if (!own.name) own.name = check_other_processes(alone);
-  auto door = names_.claim(name_of(alone), SOCK_SEQPACKET);
-  require(bool{door}, EADDRINUSE);
-  checked(::listen(door.get(), SOMAXCONN));
-  own.door.emplace(reactor_, std::move(door), [this, &own] { switchboard_.admit(own.door->socket()); });
+  routes_.publish();
+  auto door = names_.listen(own.name);
+  require(bool{door}, EADDRINUSE, taken, alone.where.port);
+  own.door.emplace(reactor_, std::move(door), [this, &own] { transport_.admit(own.door->socket()); });
   own.bound = alone;
   own.listener = &listener;
 }
@@ -163,7 +166,7 @@ void ports::release(lease held) {
     // A caller that still waits here may be using the same socket for our other listeners.
     shutdown(door->socket().get(), SHUT_RDWR);
     try {
-      while (switchboard_.admit(door->socket())) continue;
+      while (transport_.admit(door->socket())) continue;
     } catch (failure const &) {  // NOLINT(bugprone-empty-catch): those left see their socket close.
     }
   }
@@ -179,12 +182,11 @@ identifier *ports::find_listener(int space, address const &destination) const {
   return found == last ? nullptr : found->second.listener;
 }
 
-std::optional<switchboard::line> ports::dial(rdma_port_space space, address const &destination) {
+std::optional<transport::line> ports::dial(rdma_port_space space, address const &destination) {
+  auto const network = routes_.namespace_of(destination.host);
   for (auto const &each : possible_bindings(space, destination.port, {destination.host})) {
     if (!serves(each, destination.host)) continue;
-    auto socket = names_.dial(name_of(each), SOCK_SEQPACKET);
-    if (auto const owner = socket ? same_user(socket) : std::nullopt)
-      return switchboard_.open_line(std::move(socket), owner->pid);
+    if (auto link = names_.dial(name_of(network, each))) return transport_.open_line(std::move(*link));
   }
   return std::nullopt;
 }

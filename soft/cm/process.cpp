@@ -23,19 +23,19 @@ struct inheritance {
   inheritance *earlier;
 } *inherited = nullptr;
 
-std::string fabric_name() {
+fabric_name own_fabric() {
   try {
     return settings::from_environment().fabric;
   } catch (std::invalid_argument const &wrong) {
     std::fprintf(stderr, "verbena: %s\n", wrong.what());
-    fail(EINVAL);
+    fail(EINVAL, "{}", wrong.what());
   }
 }
 
 }  // namespace
 
 manager::access::access() : lock_(process_mutex) {
-  if (current_manager == nullptr) current_manager = new manager(fabric_name());
+  if (current_manager == nullptr) current_manager = new manager(own_fabric());
   manager_ = current_manager;
 }
 
@@ -70,7 +70,7 @@ void manager::start_thread() {
   pthread_t thread{};
   int const status = pthread_create(
       &thread, nullptr, [](void *self) -> void * { static_cast<manager *>(self)->serve(); }, this);
-  require(status == 0, status);
+  require(status == 0, status, "its thread cannot be started");
   pthread_detach(thread);
   // A thread that is starting holds a sanitizer's locks, which a forked child would wait on for ever.
   started_.wait();
@@ -114,8 +114,9 @@ void manager::guard_forks() {
       [] {
         if (auto *const parents = std::exchange(current_manager, nullptr)) {
           parents->reactor.abandon();
-          parents->switchboard.abandon();
+          parents->transport.abandon();
           parents->ports.abandon();
+          parents->routes.abandon();
           inherited = new inheritance{parents, inherited};
         }
         finish(false);

@@ -3,6 +3,7 @@
 #include <sys/timerfd.h>
 
 #include <algorithm>
+#include <exception>
 
 #include "os/failure.h"
 
@@ -10,7 +11,7 @@ namespace soft::cm {
 
 reactor::watched::watched(reactor &owner, descriptor socket, callback on_ready)
     : owner_(owner), socket_(std::move(socket)) {
-  checked(owner_.control(EPOLL_CTL_ADD, socket_.get(), EPOLLIN));
+  checked(owner_.control(EPOLL_CTL_ADD, socket_.get(), EPOLLIN), "epoll_ctl");
   owner_.callbacks_[socket_.get()] = std::move(on_ready);
 }
 
@@ -37,9 +38,11 @@ void reactor::timer::cancel() {
 }
 
 reactor::reactor()
-    : epoll_(checked(epoll_create1(EPOLL_CLOEXEC))),
-      alarm_(*this, descriptor(checked(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC))),
-             [this] { expire_timers(); }) {}
+    : epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      alarm_(
+          *this,
+          descriptor(checked(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "timerfd_create")),
+          [this] { expire_timers(); }) {}
 
 int reactor::control(int operation, int fd, std::uint32_t events) const {
   epoll_event interest{events, {.fd = fd}};
@@ -48,23 +51,23 @@ int reactor::control(int operation, int fd, std::uint32_t events) const {
 
 std::span<epoll_event> reactor::wait(std::span<epoll_event> room) const {
   int const count = epoll_wait(epoll_.get(), room.data(), static_cast<int>(room.size()), -1);
-  require(count >= 0 || errno == EINTR, errno);
+  if (count < 0 && errno != EINTR) fail_in("epoll_wait");
   return room.first(static_cast<std::size_t>(std::max(count, 0)));
 }
 
 void reactor::dispatch(std::span<epoll_event const> ready) {
-  int error = 0;
+  std::exception_ptr error;
   for (auto const &each : ready) {
     auto const found = callbacks_.find(int{each.data.fd});
     if (found == callbacks_.end()) continue;
     try {
       // A copy, because the callback may close its own socket.
       callback(found->second)();
-    } catch (failure const &failed) {
-      error = failed.code;
+    } catch (failure const &) {
+      error = std::current_exception();
     }
   }
-  require(error == 0, error);
+  if (error) std::rethrow_exception(error);
 }
 
 void reactor::wake_at(clock::time_point time) {

@@ -5,21 +5,22 @@ namespace soft::cm {
 
 // Fills in what takes a QP to `attributes.qp_state`, and gives the mask.
 int identifier::attributes_for(ibv_qp_attr &attributes) const {
-  require(verbs != nullptr && stage_ != stage::closed);
+  expect(device_ != nullptr && stage_ != stage::closed, "an id that is bound to a device");
   auto const state = attributes.qp_state;
   attributes = {.qp_state = state};
   constexpr int placing = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   if (is_datagram() || stage_ < stage::requesting) {
     attributes.port_num = port_num;
-    attributes.pkey_index = manager_.adapter.pkey_index();
+    attributes.pkey_index = device_->pkey_index();
     if (is_datagram()) attributes.qkey = RDMA_UDP_QKEY;
     return placing | (is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   }
-  require(stage_ <= stage::established && (stage_ != stage::requesting || state == IBV_QPS_INIT));
+  expect(stage_ <= stage::established && (stage_ != stage::requesting || state == IBV_QPS_INIT),
+         "the peer's request or reply");
   switch (state) {
     case IBV_QPS_INIT:
       attributes.port_num = port_num;
-      attributes.pkey_index = manager_.adapter.pkey_index();
+      attributes.pkey_index = device_->pkey_index();
       attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
       if (agreed_.responder_resources != 0)
         attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -41,7 +42,7 @@ int identifier::attributes_for(ibv_qp_attr &attributes) const {
       attributes.max_rd_atomic = agreed_.initiator_depth;
       return IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
              IBV_QP_MAX_QP_RD_ATOMIC;
-    default: fail(EINVAL);
+    default: fail(EINVAL, "qp_state must be INIT, RTR or RTS");
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "device/object.h"
 #include "device/service.h"
+#include "fabric/port.h"
 #include "os/event_pipe.h"
 
 namespace soft {
@@ -16,11 +17,16 @@ class child;
 // One opening of the device, and its queue of asynchronous events.
 class context : public object {
  public:
+  static constexpr std::string_view noun = "ibv_context";
+
   context(ibv_device *device, verbs_context const &operations);
   ~context() override;
 
   ibv_context *native() { return &verbs_.context; }
+  soft::service &service() const { return *service_; }
   soft::node &node() const { return service_->node(); }
+
+  soft::port const port;
 
   void raise(child &subject, ibv_async_event event);
   void raise_port_event(ibv_event_type type);
@@ -44,6 +50,9 @@ class context : public object {
   // False for that one, and in a forked child for the parent's.
   static bool is_usable(ibv_context const *handle) { return handle->ops.poll_cq != refuse_poll; }
 
+  // Hears of each call on such a handle, under --check.
+  static inline std::atomic<void (*)(char const *verb)> on_stale_call = nullptr;
+
  private:
   struct queued {
     child *subject;
@@ -54,7 +63,7 @@ class context : public object {
   static int refuse_poll(ibv_cq *cq, int count, ibv_wc *into);
   void enqueue(std::uint32_t serial, queued entry);
 
-  std::shared_ptr<service> service_;
+  std::shared_ptr<soft::service> service_;
   verbs_context verbs_;
   event_pipe pipe_;
   std::atomic<bool> closing_ = false;
@@ -70,6 +79,7 @@ class child : public object {
   context &owner() const { return owner_; }
   soft::node &node() const { return node_; }
 
+  soft::service &service() const { return owner_.service(); }
   bool is_inherited() const override { return owner_.is_inherited(); }
   bool belongs_to(object const &parent) const override { return &parent == &owner_; }
 

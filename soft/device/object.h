@@ -1,11 +1,15 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <mutex>
+#include <optional>
 
 namespace soft {
 
@@ -18,7 +22,15 @@ class object {
 
   // Unique in the process, and growing with age.
   std::uint32_t serial() const { return serial_; }
-  virtual bool is_in_use() const { return users_ != 0; }
+  // What keeps it from being destroyed, if anything does.
+  virtual std::optional<std::string> holders() const {
+    std::scoped_lock const lock(users_mutex_);
+    if (users_.empty()) return std::nullopt;
+    std::string list;
+    for (auto const &[noun, count] : users_)
+      list += fmt::format("{}{} {}(s)", list.empty() ? "" : ", ", count, noun);
+    return list;
+  }
 
   virtual bool is_inherited() const = 0;
   virtual bool belongs_to(object const &parent) const = 0;
@@ -29,20 +41,25 @@ class object {
 
   static inline std::atomic<std::uint32_t> serials_ = 1;
   std::uint32_t const serial_ = serials_++;
-  std::atomic<std::uint32_t> users_ = 0;
+  mutable std::mutex users_mutex_;
+  std::map<std::string_view, std::uint32_t> users_;
 };
 
 // A reference that makes destroying its object fail with EBUSY. May be null.
 template <class T>
 class use {
  public:
-  explicit use(T *used) : used_(used) {
-    if (used_ != nullptr) ++used_->users_;
+  // `user` says what kind of object holds it.
+  use(T *used, std::string_view user) : used_(used), user_(user) {
+    if (used_ == nullptr) return;
+    std::scoped_lock const lock(used_->users_mutex_);
+    ++used_->users_[user_];
   }
-  explicit use(T &used) : use(&used) {}
   use(use const &) = delete;
   ~use() {
-    if (used_ != nullptr) --used_->users_;
+    if (used_ == nullptr) return;
+    std::scoped_lock const lock(used_->users_mutex_);
+    if (--used_->users_[user_] == 0) used_->users_.erase(user_);
   }
 
   T *get() const { return used_; }
@@ -52,6 +69,7 @@ class use {
 
  private:
   T *used_;
+  std::string_view user_;
 };
 
 // A handle with room for its extended form, which begins with the same fields.

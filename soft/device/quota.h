@@ -13,12 +13,13 @@ class quota {
  public:
   quota() = default;
   // Fails with ENOMEM beyond the limit. `credit` is about to be given back.
-  quota(std::atomic<std::uint64_t> &used, std::uint64_t limit, std::uint64_t amount = 1,
+  quota(char const *noun, std::atomic<std::uint64_t> &used, std::uint64_t limit, std::uint64_t amount = 1,
         std::uint64_t credit = 0)
       : used_(&used), amount_(amount) {
     if (used.fetch_add(amount) + amount - credit <= limit || amount == 0) return;
     used -= amount;
-    fail(ENOMEM);
+    fail(ENOMEM, "the process may have {} {}; it has {}, and this would add {}", limit, noun, used.load(),
+         amount);
   }
   quota(quota &&other) noexcept : used_(other.used_), amount_(std::exchange(other.amount_, 0)) {}
   quota &operator=(quota other) noexcept {

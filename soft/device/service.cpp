@@ -1,10 +1,12 @@
 #include "device/service.h"
 
-#include "check/layer.h"
+#include <sys/syscall.h>
+
 #include "device/context.h"
-#include "device/hostility.h"
+#include "engine/completion_queue.h"
+#include "fabric/port.h"
 #include "os/signals_blocked.h"
-#include "queue/completion_queue.h"
+#include "settings/fault_injector.h"
 
 namespace soft {
 namespace {
@@ -14,14 +16,26 @@ std::weak_ptr<service> &running() {
   return *only;
 }
 
-void start_heartbeat(pthread_mutex_t &heartbeat) {
-  pthread_mutexattr_t attributes;
-  pthread_mutexattr_init(&attributes);
-  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  pthread_mutex_init(&heartbeat, &attributes);
-  pthread_mutex_lock(&heartbeat);
-}
+// Makes the word a robust futex that this thread holds, so that the kernel clears it however the thread ends.
+// The thread must lock no robust mutex, since this takes the place of the C library's list.
+class heartbeat {
+ public:
+  explicit heartbeat(std::atomic<std::uint64_t> &word) : word_(word) {
+    head_.futex_offset = reinterpret_cast<char *>(&word) - reinterpret_cast<char *>(&entry_);
+    word_ |= static_cast<std::uint32_t>(gettid());
+    syscall(SYS_set_robust_list, &head_, sizeof head_);
+  }
+  heartbeat(heartbeat const &) = delete;
+  ~heartbeat() {
+    word_ &= ~std::uint64_t{FUTEX_TID_MASK};
+    syscall(SYS_set_robust_list, nullptr, sizeof head_);
+  }
+
+ private:
+  std::atomic<std::uint64_t> &word_;
+  robust_list entry_{&head_.list};
+  robust_list_head head_{{&entry_}};
+};
 
 }  // namespace
 
@@ -46,14 +60,14 @@ void service::guard_forks() {
   static std::shared_ptr<service> forking;
   static constexpr auto unlock = [] {
     if (forking) forking->node_.directory.mutex().unlock();
-    hostility::unlock_after_fork();
+    fault_injector::unlock_after_fork();
     auto const released = std::move(forking);
     control_mutex().unlock();
   };
   pthread_atfork(
       [] {
         control_mutex().lock();
-        hostility::lock_for_fork();
+        fault_injector::lock_for_fork();
         forking = running().lock();
         if (forking) forking->node_.directory.mutex().lock();
       },
@@ -71,7 +85,9 @@ void service::abandon(std::shared_ptr<service> self) {
   node_.abandon();
 }
 
-service::service() : node_(hostility::instance().fabric()) {
+service::service() : node_(fault_injector::instance().fabric()) {
+  if (auto const *const watcher = observed_by.load()) node_.on_drop = watcher->on_drop;
+  publish_addresses(node_.head());
   apply_faults();
   signals_blocked const blocked;
   thread_ = std::thread(&service::run, this);
@@ -80,13 +96,13 @@ service::service() : node_(hostility::instance().fabric()) {
 
 service::~service() {
   stopping_ = true;
-  node_.directory.own_doorbell().ring();
+  node_.directory.self().ring();
   thread_.join();
 }
 
 void service::run() {
   pthread_setname_np(pthread_self(), "verbena-device");
-  start_heartbeat(node_.segment.heartbeat);
+  heartbeat const alive(node_.head().epoch);
   started_.count_down();
   while (!stopping_) {
     try {
@@ -96,24 +112,26 @@ void service::run() {
       std::this_thread::sleep_for(scheduler::slow_tick);
     }
   }
-  pthread_mutex_unlock(&node_.segment.heartbeat);
+}
+
+quota service::pin(std::uint64_t bytes, std::uint64_t credit) {
+  return {"pinned bytes (--limit pinned_bytes)", used.pinned_bytes, device_limits().pinned_bytes,
+          (bytes + page_size() - 1) / page_size() * page_size(), credit};
 }
 
 void service::turn() {
   apply_faults();
-  bool const hostile = hostility::is_on();
-  if (hostile) stir();
-  auto const tick = node_.scheduler.serve();
-  auto sleep = hostile ? scheduler::quick_tick : tick;
-  if (check::is_on()) {
-    check::patrol();
-    sleep = sleep.value_or(check::patrol_period);
+  bool const has_faults = fault_injector::is_on();
+  if (has_faults) stir();
+  auto sleep = node_.serve();
+  if (has_faults) sleep = scheduler::quick_tick;
+  if (auto const *const watcher = observed_by.load()) {
+    watcher->patrol();
+    sleep = sleep.value_or(watcher->period);
   }
-  for (auto const dead : node_.directory.wait(sleep ? static_cast<int>(sleep->count()) : -1)) {
-    // It may have died between disarming a CQ and writing the event.
-    if (node_.evict(dead))
-      node_.completion_queues.for_each([](completion_queue &queue) { queue.send_event(); });
-  }
+  auto const news = node_.directory.wait(sleep ? static_cast<int>(sleep->count()) : -1);
+  for (auto const dead : news.departed) node_.scheduler.evict(dead);
+  if (!news.withdrawn.empty()) node_.wait_for_own_threads();
 }
 
 void service::stir() {
@@ -121,21 +139,30 @@ void service::stir() {
 }
 
 void service::obey_settings() {
+  publish_addresses(node_.head());
   apply_faults();
   stir();  // If chaos has just ended, this shows what it still kept back.
-  node_.directory.own_doorbell().ring();
+  node_.directory.self().ring();
 }
 
 void service::apply_faults() {
   std::scoped_lock const lock(faults_mutex_);
-  auto const now = hostility::instance().current();
-  node_.segment.link_down = now.link_dropped || now.port_down;
-  if (node_.holding_completions.exchange(now.holding) && !now.holding) {
-    node_.completion_queues.for_each([](completion_queue &queue) { queue.reveal(); });
-  }
-  if (node_.port_down.exchange(now.port_down) != now.port_down) {
-    node_.contexts.for_each([&](context &open) {
-      open.raise_port_event(now.port_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+  for (device_index device = 0; device < fault_injector::instance().devices(); ++device) {
+    auto const now = fault_injector::instance().current(device);
+    auto &link = node_.head().links[device];
+    std::tuple const wanted(now.link_dropped || now.port_down, static_cast<std::uint64_t>(now.delay.count()),
+                            now.rate);
+    if (wanted != std::tuple(link.down.load(), link.delay.load(), link.rate.load())) {
+      std::tie(link.down, link.delay, link.rate) = wanted;
+      link.busy_until = 0;
+      node_.head().begin_epoch();
+    }
+    if (node_.holds_completions[device].exchange(now.holding) && !now.holding)
+      node_.completion_queues.for_each([](completion_queue &queue) { queue.reveal(); });
+    if (is_port_down[device].exchange(now.port_down) == now.port_down) continue;
+    contexts.for_each([&](context &open) {
+      if (open.port.device == device)
+        open.raise_port_event(now.port_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
     });
   }
 }

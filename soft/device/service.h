@@ -4,9 +4,12 @@
 #include <memory>
 #include <thread>
 
-#include "device/node.h"
+#include "device/quota.h"
+#include "engine/node.h"
 
 namespace soft {
+
+class context;
 
 // The node and its one thread, which sleeps unless something must progress while nobody calls in: a
 // stalled request, an error that a peer left, a peer's death. Lives while any context is open.
@@ -20,6 +23,23 @@ class service {
   ~service();
 
   soft::node &node() { return node_; }
+
+  // Counts whole pages against the pinned_bytes limit. `credit` is about to be unpinned.
+  quota pin(std::uint64_t bytes, std::uint64_t credit = 0);
+
+  roster<context> contexts;  // by serial
+  struct {
+    std::atomic<std::uint64_t> pinned_bytes, domains, cqs, srqs, address_handles;
+  } used{};
+  std::array<std::atomic<bool>, max_devices> is_port_down{};
+
+  // What --check adds to the device. Set before the first is opened.
+  struct observer {
+    void (*patrol)();
+    std::chrono::milliseconds period;
+    void (*on_drop)(std::uint32_t qp_number, ibv_send_wr const &request, outcome result);
+  };
+  static inline std::atomic<observer const *> observed_by = nullptr;
 
   // Makes a change of the settings take effect before it returns.
   void obey_settings();

@@ -2,106 +2,120 @@
 
 #include <sys/epoll.h>
 
-#include <array>
-#include <cstdio>
-#include <span>
+#include "os/random.h"
 
 namespace soft {
 namespace {
 
-std::string block_name(std::uint32_t block) { return "qp/" + std::to_string(block); }
+// A process that was stopped before we first asked must not hold up datagrams to the others for ever.
+constexpr std::chrono::seconds longest_enquiry{1};
+constexpr int shortage_pause_ms = 10;
+// In epoll's events, where a peer's inbox has its node and every link 0.
+constexpr shm::node_id id_of_inbox = 1;
 
-// Empties a link of its rings, and tells whether it is still open.
-bool drain(descriptor const &socket) {
-  for (char byte = 0;;) {
-    auto const size = recv(socket.get(), &byte, 1, 0);
-    if (size <= 0) return size < 0 && errno == EAGAIN;
-  }
-}
+std::string block_name(std::uint32_t block) { return "qp/" + std::to_string(block); }
 
 }  // namespace
 
-directory::directory(names const &fabric, identity const &self, descriptor const &segment_file,
-                     shared::segment &segment)
+directory::directory(names const &fabric, shm::heap &segment)
     : fabric_(fabric),
-      identity_(self),
-      segment_file_(segment_file),
-      self_(std::make_shared<peer>(segment)),
-      epoll_(checked(epoll_create1(EPOLL_CLOEXEC))) {
+      segment_(segment),
+      epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      memory_(open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)) {
+  // A process that is not dumpable may not open its own memory; root can still reach it by system call.
+  if (!memory_ && errno != EACCES) fail_in("open");
   int ends[2];
-  checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends));
-  own_inlet_ = descriptor(ends[0]);
-  own_doorbell_ = std::make_shared<doorbell>(descriptor(ends[1]));
-  watch(own_inlet_, EPOLLIN);
+  checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), "socketpair");
+  inbox_ = descriptor(ends[0]);
+  self_ = std::make_shared<peer>(segment, descriptor(ends[1]));
+  watch(inbox_, EPOLLIN, id_of_inbox);
+  segment.head().id = (segment.head().blocks[0] = claim_block()) << 14 | random_word() >> 18;
+  fill_reserve();
 }
 
 // Edge-triggered, so that a link which finds us out of descriptors does not make the thread spin.
-void directory::watch(descriptor const &socket, std::uint32_t events) {
-  epoll_event event{.events = events | EPOLLET, .data = {.fd = socket.get()}};
-  checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket.get(), &event));
+void directory::watch(descriptor const &socket, std::uint32_t events, shm::node_id node) {
+  epoll_event event{.events = events | EPOLLET, .data = {.u32 = node}};
+  checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket.get(), &event), "epoll_ctl");
 }
 
+// Closing it would not do: other processes have the same inbox open.
 void directory::forget(descriptor const &socket) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
 }
 
+// A random start keeps a new process from inheriting a dead one's numbers. The first block holds the special
+// QPs, and the last the multicast number.
+std::uint32_t directory::claim_block() {
+  constexpr auto usable = shm::block_count - 2;
+  auto const start = random_word() % usable;
+  for (std::uint32_t step = 0; step < usable; ++step) {
+    auto const block = 1 + (start + step) % usable;
+    auto name = fabric_.claim(block_name(block));
+    auto socket = name ? fabric_.listen(name) : descriptor();
+    if (!socket) continue;
+    watch(socket, EPOLLIN);
+    listeners_.push_back({std::move(name), std::move(socket)});
+    return block;
+  }
+  fail(ENOMEM, "the fabric's {} blocks of QP numbers are all taken", usable);
+}
+
 std::uint32_t directory::number_of(std::uint32_t index) {
   std::scoped_lock const lock(mutex_);
-  auto &block = self_->segment().blocks[index / shared::block_size];
-  // A random start keeps a new process from inheriting a dead one's numbers. The first block holds the
-  // special QPs, and the last the multicast number.
-  constexpr auto usable = shared::block_count - 2;
-  auto const start = block == 0 ? random_word() % usable : 0;
-  for (std::uint32_t step = 0; block == 0; ++step) {
-    require(step < usable, ENOMEM);
-    auto const candidate = 1 + (start + step) % usable;
-    auto listener = fabric_.claim(block_name(candidate), SOCK_SEQPACKET);
-    if (!listener) continue;
-    checked(listen(listener.get(), SOMAXCONN));
-    watch(listener, EPOLLIN);
-    listeners_.push_back(std::move(listener));
-    block = candidate;
-  }
-  return block * shared::block_size + index % shared::block_size;
+  auto &block = segment_.head().blocks[index / shm::block_size];
+  if (block == 0) block = claim_block();
+  return block * shm::block_size + index % shm::block_size;
 }
 
-contact *directory::dial(std::uint32_t number, greeting::kind purpose) {
-  std::pair const key{number / shared::block_size, purpose};
-  if (auto const known = outlets_.find(key); known != outlets_.end()) {
-    auto &outlet = known->second;
-    if ((outlet.host && outlet.host->segment().is_alive()) || !has_hung_up(outlet.bell->socket()))
-      return &outlet;
-    forget(outlet.bell->socket());
-    outlets_.erase(known);
+// A greeting takes four descriptors for a moment. A peer keeps one more than its pending link has.
+void directory::fill_reserve() {
+  while (reserve_.size() < 4 + pending_.size())
+    reserve_.emplace_back(checked(fcntl(inbox_.get(), F_DUPFD_CLOEXEC, 0), "dup"));
+  reserve_.resize(4 + pending_.size());
+}
+
+bool directory::greet(descriptor const &socket, message::kind what, bool lends_memory) const {
+  std::array const handed{segment_.file().get(), self_->inbox().get(), memory_.get()};
+  message const own{.what = what,
+                    .sender = id(),
+                    .pid = getpid(),
+                    .header = reinterpret_cast<std::uint64_t>(&segment_.head())};
+  if (own.send(socket, std::span(handed).first(lends_memory && memory_ ? 3 : 2))) return true;
+  if (errno != EPIPE && errno != ECONNRESET) fail_in("sendmsg");
+  return false;
+}
+
+directory::pending_link *directory::dial(std::uint32_t number, bool lends_memory) {
+  auto const block = number / shm::block_size;
+  for (auto &each : pending_) {
+    if (each.block == block && each.lends_memory >= lends_memory && !has_hung_up(each.socket)) return &each;
   }
-  auto link = fabric_.dial(block_name(key.first), SOCK_SEQPACKET);
+  auto link = block != 0 ? fabric_.dial(block_name(block)) : std::nullopt;
   if (!link) return nullptr;
-  require(same_user(link).has_value(), EACCES);
-  // Watched first: once we have greeted it, the peer takes the link's end for our death.
-  watch(link, 0);
-  if (!send_greeting(link, purpose, identity_.id(), segment_file_)) return nullptr;
-  return &(outlets_[key] = {std::make_shared<doorbell>(std::move(link)), nullptr,
-                            std::chrono::steady_clock::now()});
+  auto room = search(number).host ? mapping() : mapping::reservation(remote_peer::first_mapping);
+  watch(link->socket, EPOLLIN);
+  if (!greet(link->socket, message::kind::greeting, lends_memory)) return nullptr;
+  return &pending_.emplace_back(
+      pending_link{std::move(*link), block, lends_memory, clock::now(), std::move(room)});
 }
 
-std::shared_ptr<doorbell> directory::introduce(std::uint32_t number) {
-  if (self_->index_of(number)) return own_doorbell_;
+void directory::introduce(std::uint32_t number) {
+  if (self_->index_of(number)) return;
   std::scoped_lock const lock(mutex_);
-  auto const *outlet = dial(number, greeting::kind::connection);
-  return outlet == nullptr ? nullptr : outlet->bell;
+  auto const known = search(number).host;
+  if (known && static_cast<remote_peer &>(*known).has_our_memory) return;
+  admit();
+  dial(number, true);
+  fill_reserve();
 }
 
-contact directory::enquire(std::uint32_t number) {
-  if (self_->index_of(number)) return {own_doorbell_, self_};
-  std::scoped_lock const lock(mutex_);
-  auto *outlet = dial(number, greeting::kind::enquiry);
-  if (outlet == nullptr) return {};
-  if (outlet->host) return *outlet;
-  if (auto answer = receive_greeting(outlet->bell->socket())) {
-    outlet->host = std::make_shared<peer>(0, std::move(answer->credentials));
-    drain(outlet->bell->socket());
+route directory::search(std::uint32_t number) {
+  for (auto const &[node, known] : peers_) {
+    if (auto const index = known->index_of(number); index && known->segment.head().is_alive())
+      return {known, *index};
   }
-  return *outlet;
+  return {};
 }
 
 route directory::find(std::uint32_t number) {
@@ -113,111 +127,146 @@ route directory::find(std::uint32_t number) {
   return search(number);
 }
 
-route directory::search(std::uint32_t number) {
-  for (auto const &[id, known] : peers_) {
-    if (auto const index = known->index_of(number); index && known->segment().is_alive())
-      return {known, *index};
-  }
-  return {};
+route directory::enquire(std::uint32_t number) try {
+  if (auto found = find(number); found.host) return found;
+  uncancellable const here;
+  std::scoped_lock const lock(mutex_);
+  auto const *const link = dial(number, false);
+  return {.is_awaited = link != nullptr && clock::now() < link->since + longest_enquiry};
+} catch (failure const &) {
+  return {};  // Another user has the number, or we are out of descriptors.
 }
 
+// What finds no room stays where it is, and is tried again.
 void directory::admit() {
-  for (auto const &listener : listeners_) {
-    while (descriptor link{accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-      auto const caller = same_user(link);
-      if (!caller) continue;
-      watch(link, EPOLLIN);
-      int const fd = link.get();
-      inlets_.emplace(fd, inlet{std::move(link), caller->pid});
-    }
+  for (int tries = 0; tries < 2; ++tries) {
+    is_short_ = false;
+    std::erase_if(pending_, [&](pending_link &link) { return take_greeting(link); });
+    take_callers();
+    if (!is_short_) break;
+    reserve_.clear();
   }
-  for (auto link = inlets_.begin(); link != inlets_.end();) {
-    if (link->second.node != 0 || greet(link->second)) {
-      ++link;
-    } else {
-      forget(link->second.socket);
-      link = inlets_.erase(link);
-    }
+  try {
+    fill_reserve();
+  } catch (failure const &) {  // NOLINT(bugprone-empty-catch): the next introduction fails instead.
   }
 }
 
-// Tells whether the link is worth keeping.
-bool directory::greet(inlet &link) {
-  try {
-    auto received = receive_greeting(link.socket);
-    if (!received) return true;
-    if (received->purpose == greeting::kind::enquiry) {
-      send_greeting(link.socket, greeting::kind::answer, identity_.id(), segment_file_);
-    } else if (!peers_.contains(received->node)) {
-      peers_.emplace(received->node, std::make_shared<peer>(link.pid, std::move(received->credentials)));
+void directory::take_callers() try {
+  for (auto const &each : listeners_) {
+    while (auto caller = fabric_.accept(each.socket)) {
+      pending_link link{std::move(*caller)};
+      if (take_greeting(link)) continue;
+      watch(link.socket, EPOLLIN);
+      pending_.push_back(std::move(link));
     }
-    link.node = received->node;
-    return true;
-  } catch (failure const &refusal) {
-    if (refusal.code == EPROTO) {
-      std::fprintf(stderr, "verbena: refused process %d, which runs another version of the soft device\n",
-                   link.pid);
-    }
-    return false;
   }
+} catch (failure const &) {
+  is_short_ = true;
+}
+
+// Tells whether the link has served. Peeking keeps a greeting whose peer finds no room.
+bool directory::take_greeting(pending_link &link) try {
+  message theirs;
+  message::descriptors handed;
+  if (!theirs.receive(link.socket, handed, MSG_PEEK)) return false;
+  require(theirs.what <= message::kind::answer && handed[1], EPROTO, "its greeting is malformed");
+  auto known = peers_.find(theirs.sender);
+  if (known == peers_.end()) {
+    link.room = mapping();
+    auto const made = std::make_shared<remote_peer>(id(), link.pid, theirs, handed);
+    watch(made->inbox(), 0, theirs.sender);
+    known = peers_.emplace(theirs.sender, made).first;
+  }
+  if (handed[2]) known->second->take_file(message::memory_file, 0, std::move(handed[2]));
+  known->second->has_our_memory |= link.lends_memory;
+  if (theirs.what == message::kind::greeting) greet(link.socket, message::kind::answer, false);
+  return true;
+} catch (failure const &refusal) {
+  if (refusal.code == EPROTO) fmt::print(stderr, "verbena: refused process {}: {}\n", link.pid, refusal.why);
+  bool const is_over =
+      refusal.code == EPROTO || refusal.code == ECONNRESET || (link.block == 0 && has_hung_up(link.socket));
+  is_short_ |= !is_over;
+  return is_over;
 }
 
 void directory::ring_all() {
   std::scoped_lock const lock(mutex_);
-  own_doorbell_->ring();
-  for (auto const &[key, outlet] : outlets_) outlet.bell->ring();
+  self_->ring();
+  for (auto const &[node, known] : peers_) known->ring();
 }
 
-std::vector<shared::node_id> directory::wait(int milliseconds) {
+void directory::hand_over(remote_peer &asker, message const &request) const {
+  message const reply{.what = message::kind::file,
+                      .sender = id(),
+                      .file = request.file,
+                      .file_version = request.file_version};
+  bool const is_trusted =
+      asker.has_our_memory || std::ranges::any_of(pending_, [&](pending_link const &link) {
+        return link.lends_memory && asker.index_of(link.block * shm::block_size);
+      });
+  int number = is_trusted && request.file == message::memory_file ? memory_.get() : -1;
+  descriptor opened;
+  if (request.file < shm::max_files && (request.file == 0 || is_trusted)) {
+    auto *const row = segment_.find(&shm::header::files, static_cast<std::uint32_t>(request.file));
+    if (auto const listed = row != nullptr ? row->read() : std::nullopt;
+        listed && listed->version == request.file_version)
+      opened = open_listed("thread-self", *listed, listed->writable ? O_RDWR : O_RDONLY);
+    number = opened.get();
+  }
+  reply.send(asker.inbox(), {&number, number < 0 ? 0U : 1U});
+}
+
+void directory::read_inbox(news &found) {
+  // A bound, so that busy peers do not keep the thread from its other work. Each of their messages wakes it
+  // again.
+  for (int count = 0; count < 1024; ++count) {
+    message next;
+    message::descriptors handed;
+    try {
+      if (!next.receive(inbox_, handed)) break;
+    } catch (failure const &) {
+      if (next.what != message::kind::file) continue;
+    }
+    auto const sender = peers_.find(next.sender);
+    if (sender == peers_.end()) continue;
+    if (next.what == message::kind::file_request) hand_over(*sender->second, next);
+    if (next.what == message::kind::file)
+      sender->second->take_file(next.file, next.file_version, std::move(handed[0]));
+  }
+  for (auto const &[node, known] : peers_) known->drop_withdrawn_files(found.withdrawn);
+}
+
+directory::news directory::wait(int milliseconds) {
+  std::unique_lock lock(mutex_);
+  if (is_short_ && (milliseconds < 0 || milliseconds > shortage_pause_ms)) milliseconds = shortage_pause_ms;
+  lock.unlock();
   std::array<epoll_event, 64> events{};
-  auto const count = epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds);
-  std::vector<shared::node_id> departed;
-  if (count <= 0) return departed;
-  std::scoped_lock const lock(mutex_);
-  for (auto const &event : std::span(events).first(static_cast<std::size_t>(count)))
-    hear(event.data.fd, departed);
-  return departed;
-}
-
-void directory::hear(int fd, std::vector<shared::node_id> &departed) {
-  if (fd == own_inlet_.get()) {
-    drain(own_inlet_);
-    return;
+  auto const count = std::max(epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds), 0);
+  news found;
+  lock.lock();
+  if (is_short_) admit();
+  for (auto const &event : std::span(events).first(static_cast<std::size_t>(count))) {
+    shm::node_id const node = event.data.u32;
+    if (node == 0) admit();
+    if (node == id_of_inbox) read_inbox(found);
+    if (auto const gone = peers_.extract(node)) {
+      forget(gone.mapped()->inbox());
+      found.departed.push_back(node);
+    }
   }
-  auto link = inlets_.find(fd);
-  if (link == inlets_.end() || link->second.node == 0) {
-    admit();
-    link = inlets_.find(fd);
-  }
-  if (link == inlets_.end()) {
-    std::erase_if(outlets_, [&](auto const &outlet) {
-      auto const &socket = outlet.second.bell->socket();
-      bool const gone = socket.get() == fd && has_hung_up(socket);
-      if (gone) forget(socket);
-      return gone;
-    });
-    return;
-  }
-  auto const node = link->second.node;
-  if (node == 0) return;
-  if (drain(link->second.socket)) {
-    if (auto const known = peers_.find(node); known != peers_.end()) known->second->drop_withdrawn_files();
-    return;
-  }
-  forget(link->second.socket);
-  inlets_.erase(link);
-  peers_.erase(node);
-  departed.push_back(node);
+  return found;
 }
 
 void directory::abandon() {
   epoll_ = descriptor();
-  own_inlet_ = descriptor();
-  own_doorbell_->socket() = descriptor();
+  inbox_ = descriptor();
+  memory_ = descriptor();
+  self_->inbox() = descriptor();
   listeners_.clear();
-  inlets_.clear();
-  for (auto const &[key, outlet] : outlets_) outlet.bell->socket() = descriptor();
-  for (auto const &[id, known] : peers_) known->abandon();
+  pending_.clear();
+  reserve_.clear();
+  for (auto const &[node, known] : peers_) known->abandon();
 }
 
 }  // namespace soft

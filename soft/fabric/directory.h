@@ -1,109 +1,94 @@
 #pragma once
 
-#include <chrono>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
-#include <vector>
 
-#include "fabric/greeting.h"
-#include "fabric/identity.h"
+#include "fabric/names.h"
 #include "fabric/peer.h"
-#include "os/uncancellable.h"
+#include "shm/heap.h"
 
 namespace soft {
 
-// Wakes one process's service thread.
-class doorbell {
- public:
-  explicit doorbell(descriptor socket) : socket_(std::move(socket)) {}
-
-  // A full socket has been rung already.
-  void ring() const {
-    uncancellable const here;
-    send(socket_.get(), "", 1, MSG_NOSIGNAL);
-  }
-  descriptor &socket() { return socket_; }
-
- private:
-  descriptor socket_;
-};
-
 // Where a QP number leads.
 struct route {
-  std::shared_ptr<peer> host;
+  std::shared_ptr<peer> host;  // null if we know of no such process
   std::uint32_t index = 0;
+  bool is_awaited = false;  // it has been greeted, and may still answer
 };
 
-// Where datagrams for a QP number go.
-struct contact {
-  std::shared_ptr<doorbell> bell;  // null if there is no such process
-  std::shared_ptr<peer> host;      // null until it has answered
-  std::chrono::steady_clock::time_point asked;
-};
-
-// Who is on the fabric. A process listens on one name for each of its blocks of QP numbers. When one of
-// its QPs names a peer, it dials that block and sends a greeting, and expects no answer: so connecting
-// never waits for a peer, which may be stopped. The link stays open as a doorbell, and ends on death.
-// A datagram's receiver names nobody, so there the sender asks, and the service thread answers.
+// Who is on the fabric. A process listens on one name for each of its blocks of QP numbers. To name a peer's
+// QP it dials that block and sends a greeting, and does not wait for the answer: the peer may be stopped.
 class directory {
  public:
-  directory(names const &fabric, identity const &self, descriptor const &segment_file,
-            shared::segment &segment);
+  struct news {
+    std::vector<shm::node_id> departed;
+    std::vector<mapping> withdrawn;  // which our threads may still be using
+  };
 
+  directory(names const &fabric, shm::heap &segment);
+
+  shm::node_id id() const { return segment_.head().id; }
+  peer &self() const { return *self_; }
   // The number of our QP of that index. Claims a block if it needs one.
   std::uint32_t number_of(std::uint32_t index);
 
-  // Hands our memory to the owner of that QP number. Gives null if there is no such process.
-  std::shared_ptr<doorbell> introduce(std::uint32_t number);
-
-  // Has no host until that QP's process has introduced itself.
+  // Hands our memory to the owner of that QP number, if there is one. Fails unless this process has the
+  // descriptors and the address space that such a peer will need.
+  void introduce(std::uint32_t number);
+  // For a connection, whose ends have introduced themselves.
   route find(std::uint32_t number);
-
-  // Asks the owner of that QP number for its segment. Neither process gets the other's memory.
-  contact enquire(std::uint32_t number);
-
-  peer &self() const { return *self_; }
-  doorbell const &own_doorbell() const { return *own_doorbell_; }
+  // For a datagram, whose receiver names nobody. Neither process gets the other's memory.
+  route enquire(std::uint32_t number);
   void ring_all();
 
-  // For the service thread: sleeps until a link has news or the time is up (-1 for never), and gives the
-  // processes that have left since the last call.
-  std::vector<shared::node_id> wait(int milliseconds);
+  // For the service thread: sleeps until there is news or the time is up (-1 for never).
+  news wait(int milliseconds);
 
   // Around fork: a child that held our sockets would make us look alive after our death.
   std::mutex &mutex() { return mutex_; }
   void abandon();
 
  private:
-  struct inlet {
+  using clock = std::chrono::steady_clock;
+
+  // A link whose greeting, or whose answer to ours, we have yet to take.
+  struct pending_link : names::link {
+    std::uint32_t block = 0;  // if we dialled
+    bool lends_memory = false;
+    clock::time_point since;
+    mapping room;
+  };
+  struct listener {
+    names::lease name;
     descriptor socket;
-    pid_t pid;
-    shared::node_id node = 0;
   };
 
-  void watch(descriptor const &socket, std::uint32_t events);
+  void watch(descriptor const &socket, std::uint32_t events, shm::node_id node = 0);
   void forget(descriptor const &socket);
-  contact *dial(std::uint32_t number, greeting::kind purpose);
+  std::uint32_t claim_block();
   route search(std::uint32_t number);
+  pending_link *dial(std::uint32_t number, bool lends_memory);
+  bool greet(descriptor const &socket, message::kind what, bool lends_memory) const;
+  void fill_reserve();
   void admit();
-  bool greet(inlet &link);
-  void hear(int fd, std::vector<shared::node_id> &departed);
+  void take_callers();
+  bool take_greeting(pending_link &link);
+  void read_inbox(news &found);
+  void hand_over(remote_peer &asker, message const &request) const;
 
   names const &fabric_;
-  identity const &identity_;
-  descriptor const &segment_file_;
-  std::shared_ptr<peer> self_;
+  shm::heap &segment_;
   descriptor epoll_;
-  descriptor own_inlet_;
-  std::shared_ptr<doorbell> own_doorbell_;
+  descriptor inbox_;
+  descriptor memory_;  // opened at the start, since a process that has changed its user no longer can
+  std::shared_ptr<peer> self_;
 
   std::mutex mutex_;
-  std::vector<descriptor> listeners_;
-  std::unordered_map<int, inlet> inlets_;
-  std::map<std::pair<std::uint32_t, greeting::kind>, contact> outlets_;  // by block and purpose
-  std::unordered_map<shared::node_id, std::shared_ptr<peer>> peers_;
+  std::vector<listener> listeners_;
+  std::vector<pending_link> pending_;
+  std::vector<descriptor> reserve_;  // given up so that a greeting's descriptors find room
+  bool is_short_ = false;            // a greeting waits for descriptors or address space
+  std::unordered_map<shm::node_id, std::shared_ptr<remote_peer>> peers_;
 };
 
 }  // namespace soft

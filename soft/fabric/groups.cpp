@@ -4,8 +4,8 @@
 
 #include <charconv>
 
-#include "device/gids.h"
-#include "fabric/identity.h"
+#include "fabric/port.h"
+#include "os/random.h"
 
 namespace soft {
 namespace {
@@ -15,24 +15,22 @@ std::string group_prefix(groups::id group) { return fmt::format("g/{:x}/", group
 }  // namespace
 
 bool groups::is_multicast(ibv_gid const &gid) {
-  return gid.raw[0] == 0xff || (port::is_ipv4(gid) && gid.raw[12] >> 4 == 0xe);
+  return gid.raw[0] == 0xff || (is_ipv4(gid) && gid.raw[12] >> 4 == 0xe);
 }
 
 groups::id groups::id_of(ibv_gid const &gid) {
   return (std::hash<std::string_view>()({reinterpret_cast<char const *>(gid.raw), sizeof gid.raw}) | 1) << 16;
 }
 
-bool groups::has_member(shared::segment const &host, id group, std::uint32_t index) {
+bool groups::has_member(shm::header const &host, id group, std::uint32_t index) {
   return std::ranges::any_of(host.memberships, [&](auto const &row) { return row == (group | index); });
 }
 
 void groups::attach(id group, std::uint32_t index, std::uint32_t number) {
   std::scoped_lock const lock(mutex_);
   if (members_.contains({index, group})) return;
-  descriptor name;
-  while (!name)
-    name =
-        fabric_.claim(fmt::format("{}{}/{:x}", group_prefix(group), number, random_word()), SOCK_SEQPACKET);
+  names::lease name;
+  while (!name) name = fabric_.claim(fmt::format("{}{}/{:x}", group_prefix(group), number, random_word()));
   auto const row = rows_.take();
   members_.emplace(std::pair(index, group), membership{std::move(name), row});
   segment_.memberships[row] = group | index;
@@ -47,7 +45,7 @@ groups::table::iterator groups::erase(table::iterator leaving) {
 void groups::detach(id group, std::uint32_t index) {
   std::scoped_lock const lock(mutex_);
   auto const found = members_.find({index, group});
-  require(found != members_.end());
+  require(found != members_.end(), "the QP is not attached to that group");
   erase(found);
 }
 

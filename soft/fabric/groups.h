@@ -6,7 +6,7 @@
 
 #include "fabric/names.h"
 #include "os/index_pool.h"
-#include "shared/layout.h"
+#include "shm/layout.h"
 
 namespace soft {
 
@@ -20,9 +20,9 @@ class groups {
 
   static bool is_multicast(ibv_gid const &gid);
   static id id_of(ibv_gid const &gid);
-  static bool has_member(shared::segment const &host, id group, std::uint32_t index);
+  static bool has_member(shm::header const &host, id group, std::uint32_t index);
 
-  groups(names const &fabric, shared::segment &segment) : fabric_(fabric), segment_(segment) {}
+  groups(names const &fabric, shm::header &segment) : fabric_(fabric), segment_(segment) {}
 
   // Attaching again changes nothing.
   void attach(id group, std::uint32_t index, std::uint32_t number);
@@ -35,7 +35,7 @@ class groups {
 
  private:
   struct membership {
-    descriptor name;
+    names::lease name;
     std::uint32_t row;
   };
   using table = std::map<std::pair<std::uint32_t, id>, membership>;
@@ -43,8 +43,8 @@ class groups {
   table::iterator erase(table::iterator leaving);
 
   names const &fabric_;
-  shared::segment &segment_;
-  index_pool rows_{0, shared::max_memberships, 0};
+  shm::header &segment_;
+  index_pool rows_{"multicast attachments", 0, shm::max_memberships, 0};
   std::mutex mutex_;
   table members_;  // by QP index and group
 };

@@ -10,6 +10,7 @@
  * | --------- | ------------------------------------------------------------------------------ |
  * | fault     | what `verbena run --fault` takes; calls and times count from now               |
  * | clear     | a fault's name; fail, for every fail=VERB:N; or gid                            |
+ * | devices   | what `verbena run --devices` takes                                             |
  * | nic       | what `verbena run --nic` takes; it replaces every limit                        |
  * | limit     | what `verbena run --limit` takes                                               |
  * | profile   | what `verbena run --profile` takes                                             |
@@ -18,7 +19,8 @@
  * | gid       | what `verbena run --gid` takes; raises IBV_EVENT_GID_CHANGE                    |
  * | count     | made or destroyed, for this process's verbs objects so far; or pinned-pages    |
  *
- * Set nic, limit, profile and partition while the device is not open; pinned_bytes may change at any time.
+ * Set devices, nic, limit, profile and partition while the device is not open; pinned_bytes may change at any
+ * time.
  *
  * A test that makes a mistake on purpose brackets it with "expect" and "unexpect". Their argument is the kind
  * of report that `verbena run --check` is to keep to itself meanwhile, such as wrong-key. They nest.

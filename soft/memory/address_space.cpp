@@ -44,7 +44,7 @@ bool is_private_page(std::uint64_t address) {
 
 }  // namespace
 
-address_space::address_space() : maps_(checked(open("/proc/self/maps", O_RDONLY | O_CLOEXEC))) {}
+address_space::address_space() : maps_(checked(open("/proc/self/maps", O_RDONLY | O_CLOEXEC), "open")) {}
 
 bool address_space::try_touch(std::uint64_t address, std::uint64_t length, bool for_writing) {
   auto const before = address % page_size();
@@ -100,19 +100,33 @@ bool address_space::is_on_disk(file_id file, descriptor const &opened) {
   return false;
 }
 
-descriptor address_space::find_open_file(file_id wanted) {
-  auto const is_wanted = [&](struct stat const &about) {
-    return S_ISREG(about.st_mode) && file_id{about.st_dev, about.st_ino} == wanted;
-  };
-  std::error_code ignored;
-  for (auto const &entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+// Programs mostly register a file that we have seen, or one that they opened just after the last. So all the
+// descriptors are seldom searched, and many files take linear time.
+std::pair<int, descriptor> address_space::find_open_file(file_id wanted) {
+  auto const file_of = [](int number) {
     struct stat about{};
-    if (stat(entry.path().c_str(), &about) != 0 || !is_wanted(about)) continue;
-    // Closing an ordinary duplicate would drop the program's record locks on the file.
-    descriptor kept(open(entry.path().c_str(), O_PATH | O_CLOEXEC));
-    if (fstat(kept.get(), &about) == 0 && is_wanted(about)) return kept;
+    return fstat(number, &about) == 0 && S_ISREG(about.st_mode) ? file_id{about.st_dev, about.st_ino}
+                                                                : file_id{};
+  };
+  std::scoped_lock const lock(mutex_);
+  constexpr int nearby = 16;
+  int number = numbers_.contains(wanted) ? numbers_[wanted] : -1;
+  for (int step = 0; file_of(number) != wanted && step < 2 * nearby; ++step)
+    number = last_found_ + (step < nearby ? step : nearby - 1 - step);
+  if (file_of(number) != wanted) {
+    numbers_.clear();
+    std::error_code ignored;
+    for (auto const &entry : std::filesystem::directory_iterator("/proc/thread-self/fd", ignored)) {
+      int const each = std::stoi(entry.path().filename());
+      numbers_.emplace(file_of(each), each);
+    }
+    number = numbers_.contains(wanted) ? numbers_[wanted] : -1;
   }
-  return descriptor();
+  if (number < 0) return {-1, descriptor()};
+  last_found_ = number;
+  // Closing an ordinary duplicate would drop the program's record locks on the file.
+  auto kept = reopen(number, O_PATH);
+  return {number, file_of(kept.get()) == wanted ? std::move(kept) : descriptor()};
 }
 
 }  // namespace soft

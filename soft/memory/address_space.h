@@ -3,6 +3,8 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
+#include <mutex>
 #include <optional>
 
 #include "os/descriptor.h"
@@ -34,9 +36,8 @@ class address_space {
   // The shared mapping around an address that has been touched, if it lies in one.
   std::optional<shared_mapping> shared_mapping_at(std::uint64_t address) const;
 
-  // A path-only descriptor of the file, if the program still has it open.
-  static descriptor find_open_file(file_id wanted);
-
+  // The program's descriptor of the file, or -1 if it has none, and a path-only one of our own.
+  std::pair<int, descriptor> find_open_file(file_id wanted);
   // Whether a file lies on a file system that writes its pages back. `opened` may be empty.
   static bool is_on_disk(file_id file, descriptor const &opened);
 
@@ -44,6 +45,11 @@ class address_space {
   std::optional<shared_mapping> scan_maps(std::uint64_t address) const;
 
   descriptor maps_;
+
+  // Where files were open when we last looked. Each is checked before it is believed.
+  std::mutex mutex_;
+  std::map<file_id, int> numbers_;
+  int last_found_ = 0;
 };
 
 }  // namespace soft

@@ -1,62 +1,14 @@
 #pragma once
 
-#include <sys/uio.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
 #include <span>
-
-#include "shared/layout.h"
+#include <utility>
+#include <vector>
 
 namespace soft {
-
-// The commonest request has one entry, which is not empty. This stands in for `gathered` there, so that
-// the loops over its parts compile to nothing.
-class contiguous {
- public:
-  static bool suits(std::span<ibv_sge const> list) { return list.size() == 1 && list.front().length != 0; }
-
-  void add(void *data, std::size_t size) { part_ = {data, size}; }
-
-  std::span<iovec const, 1> parts() const { return std::span<iovec const, 1>(&part_, 1); }
-  std::size_t length() const { return part_.iov_len; }
-
- private:
-  iovec part_{};
-};
-
-// A request's own bytes, in our address space. No part is empty.
-class gathered {
- public:
-  gathered() = default;
-  gathered(contiguous const &single) { add(single.parts().front().iov_base, single.length()); }
-
-  void add(void *data, std::size_t size) {
-    parts_[count_++] = {data, size};
-    length_ += size;
-  }
-
-  std::span<iovec const> parts() const { return {parts_.data(), count_}; }
-  std::size_t length() const { return length_; }
-
-  gathered slice(std::size_t offset, std::size_t size) const {
-    gathered taken;
-    for (auto const &part : parts()) {
-      auto const skipped = std::min(offset, part.iov_len);
-      auto const count = std::min(part.iov_len - skipped, size - taken.length());
-      if (count != 0) taken.add(static_cast<std::byte *>(part.iov_base) + skipped, count);
-      offset -= skipped;
-    }
-    return taken;
-  }
-
- private:
-  std::array<iovec, shared::max_entries> parts_;
-  std::size_t count_ = 0;
-  std::size_t length_ = 0;
-};
 
 // Its first and last `Size` bytes, which may overlap.
 template <std::size_t Size>
@@ -69,21 +21,21 @@ template <std::size_t Size>
   std::memcpy(to + size - Size, &last, Size);
 }
 
-inline constexpr std::size_t longest_short_copy = 32;
-static_assert(sizeof(shared::completion::message) <= longest_short_copy);
+inline constexpr std::size_t longest_short_copy = 64;
 
 // From 1 byte up. A call would cost more than these do.
 [[gnu::always_inline]] inline void copy_short(std::byte *to, std::byte const *from, std::size_t size) {
-  if (size >= 8 && size <= 16) [[likely]]
+  if (size - 8 <= 8) [[likely]]
     return copy_ends<8>(to, from, size);
+  if (size > 32) return copy_ends<32>(to, from, size);
   if (size > 16) return copy_ends<16>(to, from, size);
   if (size >= 4) return copy_ends<4>(to, from, size);
   return size >= 2 ? copy_ends<2>(to, from, size) : copy_ends<1>(to, from, size);
 }
 
-[[gnu::always_inline]] inline void copy_bytes(void *to, void const *from, std::size_t size) {
-  if (size <= longest_short_copy) [[likely]] {
-    copy_short(static_cast<std::byte *>(to), static_cast<std::byte const *>(from), size);
+[[gnu::always_inline]] inline void copy_bytes(std::byte *to, std::byte const *from, std::size_t size) {
+  if (size - 8 <= 8 || size <= longest_short_copy) [[likely]] {
+    copy_short(to, from, size);
   } else {
     std::memmove(to, from, size);
   }
@@ -110,41 +62,38 @@ template <class Word>
   }
 }
 
-[[gnu::always_inline]] inline void copy_to(std::byte *to, auto const &from) {
-  for (auto const &part : from.parts()) {
-    copy_in_order(to, static_cast<std::byte const *>(part.iov_base), part.iov_len);
-    to += part.iov_len;
+// A request's own bytes, or a receive's, in our address space. No part is empty.
+class local_bytes {
+ public:
+  void clear() {
+    parts_.clear();
+    length_ = 0;
   }
-}
-
-[[gnu::always_inline]] inline void unpack(std::byte const *from, auto const &parts) {
-  for (auto const &part : parts) {
-    copy_bytes(part.iov_base, from, part.iov_len);
-    from += part.iov_len;
+  void add(std::uint64_t address, std::size_t size) {
+    if (size != 0) parts_.emplace_back(reinterpret_cast<std::byte *>(address), size);
+    length_ += size;
   }
-}
 
-[[gnu::always_inline]] inline void pack(std::byte *to, auto const &parts) {
-  for (auto const &part : parts) {
-    copy_bytes(to, part.iov_base, part.iov_len);
-    to += part.iov_len;
+  std::size_t length() const { return length_; }
+  std::span<std::span<std::byte> const> parts() const { return parts_; }
+
+  void pack(std::byte *to) const {
+    for (auto const part : parts_) copy_bytes(std::exchange(to, to + part.size()), part.data(), part.size());
   }
-}
-
-inline void copy_from(std::byte const *from, auto const &to) { unpack(from, to.parts()); }
-
-// Checks a scatter or gather list against our own keys, and finds its first `most` bytes.
-[[gnu::always_inline]] inline bool gather(shared::segment const &own, std::uint32_t domain,
-                                          std::uint32_t rights, auto list, auto &into,
-                                          std::size_t most = SIZE_MAX) {
-  for (auto const &entry : list) {
-    auto const size = std::min<std::size_t>(entry.length, most - into.length());
-    if (size == 0) continue;
-    auto const *key = own.find_key(entry.lkey, domain, rights, entry.addr, size);
-    if (key == nullptr) return false;
-    into.add(reinterpret_cast<void *>(key->address + (entry.addr - key->start)), size);
+  // The first `from.size()` bytes, after `skipped`.
+  void unpack(std::span<std::byte const> from, std::size_t skipped = 0) const {
+    for (auto part : parts_) {
+      auto const before = std::min(skipped, part.size());
+      auto const size = std::min(part.size() - before, from.size());
+      if (size != 0) copy_bytes(part.data() + before, from.data(), size);
+      skipped -= before;
+      from = from.subspan(size);
+    }
   }
-  return true;
-}
+
+ private:
+  std::vector<std::span<std::byte>> parts_;
+  std::size_t length_ = 0;
+};
 
 }  // namespace soft

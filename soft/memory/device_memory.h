@@ -13,7 +13,7 @@ class device_memory {
  public:
   // Both give nothing for any other memory.
   static std::optional<device_memory> in_file(int fd, std::uint64_t offset, std::size_t size);
-  static std::optional<device_memory> at(address_space const &space, std::uint64_t address, std::size_t size);
+  static std::optional<device_memory> at(address_space &space, std::uint64_t address, std::size_t size);
 
   std::byte *data() const { return pages_.data() + skipped_; }
 

@@ -1,59 +1,50 @@
 #pragma once
 
-#include <atomic>
+#include <sys/stat.h>
 
 #include "fabric/directory.h"
 #include "os/index_pool.h"
-#include "shared/layout.h"
 
 namespace soft {
 
-// The descriptors that peers may open for themselves.
+// The descriptors that peers may open or ask for.
 class file_table {
  public:
-  struct window {
-    std::uint64_t offset = 0;
-    std::uint64_t size = 0;
-    bool writable = false;
-    auto operator<=>(window const &) const = default;
-  };
-
-  // Lists a descriptor while it lives. No visitor may be using the file when it ends.
+  // Lists a descriptor while it lives.
   class entry {
    public:
-    entry(file_table &table, int fd, window shown) : table_(table), index_(table.indices_.take()) {
-      auto &row = table.segment_.files[index_];
-      row.number = fd;
-      row.window_offset = shown.offset;
-      row.window_size = shown.size;
-      row.writable = shown.writable;
-      row.generation = table.generations_.fetch_add(2);
+    entry(file_table &table, int fd, bool writable)
+        : table_(table), index_(table.indices_), row_(table.segment_.row(&shm::header::files, index_.index)) {
+      struct stat about{};
+      checked(fstat(fd, &about), "fstat");
+      // Only hugetlbfs needs its mappings aligned to more than a page, and it says so here.
+      row_.publish(1, {about.st_dev, about.st_ino, static_cast<std::uint64_t>(about.st_blksize), fd, writable,
+                       S_ISFIFO(about.st_mode)});
     }
     entry(entry const &) = delete;
     ~entry() {
-      auto &row = table_.segment_.files[index_];
-      row.generation = 0;
-      if (row.opened.exchange(false)) {
-        ++table_.segment_.files_withdrawn;
-        table_.directory_.ring_all();
-      }
-      table_.indices_.give_back(index_);
+      std::unique_lock lock(table_.directory_.self().mutex());
+      row_.withdraw();
+      lock.unlock();
+      ++table_.segment_.head().files_withdrawn;
+      table_.directory_.ring_all();
     }
 
-    std::uint32_t index() const { return index_; }
+    std::uint16_t index() const { return static_cast<std::uint16_t>(index_.index); }
 
    private:
     file_table &table_;
-    std::uint32_t index_;
+    index_pool::lease index_;
+    shm::versioned<shm::file> &row_;
   };
 
-  file_table(shared::segment &segment, directory &peers) : segment_(segment), directory_(peers) {}
+  file_table(shm::heap &segment, directory &peers) : segment_(segment), directory_(peers) {}
 
  private:
-  shared::segment &segment_;
+  shm::heap &segment_;
   directory &directory_;
-  index_pool indices_{1, shared::max_files, 0};
-  std::atomic<std::uint32_t> generations_ = 1;  // odd, so never 0
+  index_pool indices_{"shared files and completion channels", 0, shm::max_files, 0};
+  entry segment_entry_{*this, segment_.file().get(), true};
 };
 
 }  // namespace soft

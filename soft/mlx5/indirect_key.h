@@ -2,23 +2,23 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "memory/window.h"
+#include "device/window.h"
 
 namespace soft::mlx5 {
 
 class indirect_key : public child, public mlx5dv_mkey {
  public:
+  static constexpr std::string_view noun = "mlx5dv_mkey";
+
   indirect_key(protection_domain &domain, std::uint32_t entries, std::uint32_t flags)
       : child(domain.owner()),
         capacity(entries),
         takes_tags_((flags & MLX5DV_MKEY_INIT_ATTR_FLAGS_UPDATE_TAG) != 0),
-        layout_(node().heap.allocate(sizeof(shared::layout) + entries * sizeof(shared::layout::entry))),
+        layout_(node().segment.allocate(entries * sizeof(shm::layout_entry))),
         key_(domain,
-             (flags & MLX5DV_MKEY_INIT_ATTR_FLAGS_REMOTE_INVALIDATE) != 0
-                 ? shared::key_kind::revocable_indirect
-                 : shared::key_kind::indirect,
+             (flags & MLX5DV_MKEY_INIT_ATTR_FLAGS_REMOTE_INVALIDATE) != 0 ? shm::key_kind::revocable_indirect
+                                                                          : shm::key_kind::indirect,
              layout_.offset()) {
-    layout_.as<shared::layout>()->capacity = entries;
     lkey = rkey = key_.value();
   }
 
@@ -31,7 +31,7 @@ class indirect_key : public child, public mlx5dv_mkey {
 
  private:
   bool takes_tags_;
-  heap::block layout_;
+  shm::heap::block layout_;
   bindable_key key_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "queue/work_builder.h"
+#include "device/queue_pair.h"
 
 namespace soft::mlx5 {
 

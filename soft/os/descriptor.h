@@ -31,7 +31,7 @@ class descriptor {
 
 // Opens the file behind one of our descriptors again, with flags of its own.
 inline descriptor reopen(int fd, int flags) {
-  return descriptor(open(("/proc/self/fd/" + std::to_string(fd)).c_str(), flags | O_CLOEXEC));
+  return descriptor(open(("/proc/thread-self/fd/" + std::to_string(fd)).c_str(), flags | O_CLOEXEC));
 }
 
 }  // namespace soft

@@ -13,16 +13,21 @@
 namespace soft {
 
 // The descriptor that a program waits on for events. A pipe, because an eventfd has no SIGIO and
-// another process cannot open one. Each event is the serial number of the object that it concerns.
+// another process cannot open one.
 class event_pipe {
  public:
+  struct event {
+    std::uint32_t serial;  // of the object that it concerns
+    std::uint32_t arming;  // of a CQ: the one that it answers
+  };
+
   event_pipe() {
     int ends[2];
-    checked(pipe2(ends, O_CLOEXEC));
+    checked(pipe2(ends, O_CLOEXEC), "pipe2");
     reader_ = descriptor(ends[0]);
     descriptor const write_end(ends[1]);
     device_end_ = reopen(ends[0], device_flags);
-    checked(device_end_.get());
+    checked(device_end_.get(), "open");
   }
 
   // Never blocks, whatever flags the program sets, and never raises SIGPIPE, being a reader itself.
@@ -31,24 +36,25 @@ class event_pipe {
   int program_end() const { return reader_.get(); }
   int device_end() const { return device_end_.get(); }
 
-  static bool push(int device_end, std::uint32_t serial) {
+  static bool push(int device_end, event next) {
     uncancellable const here;
-    return write(device_end, &serial, sizeof serial) == sizeof serial ||
-           (grow(device_end) && write(device_end, &serial, sizeof serial) == sizeof serial);
+    auto const put = [&] { return write(device_end, &next, sizeof next) == sizeof next; };
+    return put() || (grow(device_end) && put());
   }
 
   // Blocks, or fails with EAGAIN or EINTR, as a read of the program's end does.
-  std::uint32_t pop() const {
-    std::uint32_t serial = 0;
-    checked(read(reader_.get(), &serial, sizeof serial));
-    return serial;
+  event pop() const {
+    // Not on the stack, where AddressSanitizer leaves stale marks when a thread is cancelled.
+    static thread_local event next;
+    checked(read(reader_.get(), &next, sizeof next), "read");
+    return next;
   }
 
   // Takes back the unread events of an object that is being destroyed, as the kernel does.
   void erase(std::uint32_t serial) const {
-    std::vector<std::uint32_t> kept;
-    for (std::uint32_t next = 0; read(device_end(), &next, sizeof next) == sizeof next;) {
-      if (next != serial) kept.push_back(next);
+    std::vector<event> kept;
+    for (event next{}; read(device_end(), &next, sizeof next) == sizeof next;) {
+      if (next.serial != serial) kept.push_back(next);
     }
     for (auto const other : kept) push(device_end(), other);
   }

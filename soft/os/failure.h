@@ -1,24 +1,52 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cerrno>
+#include <string>
 
 namespace soft {
 
-// How a verb fails. The exported function turns it into its own convention.
-struct failure {
+[[noreturn, gnu::cold]] void fail_because(int code, fmt::string_view why, fmt::format_args values);
+
+// How a verb is refused. The exported function turns the code into its own convention, and --check prints the
+// reason. Only fail() makes one, so none can lack a reason.
+class failure {
+ public:
   int code;
+  std::string why;
+
+ private:
+  friend void fail_because(int code, fmt::string_view why, fmt::format_args values);
+  failure(int number, std::string reason) : code(number), why(std::move(reason)) {}
 };
 
-[[noreturn]] inline void fail(int code) { throw failure{code}; }
+template <class... Values>
+using reason = fmt::format_string<Values const &...>;
 
-inline void require(bool holds, int code = EINVAL) {
-  if (!holds) fail(code);
+template <class... Values>
+[[noreturn]] void fail(int code, reason<Values...> why, Values const &...values) {
+  fail_because(code, why, fmt::make_format_args(values...));
 }
+
+template <class... Values>
+void require(bool holds, int code, reason<Values...> why, Values const &...values) {
+  if (!holds) fail_because(code, why, fmt::make_format_args(values...));
+}
+
+// With EINVAL.
+template <class... Values>
+void require(bool holds, reason<Values...> why, Values const &...values) {
+  if (!holds) fail_because(EINVAL, why, fmt::make_format_args(values...));
+}
+
+// With errno, and the limit of the process that it points at.
+[[noreturn, gnu::cold]] void fail_in(char const *system_call);
 
 // Passes on the result of a system call that succeeded.
 template <class Result>
-Result checked(Result result) {
-  if (result < 0) fail(errno);
+Result checked(Result result, char const *system_call) {
+  if (result < 0) fail_in(system_call);
   return result;
 }
 

@@ -36,6 +36,11 @@ class mapping {
     return made;
   }
 
+  // Counts against the process's address space, and holds nothing.
+  static mapping reservation(std::size_t size) {
+    return {mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0), size};
+  }
+
   static mapping of_zeros(std::size_t size) {
     return {mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
             size};
@@ -45,7 +50,7 @@ class mapping {
 
  private:
   mapping(void *data, std::size_t size) : data_(static_cast<std::byte *>(data)), size_(size) {
-    if (data == MAP_FAILED) fail(errno);
+    if (data == MAP_FAILED) fail_in("mmap");
   }
 
   std::byte *data_ = nullptr;

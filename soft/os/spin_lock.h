@@ -26,6 +26,7 @@ class backoff {
     ++rounds_;
   }
 
+  bool is_first() const { return rounds_ == 0; }
   bool is_long() const { return rounds_ == spins + yields; }
 
  private:

@@ -3,11 +3,13 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <utility>
 
@@ -63,6 +65,8 @@ constexpr std::array condition_rows{
     condition_row{"drop-link", fault::kind::drop_link},
     condition_row{"port-down", fault::kind::port_down},
     condition_row{"stale-connection", fault::kind::stale_connection},
+    condition_row{"delay", fault::kind::delay},
+    condition_row{"rate", fault::kind::rate},
 };
 
 constexpr std::array failable_verbs{
@@ -113,6 +117,35 @@ std::chrono::milliseconds moment(std::string_view text) {
   return std::chrono::milliseconds(*count);
 }
 
+// Takes "verbena1:" off the front, if it is there.
+std::optional<device_index> take_device(std::string_view &text) {
+  constexpr auto prefix = "verbena"sv;
+  if (!text.starts_with(prefix)) return std::nullopt;
+  auto const [name, rest] = cut(text, ':');
+  auto const number = parse_number(name.substr(prefix.size())).value_or(max_devices);
+  if (!rest || number >= max_devices)
+    refuse("{:?} begins with no device: they are verbena0: to {}:", text, device_name(max_devices - 1));
+  text = *rest;
+  return static_cast<device_index>(number);
+}
+
+std::uint64_t nanoseconds_of(std::string_view text) {
+  using namespace std::chrono_literals;
+  auto const digits = text.substr(0, text.find_first_not_of("0123456789"));
+  auto const count = parse_number<std::uint32_t>(digits);
+  for (auto const &[suffix, unit] : {std::pair("us"sv, 1000ns), {"ms", 1ms}, {"s", 1s}}) {
+    if (count && text.substr(digits.size()) == suffix)
+      return *count * static_cast<std::uint64_t>(unit.count());
+  }
+  refuse("delay takes a whole number and us, ms or s, as in delay=5ms, not {:?}", text);
+}
+
+std::uint64_t rate_of(std::string_view text) {
+  auto const bytes = parse_size(text).value_or(0);
+  if (bytes == 0) refuse("rate takes the bytes in a second, as in rate=10M, not {:?}", text);
+  return bytes;
+}
+
 fault failing_call(std::string_view text) {
   auto const [verb, ordinal] = cut(text, ':');
   if (std::ranges::find(failable_verbs, verb) == failable_verbs.end()) {
@@ -120,7 +153,7 @@ fault failing_call(std::string_view text) {
   }
   auto const call = parse_number(ordinal.value_or("")).value_or(0);
   if (call == 0) refuse("say which call of {0} fails, from 1, as in fail={0}:1", verb);
-  return {.verb = std::string(verb), .call = call};
+  return {.verb = std::string(verb), .amount = call};
 }
 
 template <class Each>
@@ -162,14 +195,29 @@ std::vector<std::string> limits::assignments() const {
   return all;
 }
 
-fault fault::parse(std::string_view text) {
-  if (text.starts_with("fail=")) return failing_call(*cut(text, '=').second);
-  auto const [name, window] = cut(text, '@');
+std::string device_name(device_index device) { return fmt::format("verbena{}", device); }
+
+std::uint32_t own_ipv4_address(device_index device) { return htonl(0xc6120001 | std::uint32_t{device} << 8); }
+
+fault::kind fault::kind_of(std::string_view name) {
   auto const *row = std::ranges::find(condition_rows, name, &condition_row::name);
-  if (row == condition_rows.end()) {
+  if (row == condition_rows.end())
     refuse("unknown fault {:?}; the faults are fail=VERB:N, {}", name, names_of(condition_rows));
+  return row->what;
+}
+
+fault fault::parse(std::string_view text) {
+  auto const device = take_device(text);
+  if (text.starts_with("fail=")) {
+    if (device) refuse("fail= counts the calls of the whole process, so it cannot name a device");
+    return failing_call(*cut(text, '=').second);
   }
-  fault parsed{.what = row->what};
+  auto const [condition, window] = cut(text, '@');
+  auto const [name, value] = cut(condition, '=');
+  fault parsed{.what = kind_of(name), .device = device};
+  if (parsed.what == kind::delay) parsed.amount = nanoseconds_of(value.value_or(""));
+  if (parsed.what == kind::rate) parsed.amount = rate_of(value.value_or(""));
+  if (value && parsed.what < kind::delay) refuse("{} takes no value", name);
   if (!window) return parsed;
   auto const [start, end] = cut(*window, '-');
   parsed.start = moment(start);
@@ -196,6 +244,7 @@ void addressing::set_partition(std::string_view pkey) {
 }
 
 void addressing::set_gid(std::string_view assignment) {
+  auto const device = take_device(assignment).value_or(0);
   auto const [slot, value] = cut(assignment, '=');
   auto const [address, version] = cut(value.value_or(""), '/');
   auto const index = parse_number<std::uint32_t>(slot).value_or(roce_gid_slots);
@@ -209,9 +258,9 @@ void addressing::set_gid(std::string_view assignment) {
         "{:?}",
         roce_gid_slots, assignment);
   }
-  if (!arranged) arranged = gid_table();
-  arranged->erase(index);
-  if (is_gid) arranged->emplace(index, parsed);
+  auto &table = arranged[device];
+  table.erase(index);
+  if (is_gid) table.emplace(index, parsed);
 }
 
 std::string parse_fabric(std::string_view name) {
@@ -224,6 +273,34 @@ std::string parse_fabric(std::string_view name) {
   return std::string(name);
 }
 
+std::string parse_folder(std::string_view path) {
+  namespace files = std::filesystem;
+  std::error_code error;
+  auto const folder = files::canonical(path, error);
+  auto const about = files::status(folder, error);
+  if (!files::is_directory(about)) refuse("a fabric's folder must exist, and {:?} is none", path);
+  if ((about.permissions() & files::perms::others_write) != files::perms::none) {
+    refuse(
+        "everybody can write to {:?}, and so could join the fabric and read its members' memory; run "
+        "`chmod o-w` on it, or make a folder inside",
+        path);
+  }
+  if (eaccess(folder.c_str(), R_OK | W_OK | X_OK) != 0)
+    refuse("joining the fabric in {:?} takes the rights to read and write that folder", path);
+  return folder;
+}
+
+device_index parse_device_count(std::string_view text) {
+  auto const count = parse_number(text).value_or(0);
+  if (count == 0 || count > max_devices) refuse("there can be 1 to {} devices, not {:?}", max_devices, text);
+  return static_cast<device_index>(count);
+}
+
+void settings::check_device(device_index device) const {
+  if (device >= devices)
+    refuse("there is no {}: ask for it with --devices {}", device_name(device), device + 1);
+}
+
 std::uint64_t parse_seed(std::string_view text) {
   auto const seed = parse_number(text);
   if (!seed) refuse("a chaos seed is a whole number from 0 to {}, not {:?}", ~std::uint64_t{0}, text);
@@ -232,7 +309,9 @@ std::uint64_t parse_seed(std::string_view text) {
 
 settings settings::from_environment() {
   settings read;
-  if (char const *name = std::getenv(fabric_variable)) read.fabric = parse_fabric(name);
+  if (char const *name = std::getenv(fabric_variable)) read.fabric.name = parse_fabric(name);
+  if (char const *path = std::getenv(folder_variable)) read.fabric.folder = parse_folder(path);
+  if (char const *count = std::getenv(devices_variable)) read.devices = parse_device_count(count);
   if (char const *name = std::getenv(nic_variable)) read.nic = nic::find(name);
   if (char const *seed = std::getenv(chaos_variable)) read.chaos_seed = parse_seed(seed);
   for_each_item(fault_variable, [&](std::string_view item) { read.faults.push_back(fault::parse(item)); });
@@ -240,6 +319,8 @@ settings settings::from_environment() {
   if (char const *name = std::getenv(profile_variable)) read.addressing.set_profile(name);
   for_each_item(gid_variable, [&](std::string_view item) { read.addressing.set_gid(item); });
   if (char const *pkey = std::getenv(partition_variable)) read.addressing.set_partition(pkey);
+  for (auto const &each : read.faults) read.check_device(each.device.value_or(0));
+  for (auto const &[device, table] : read.addressing.arranged) read.check_device(device);
   return read;
 }
 

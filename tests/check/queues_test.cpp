@@ -124,7 +124,7 @@ TEST(States, AValueOutOfRangeIsNamed) {
     loose_ends both;
     both.a.attr.port_num = 2;
     EXPECT_EQ(both.a.try_move(IBV_QPS_INIT, mask_for(IBV_QPS_INIT)), EINVAL);
-    must_say("RESET to INIT cannot have port_num=2");
+    must_say("RESET to INIT is refused: port_num is 2");
   });
 }
 

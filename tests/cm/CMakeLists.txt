@@ -4,7 +4,6 @@ verbena_test(cm COMMAND $<TARGET_FILE:cm_tests>)
 verbena_test(cm_roce DEVICE --profile roce COMMAND $<TARGET_FILE:cm_tests>)
 
 verbena_suite(soft_cm FOLDERS soft LIBRARIES PkgConfig::RDMACM PkgConfig::VERBS verbena_soft_settings fmt::fmt)
-target_sources(soft_cm_tests PRIVATE "${PROJECT_SOURCE_DIR}/soft/fabric/names.cpp")
 # Only root can play another user.
 execute_process(COMMAND id -u OUTPUT_VARIABLE user OUTPUT_STRIP_TRAILING_WHITESPACE)
 if(NOT user STREQUAL "0")

@@ -108,13 +108,13 @@ TEST_F(umr, counts_the_setters) {
 }
 
 TEST_F(umr, lets_a_peer_invalidate_only_a_key_made_for_that) {
-  for (auto *side : {&a, &b}) side->finish(side->try_list({side->memory.local(0, 8)}));
+  for (auto *side : {&a, &b}) side->finish(side->try_list({side->memory.local(0, 40)}));
   a.receive();
-  b.receive({b.range(0, 8)});
-  EXPECT_EQ(a.run({.opcode = IBV_WR_SEND_WITH_INV, .local = {a.range(0, 8)}, .immediate = b.key->rkey}),
+  b.receive({b.range(0, 40)});
+  EXPECT_EQ(a.run({.opcode = IBV_WR_SEND_WITH_INV, .local = {a.range(0, 40)}, .immediate = b.key->rkey}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(next(b.recv_cq).invalidated_rkey, b.key->rkey);
-  EXPECT_EQ(b.memory.at(0, 8), a.memory.at(0, 8));
+  EXPECT_EQ(b.memory.at(0, 40), a.memory.at(0, 40));
   EXPECT_EQ(b.run({.opcode = IBV_WR_SEND_WITH_INV, .immediate = a.key->rkey}), IBV_WC_REM_ACCESS_ERR);
 }
 

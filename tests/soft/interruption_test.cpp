@@ -120,9 +120,14 @@ TEST(a_killed_sender, of_a_datagram_leaves_its_receive_to_the_next) {
     sender.put(b.self.qpn);
     sender.wait();
     sender.kill();
-    ASSERT_EQ(b.run(b.letter(b.self.qpn)), IBV_WC_SUCCESS);
     EXPECT_TRUE(completes(b.recv_cq, IBV_WC_SUCCESS, 0));
-    EXPECT_TRUE(completes(b.recv_cq, IBV_WC_SUCCESS, 1));
+    // Until the device has heard of the death, a datagram finds no receive.
+    ibv_wc second{};
+    EXPECT_TRUE(eventually([&] {
+      return b.run(b.letter(b.self.qpn)) == IBV_WC_SUCCESS && ibv_poll_cq(b.recv_cq.get(), 1, &second) == 1;
+    }));
+    EXPECT_EQ(second.status, IBV_WC_SUCCESS);
+    EXPECT_EQ(second.wr_id, 1U);
   }
 }
 

@@ -87,7 +87,7 @@ std::string complaint_about(char const *command, char const *argument) {
 TEST(a_wrong_setting, is_refused_as_a_command_with_what_is_valid) {
   for (auto const &[name, value, advice] : wrong_settings)
     EXPECT_THAT(complaint_about(name, value), HasSubstr(advice));
-  EXPECT_THAT(complaint_about("explode", ""), HasSubstr("fault, clear, nic, limit"));
+  EXPECT_THAT(complaint_about("explode", ""), HasSubstr("fault, clear, devices, nic, limit"));
 }
 
 TEST(a_wrong_setting, in_the_environment_leaves_no_device) {

@@ -24,8 +24,8 @@ void deny(std::vector<unsigned> const &calls) {
   must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "seccomp");
 }
 
-void use_every_operation(endpoint &a, ibv_sge target) {
-  write_read_and_add(a, target);
+void write_read_and_send(endpoint &a, ibv_sge target) {
+  write_and_read(a, target);
   ASSERT_EQ(a.run({.local = {a.memory.local(1, 1000)}}), IBV_WC_SUCCESS);
   ASSERT_EQ(a.run({IBV_WR_RDMA_READ, {a.memory.local(area_size, 1000)}, target}), IBV_WC_SUCCESS);
   EXPECT_EQ(a.memory.at(area_size, 1000), a.memory.at(1, 1000));
@@ -51,15 +51,31 @@ std::vector<unsigned> all_copying_calls() {
 }
 
 TEST(a_stopped_peer, is_reached_by_mapping_its_shared_memory) {
-  reach_stopped_peer("memfd", all_copying_calls(), use_every_operation);
+  reach_stopped_peer("memfd", all_copying_calls(), write_read_and_send);
 }
 
 TEST(a_stopped_peer, is_reached_by_attaching) {
-  reach_stopped_peer("heap", {SYS_pread64, SYS_pwrite64}, use_every_operation);
+  reach_stopped_peer("heap", {SYS_pread64, SYS_pwrite64}, write_read_and_send);
 }
 
 TEST(a_stopped_peer, is_reached_by_its_descriptor_where_attaching_is_denied) {
-  reach_stopped_peer("heap", {SYS_process_vm_readv, SYS_process_vm_writev}, use_every_operation);
+  reach_stopped_peer("heap", {SYS_process_vm_readv, SYS_process_vm_writev}, write_read_and_send);
+}
+
+TEST(a_stopped_peer, does_an_atomic_on_its_private_memory_once_it_goes_on) {
+  lender const peer("heap");
+  device const nic;
+  endpoint a(nic);
+  a.be_impatient();
+  auto const target = peer.connect(a);
+  peer.stop();
+  request const add{IBV_WR_ATOMIC_FETCH_AND_ADD, {a.memory.local(0, 8)}, target};
+  a.post(add);
+  for (int count = 0; count < 5; ++count) EXPECT_TRUE(quiet(a.send_cq));
+  peer.resume();
+  EXPECT_TRUE(completes(a.send_cq));
+  ASSERT_EQ(a.run(add), IBV_WC_SUCCESS);
+  EXPECT_EQ(a.memory.word(), 1U);
 }
 
 TEST(a_stopped_peer, is_reached_in_no_fourth_way) {

@@ -1,14 +1,14 @@
 #include <sys/un.h>
 
+#include "fabric/message.h"
 #include "settings/settings.h"
-#include "shared/layout.h"
 #include "soft/launch.h"
 #include "verbs/datagram.h"
 
 namespace verbs {
 namespace {
 
-std::string own_fabric() { return soft::settings::from_environment().fabric; }
+std::string own_fabric() { return soft::settings::from_environment().fabric.name; }
 
 // What a write from another `verbena run`, on that fabric, ends with. The two meet on an inherited socket.
 void expect_from_fabric(std::string const &fabric, ibv_wc_status expected) {
@@ -44,7 +44,7 @@ TEST(two_runs, of_different_fabrics_never_meet) {
 class mock_peer {
  public:
   // No device claims the last block.
-  static constexpr std::uint32_t number = (soft::shared::block_count - 1) * soft::shared::block_size;
+  static constexpr std::uint32_t number = (soft::shm::block_count - 1) * soft::shm::block_size;
 
   struct heard {
     ssize_t size;  // 0 or less once the link is closed
@@ -60,8 +60,8 @@ class mock_peer {
   void dial(std::uint32_t qpn) { attach(connect, qpn); }
 
   void enquire(std::uint32_t version) const {
-    std::array<std::uint32_t, 3> const enquiry{version, 1, 1};
-    send(socket_.fd(), enquiry.data(), sizeof enquiry, MSG_NOSIGNAL);
+    soft::message const enquiry{.version = version, .what = soft::message::kind::greeting};
+    send(socket_.fd(), &enquiry, sizeof enquiry, MSG_NOSIGNAL);
   }
 
   heard hear() const {
@@ -80,7 +80,7 @@ class mock_peer {
 
  private:
   void attach(decltype(&connect) call, std::uint32_t qpn) const {
-    auto const name = prefix_ + std::to_string(qpn / soft::shared::block_size);
+    auto const name = prefix_ + std::to_string(qpn / soft::shm::block_size);
     sockaddr_un address{.sun_family = AF_UNIX};
     auto const length = offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], name.size());
     must(call(socket_.fd(), reinterpret_cast<sockaddr *>(&address), static_cast<socklen_t>(length)),
@@ -103,28 +103,28 @@ TEST_F(a_stranger, that_the_program_names_gets_the_memory_and_the_version) {
   a.connect({nic.gid, nic.link.lid, mock_peer::number});
   mock.accept();
   auto const greeting = mock.hear();
-  EXPECT_EQ(greeting.version, soft::shared::version);
+  EXPECT_EQ(greeting.version, soft::shm::version);
   EXPECT_EQ(greeting.descriptors, 3U);
 }
 
-TEST_F(a_stranger, that_sends_datagrams_gets_only_the_segment) {
+TEST_F(a_stranger, that_greets_with_no_segment_gets_nothing) {
   mock.dial(box.self.qpn);
-  mock.enquire(soft::shared::version);
-  EXPECT_EQ(mock.hear().descriptors, 1U);
+  mock.enquire(soft::shm::version);
+  EXPECT_LE(mock.hear().size, 0);
 }
 
-TEST_F(a_stranger, that_is_sent_datagrams_gets_nothing) {
+TEST_F(a_stranger, that_is_sent_datagrams_gets_the_segment_and_the_inbox_and_no_memory) {
   mock.listen();
   box.post(box.letter(mock_peer::number));
   mock.accept();
   auto const enquiry = mock.hear();
   EXPECT_GT(enquiry.size, 0);
-  EXPECT_EQ(enquiry.descriptors, 0U);
+  EXPECT_EQ(enquiry.descriptors, 2U);
 }
 
 TEST_F(a_stranger, of_another_version_is_refused_when_it_calls) {
   mock.dial(box.self.qpn);
-  mock.enquire(soft::shared::version + 1);
+  mock.enquire(soft::shm::version + 1);
   EXPECT_LE(mock.hear().size, 0);
 }
 
@@ -132,7 +132,7 @@ TEST_F(a_stranger, of_another_version_is_refused_when_it_answers) {
   mock.listen();
   box.post(box.letter(mock_peer::number));
   mock.accept();
-  mock.enquire(soft::shared::version + 1);
+  mock.enquire(soft::shm::version + 1);
   EXPECT_TRUE(completes(box.send_cq));
   EXPECT_EQ(box.state(), IBV_QPS_RTS);
 }
@@ -154,7 +154,7 @@ TEST(AsRootAnotherUser, is_refused_when_it_calls) {
     mock_peer mock;
     must(setuid(nobody), "setuid");
     mock.dial(box.self.qpn);
-    mock.enquire(soft::shared::version);
+    mock.enquire(soft::shm::version);
     EXPECT_LE(mock.hear().size, 0);
   });
   EXPECT_TRUE(other.passed());

@@ -25,6 +25,7 @@ inline int soft_control(char const *command, char const *argument) {
 class soft_fault {
  public:
   explicit soft_fault(std::string const &text) : kind_(text.substr(0, text.find_first_of("=@"))) {
+    kind_.erase(0, kind_.find(':') + 1);
     soft_control("fault", text.c_str());
   }
   soft_fault(soft_fault const &) = delete;

@@ -25,7 +25,7 @@ class Layers(unittest.TestCase):
     def test_includes_that_point_down_pass(self) -> None:
         for file, included in [("src/memory/b.h", '"base/a.h"'), ("src/memory/b.h", '"memory/a.h"'),
                                ("src/base/b.h", "<verbena/detail/a.h>"), ("src/base/b.h", "<memory>"),
-                               ("soft/os/b.h", '"memory/a.h"'), ("compat/rdmapp/b.h", "<verbena/a.h>"),
+                               ("soft/memory/b.h", '"os/a.h"'), ("compat/rdmapp/b.h", "<verbena/a.h>"),
                                ("compat/rdmapp/b.h", '"a.h"'), ("tests/b.h", '"rpc/a.h"')]:
             with self.subTest(file=file, included=included):
                 self.assertEqual(complaint(file, included), "")
@@ -35,6 +35,7 @@ class Layers(unittest.TestCase):
                                ("src/rpc/b.h", '"os/a.h"'), ("src/rpc/b.h", "<verbena_soft.h>"),
                                ("src/rpc/b.h", "<rdmapp/a.h>"), ("include/verbena/b.h", '"base/a.h"'),
                                ("soft/os/b.h", "<verbena/a.h>"), ("soft/os/b.h", '"base/a.h"'),
+                               ("soft/os/b.h", '"memory/a.h"'),
                                ("compat/rdmapp/b.h", '"base/a.h"'), ("compat/rdmapp/b.h", "<verbena/detail/a.h>")]:
             with self.subTest(file=file, included=included):
                 self.assertIn(f"{file}:1: may not include", complaint(file, included))

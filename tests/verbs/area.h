@@ -31,15 +31,27 @@ struct area {
   int fd = -1;
 };
 
-// Leaves the target holding what the initiator began with, plus one in its first word.
-inline void write_read_and_add(endpoint &initiator, ibv_sge target) {
-  buffer &memory = initiator.memory;
+// Leaves the target holding what the initiator began with.
+inline void write_and_read(endpoint &initiator, ibv_sge target) {
+  buffer const &memory = initiator.memory;
   ASSERT_EQ(initiator.run({IBV_WR_RDMA_WRITE, {memory.local(0, area_size)}, target}), IBV_WC_SUCCESS);
+  ASSERT_EQ(initiator.run({IBV_WR_RDMA_READ, {memory.local(area_size, area_size)}, target}), IBV_WC_SUCCESS);
+  EXPECT_EQ(memory.at(area_size, area_size), memory.at(0, area_size));
+}
+
+// Then adds one to the first word of both.
+inline void add_one(endpoint &initiator, ibv_sge target) {
+  buffer &memory = initiator.memory;
   ASSERT_EQ(initiator.run({IBV_WR_ATOMIC_FETCH_AND_ADD, {memory.local(0, 8)}, target}), IBV_WC_SUCCESS);
-  EXPECT_TRUE(memory.untouched());
+  EXPECT_TRUE(memory.untouched(area_size, area_size));
   ASSERT_EQ(initiator.run({IBV_WR_RDMA_READ, {memory.local(area_size, area_size)}, target}), IBV_WC_SUCCESS);
   ++memory.word();
   EXPECT_EQ(memory.at(area_size, area_size), memory.at(0, area_size));
+}
+
+inline void write_read_and_add(endpoint &initiator, ibv_sge target) {
+  write_and_read(initiator, target);
+  add_one(initiator, target);
 }
 
 }  // namespace verbs

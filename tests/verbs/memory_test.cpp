@@ -38,7 +38,10 @@ TEST_P(memory_kind, is_a_target_in_a_stopped_process) {
   meet(a, peer);
   auto const target = peer.get<ibv_sge>();
   peer.stop();
-  write_read_and_add(a, target);
+  write_and_read(a, target);
+  // On the soft device, an atomic on private memory is the work of its owner's thread.
+  if (GetParam() != "memfd") peer.resume();
+  add_one(a, target);
   peer.resume();
   std::array<std::uint8_t, area_size> expected{};
   std::memcpy(expected.data(), a.memory.data(), area_size);

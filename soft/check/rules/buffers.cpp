@@ -10,11 +10,11 @@ namespace {
 
 // A reply may prove that a request has arrived, and what arrives may itself be written to the buffer.
 bool may_be_answered(qp_shadow const &qp, posted_send const &send) {
-  return qp.is_visited() || qp.heard() != send.heard;
+  return qp.is_written_to() || qp.heard() != send.heard;
 }
 
 bool can_receive(qp_shadow const &qp) {
-  if (!qp.row.accepts_requests()) return false;
+  if (!qp.row.now.load().accepts_requests()) return false;
   if (qp.type == IBV_QPT_UD) return true;
   auto const far = qp.find_far_end();
   return far && far->is_listening();
@@ -56,7 +56,7 @@ std::optional<finding> judge_receives(qp_shadow &qp, region const &doomed) {
   auto const &receives = qp.shared_receives ? qp.shared_receives->receives : qp.receives;
   // An SRQ's shadow may still have receives whose completions a reset took away.
   auto const taken = qp.shared_receives
-                         ? qp.subject->receives().ring().taken.load()
+                         ? qp.queues().receives.taken()
                          : receives.tickets - static_cast<std::uint32_t>(receives.posted.size());
   auto const *receive = find_receiver(receives, doomed.lkey, taken);
   if (receive == nullptr || !can_receive(qp)) return std::nullopt;
@@ -73,8 +73,8 @@ std::optional<std::size_t> digest(qp_shadow const &qp, posted_send const &send) 
   std::size_t sum = 0;
   for (auto const &[address, length, value] : send.list.entries()) {
     if (length == 0) continue;
-    auto const *key = qp.segment().find_key(value, qp.row.domain, 0, address, length);
-    if (key == nullptr) return std::nullopt;
+    auto const key = qp.segment().find_key(value);
+    if (!key || key->kind != shm::key_kind::region || !key->covers(address, length)) return std::nullopt;
     auto const first = key->address + (address - key->start);
     if (length >= large && !address_space::try_touch(first, length, false)) return std::nullopt;
     sum = sum * 31 + std::hash<std::string_view>()({reinterpret_cast<char const *>(first), length});

@@ -40,12 +40,10 @@ struct survey {
 // The caller holds the sleepers' lock.
 survey look_at(completion_channel &channel) {
   survey seen;
-  channel.node().completion_queues.for_each([&](completion_queue &queue) {
-    if (queue.channel != &channel) return;
+  channel.for_each_queue([&](cq_handle &each) {
     ++seen.queues;
-    auto const &ring = *queue.node().segment.at<shared::completion_ring>(queue.ring_offset());
-    seen.can_wake |= ring.armed != shared::arming::none || sleepers::get().armed.contains(&queue);
-    seen.has_completions |= !queue.looks_empty();
+    seen.can_wake |= each.queue.is_armed() || sleepers::get().armed.contains(&each);
+    seen.has_completions |= each.queue.holds_entries();
   });
   pollfd event{channel.fd, POLLIN, 0};
   seen.can_wake = seen.can_wake || poll(&event, 1, 0) != 0;
@@ -100,7 +98,7 @@ void check_count(unacknowledged &events, child const &doomed, std::string_view n
 
 void check_acknowledged(child &doomed) {
   check_count(doomed.async_events, doomed, "asynchronous", "ibv_ack_async_event");
-  if (auto *queue = dynamic_cast<completion_queue *>(&doomed))
+  if (auto *queue = dynamic_cast<cq_handle *>(&doomed))
     check_count(queue->completion_events, doomed, "completion", "ibv_ack_cq_events");
 }
 

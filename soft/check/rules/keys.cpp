@@ -8,9 +8,9 @@
 namespace soft::check::keys {
 namespace {
 
-using shared::key_kind;
+using shm::key_kind;
 
-struct key_use {
+struct named_use {
   std::string name() const { return fmt::format("{} {:#x}", is_remote ? "rkey" : "lkey", value); }
 
   bool is_remote;
@@ -21,38 +21,36 @@ struct key_use {
   std::uint64_t length;
 };
 
-bool is_window(shared::key const &key) {
+bool is_window(shm::key const &key) {
   return key.kind == key_kind::window_1 || key.kind == key_kind::window_2;
 }
-std::uint32_t domain_of(shared::key const &key) {
-  return key.kind == key_kind::region ? key.domain : key.derived_domain;
-}
-
-std::string_view noun_for(shared::key const &key) {
+std::string_view noun_for(shm::key const &key) {
   if (key.is_indirect()) return "indirect key";
   return is_window(key) ? "window" : "region";
 }
 
-std::string bounds_of(shared::key const &key) {
+std::string bounds_of(shm::key const &key) {
   return fmt::format("the {} is [{:#x}, {:#x}), {} bytes, in PD {}, with access {}", noun_for(key), key.start,
-                     key.start + key.length, key.length, domain_of(key), text::access_names(key.access));
+                     key.start + key.length, key.length, key.domain, text::access_names(key.access));
 }
 
 // It often is the very one that was meant. Keys are handed out from the start of the table.
-std::string suggest_key(shared::segment const &host, key_use const &use) {
-  constexpr std::size_t searched = 4096;
-  for (auto const &key : std::span(host.keys).first(searched)) {
-    if (key.value != 0 && key.kind == key_kind::region && key.domain == use.domain &&
-        key.allows(0, use.address, use.length))
-      return fmt::format("; key {:#x} covers those bytes: {}", key.value.load(), bounds_of(key));
+std::string suggest_key(shm::segment &host, named_use const &use) {
+  constexpr std::uint32_t searched = 4096;
+  for (std::uint32_t index = 0; index < searched; ++index) {
+    auto *const row = host.find(&shm::header::keys, index);
+    auto const key = row != nullptr ? row->read() : std::nullopt;
+    if (key && key->kind == key_kind::region && key->domain == use.domain &&
+        key->covers(use.address, use.length))
+      return fmt::format("; key {:#x} covers those bytes: {}", key->value(), bounds_of(*key));
   }
   return "";
 }
 
-std::optional<finding> judge_key(shared::segment const &host, key_use const &use) {
-  auto const &key = host.keys[shared::key::index_of(use.value)];
+std::optional<finding> judge_key(shm::segment &host, named_use const &use) try {
+  auto const found = host.find_key(use.value);
   std::string_view const owner = use.is_remote ? "the peer" : "this process";
-  if (use.value == 0 || key.value != use.value || (is_window(key) && !use.is_remote)) {
+  if (!found || (is_window(*found) && !use.is_remote)) {
     return finding{
         mistake::wrong_key, fmt::format("{} names no memory of {}", use.name(), owner),
         suggest_key(host, use),
@@ -62,10 +60,11 @@ std::optional<finding> judge_key(shared::segment const &host, key_use const &use
             ? "use the rkey that the peer's ibv_reg_mr gave, and have the peer keep it until you are done"
             : "use the lkey of the buffer's own ibv_mr, or send it with IBV_SEND_INLINE"};
   }
-  if (domain_of(key) != use.domain) {
+  auto const &key = *found;
+  if (key.domain != use.domain) {
     return finding{mistake::wrong_domain,
-                   fmt::format("{} belongs to PD {} of {}, and the queue to PD {}", use.name(),
-                               domain_of(key), owner, use.domain),
+                   fmt::format("{} belongs to PD {} of {}, and the queue to PD {}", use.name(), key.domain,
+                               owner, use.domain),
                    "; " + bounds_of(key),
                    "memory can be used only by the queues of its own protection domain",
                    "register the memory with the ibv_pd that the queue was created with (a PD's number is "
@@ -78,7 +77,7 @@ std::optional<finding> judge_key(shared::segment const &host, key_use const &use
                    fmt::format("have {} add {} to the {}'s access flags", owner, text::access_names(missing),
                                noun_for(key))};
   }
-  if (key.allows(0, use.address, use.length)) return std::nullopt;
+  if (key.covers(use.address, use.length)) return std::nullopt;
   return finding{mistake::wrong_range,
                  fmt::format("[{:#x}, {:#x}), {} bytes, is not within {}", use.address,
                              use.address + use.length, use.length, use.name()),
@@ -86,28 +85,32 @@ std::optional<finding> judge_key(shared::segment const &host, key_use const &use
                  "every byte of a request must lie within the memory that its key names",
                  key.start == 0 ? "give an offset, since this key is zero-based, and keep within its length"
                                 : "correct the address or the length, or register the whole buffer"};
+} catch (not_yet const &) {
+  return std::nullopt;
+} catch (failure const &) {
+  return std::nullopt;
 }
 
-std::optional<key_use> remote_use(posted_send const &send, std::uint32_t domain) {
+std::optional<named_use> remote_use(posted_send const &send, std::uint32_t domain) {
   auto const &[address, key] = send.request.wr.rdma;
   auto const &atomic = send.request.wr.atomic;
   switch (send.request.opcode) {
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return key_use{true, key, domain, IBV_ACCESS_REMOTE_WRITE, address, send.list.length()};
+      return named_use{true, key, domain, IBV_ACCESS_REMOTE_WRITE, address, send.list.length()};
     case IBV_WR_RDMA_READ:
-      return key_use{true, key, domain, IBV_ACCESS_REMOTE_READ, address, send.list.length()};
+      return named_use{true, key, domain, IBV_ACCESS_REMOTE_READ, address, send.list.length()};
     case IBV_WR_ATOMIC_WRITE:
-      return key_use{true, atomic.rkey, domain, IBV_ACCESS_REMOTE_WRITE, atomic.remote_addr, 8};
+      return named_use{true, atomic.rkey, domain, IBV_ACCESS_REMOTE_WRITE, atomic.remote_addr, 8};
     case IBV_WR_ATOMIC_CMP_AND_SWP:
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return key_use{true, atomic.rkey, domain, IBV_ACCESS_REMOTE_ATOMIC, atomic.remote_addr, 8};
+      return named_use{true, atomic.rkey, domain, IBV_ACCESS_REMOTE_ATOMIC, atomic.remote_addr, 8};
     default: return std::nullopt;
   }
 }
 
 // Unlike judge_list(), it knows that the keys have had their chance.
-std::optional<finding> judge_used_list(shared::segment const &own, std::uint32_t domain, unsigned rights,
+std::optional<finding> judge_used_list(shm::segment &own, std::uint32_t domain, unsigned rights,
                                        std::span<ibv_sge const> list) {
   for (auto const &[address, length, value] : list) {
     if (length == 0) continue;
@@ -130,25 +133,23 @@ finding unusable_key(std::string_view side, ibv_wc_status status) {
 
 }  // namespace
 
-std::optional<finding> judge_list(shared::segment const &own, std::uint32_t domain, unsigned rights,
+std::optional<finding> judge_list(node &own, std::uint32_t domain, unsigned rights,
                                   std::span<ibv_sge const> list) {
   for (auto const &entry : list) {
-    if (own.find_key(entry.lkey, domain, rights, entry.addr, entry.length) != nullptr ||
-        own.keys[shared::key::index_of(entry.lkey)].is_indirect())
-      continue;
-    if (auto found = judge_used_list(own, domain, rights, {&entry, 1})) return found;
+    if (own.keys.is_indirect(entry.lkey)) continue;
+    if (auto found = judge_used_list(own.segment, domain, rights, {&entry, 1})) return found;
   }
   return std::nullopt;
 }
 
 std::optional<finding> judge_remote(qp_shadow const &qp, posted_send const &send, far_end const &far) {
-  auto const use = remote_use(send, far.row->domain);
+  auto const use = remote_use(send, far.about.domain);
   if (!use) return std::nullopt;
-  if ((far.row->access & use->rights) == 0) {
+  if ((far.about.access & use->rights) == 0) {
     return finding{mistake::wrong_access,
                    fmt::format("the peer's QP does not allow {}", text::access_names(use->rights)),
                    fmt::format("{}; QP {} has qp_access_flags={}", qp.describe(send), qp.link().target_number,
-                               text::access_names(far.row->access)),
+                               text::access_names(far.about.access)),
                    "a remote access needs its right on the target QP as well as on the memory",
                    "have the peer add it to qp_access_flags; reads and atomics also need max_dest_rd_atomic, "
                    "which RDMA CM calls responder_resources"};
@@ -165,7 +166,7 @@ std::optional<finding> judge_status(qp_shadow const &qp, posted_send const &send
   switch (status) {
     case IBV_WC_LOC_PROT_ERR:
       return about(qp.describe(send),
-                   judge_used_list(qp.segment(), qp.row.domain, send.local_rights(), send.list.entries())
+                   judge_used_list(qp.segment(), qp.domain(), send.local_rights(), send.list.entries())
                        .value_or(unusable_key("local", status)));
     case IBV_WC_MW_BIND_ERR: return about(qp.describe(send), unusable_key("local", status));
     case IBV_WC_REM_ACCESS_ERR: return about(qp.describe(send), unusable_key("remote", status));
@@ -180,7 +181,7 @@ std::optional<finding> judge_status(qp_shadow const &qp, posted_send const &send
 }
 
 std::optional<finding> judge_receive(qp_shadow const &qp, posted_receive const &receive) {
-  auto const domain = qp.subject->receives().ring().domain;
+  auto const domain = qp.receive_domain();
   return about(qp.describe(receive),
                judge_used_list(qp.segment(), domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries()));
 }

@@ -6,7 +6,7 @@
 
 #include "check/per_process.h"
 #include "check/rules/rules.h"
-#include "memory/window.h"
+#include "device/window.h"
 
 namespace soft::check::leftovers {
 namespace {
@@ -41,8 +41,8 @@ object_kind kind_of(object const &subject) {
   if (is<region>(subject)) return {"MR", "ibv_dereg_mr"};
   if (is<window>(subject)) return {"MW", "ibv_dealloc_mw"};
   if (is<completion_channel>(subject)) return {"channel", "ibv_destroy_comp_channel"};
-  if (is<completion_queue>(subject)) return {"CQ", "ibv_destroy_cq"};
-  if (is<shared_receive_queue>(subject)) return {"SRQ", "ibv_destroy_srq"};
+  if (is<cq_handle>(subject)) return {"CQ", "ibv_destroy_cq"};
+  if (is<srq_handle>(subject)) return {"SRQ", "ibv_destroy_srq"};
   if (is<queue_pair>(subject)) return {"QP", "ibv_destroy_qp"};
   if (is<address_handle>(subject)) return {"AH", "ibv_destroy_ah"};
   return {"mkey", "mlx5dv_destroy_mkey"};

@@ -7,17 +7,17 @@
 namespace soft::check::peers {
 
 std::optional<finding> judge_mtu(qp_shadow const &qp, far_end const &far) {
-  if (far.row->mtu == qp.mtu) return std::nullopt;
+  if (far.about.mtu == qp.mtu) return std::nullopt;
   return finding{mistake::mtu_mismatch, "the two ends of a connection have different MTUs",
                  fmt::format("QP {} has path_mtu {}, and its peer, QP {}, has {}", qp.number, qp.mtu,
-                             qp.link().target_number, far.row->mtu),
+                             qp.link().target_number, far.about.mtu),
                  "both ends must have the same path_mtu, or a message longer than the smaller one fails",
                  "exchange active_mtu along with the QP numbers, and use the smaller at both ends"};
 }
 
 std::optional<finding> judge_read_depth(qp_shadow const &qp, far_end const &far) {
   auto const link = qp.link();
-  auto const answered = far.row->read_depth.load();
+  auto const answered = far.about.read_depth;
   if (link.read_depth <= answered) return std::nullopt;
   return finding{
       mistake::depth_mismatch, "more reads and atomics are outstanding than the peer can answer",
@@ -31,9 +31,9 @@ std::optional<finding> judge_read_depth(qp_shadow const &qp, far_end const &far)
 std::optional<finding> judge_psn(qp_shadow const &qp, far_end const &far) {
   if (qp.type != IBV_QPT_RC) return std::nullopt;
   // Only this QP's requests move the two, and under this lock.
-  std::scoped_lock const lock(qp.send_completions().guard);
-  auto const &link = qp.subject->sends().link;
-  auto const sent = link.next_psn & psn_bits;
+  std::scoped_lock const lock(qp.queues().send_completions.guard);
+  auto const &link = qp.queues().sends.responder.link();
+  auto const sent = qp.queues().sends.responder.next_psn() & psn_bits;
   auto const expected = far.row->expected_psn & psn_bits;
   if (sent == expected) return std::nullopt;
   return finding{

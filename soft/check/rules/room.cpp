@@ -24,8 +24,8 @@ struct overruns {
 
 finding missing_receive(qp_shadow const &qp, posted_send const &send, bool has_failed) {
   auto const peer_number = qp.link().target_number;
-  std::unique_lock lock(qp.send_completions().guard);
-  auto const retries = qp.subject->sends().retrying.rnr_retries;
+  std::unique_lock lock(qp.queues().send_completions.guard);
+  auto const retries = qp.queues().sends.retrying.rnr_retries;
   lock.unlock();
   return {mistake::no_receive,
           has_failed ? "a send failed for want of a receive (IBV_WC_RNR_RETRY_EXC_ERR)"
@@ -57,8 +57,8 @@ std::optional<finding> judge_full_queue(qp_shadow const &qp, std::size_t wanted)
                   depth)};
 }
 
-void check_overrun(completion_queue const &queue, char const *call) {
-  if (!queue.has_overrun() || !per_process<overruns>::get().is_news(queue.serial())) return;
+void check_overrun(cq_handle const &queue, char const *call) {
+  if (!queue.queue.has_overrun() || !per_process<overruns>::get().is_news(queue.serial())) return;
   report(
       {mistake::cq_overrun, "a CQ has overrun, so completions are lost and its QPs fail",
        fmt::format("CQ {} has cqe={}", fmt::ptr(static_cast<ibv_cq const *>(&queue)), queue.cqe),

@@ -8,7 +8,7 @@ namespace soft::check {
 
 namespace keys {
 // A local list, before the device looks at it. Keys that a queued request may yet configure pass.
-std::optional<finding> judge_list(shared::segment const &own, std::uint32_t domain, unsigned rights,
+std::optional<finding> judge_list(node &own, std::uint32_t domain, unsigned rights,
                                   std::span<ibv_sge const> list);
 // The far side of a request that has failed.
 std::optional<finding> judge_remote(qp_shadow const &qp, posted_send const &send, far_end const &far);
@@ -29,7 +29,7 @@ finding missing_receive(qp_shadow const &qp, posted_send const &send, bool has_f
 finding short_receive(std::string values);
 // After a post of `wanted` more requests found no room.
 std::optional<finding> judge_full_queue(qp_shadow const &qp, std::size_t wanted);
-void check_overrun(completion_queue const &queue, char const *call);
+void check_overrun(cq_handle const &queue, char const *call);
 }  // namespace room
 
 namespace states {
@@ -37,7 +37,7 @@ namespace states {
 std::optional<finding> judge_send(qp_shadow const &qp, ibv_qp_state state);
 std::optional<finding> judge_receive(qp_shadow const &qp);
 std::optional<finding> judge_transition(qp_shadow const &qp, ibv_qp_state from, ibv_qp_attr const &asked,
-                                        int mask);
+                                        int mask, failure const &refusal);
 }  // namespace states
 
 namespace peers {

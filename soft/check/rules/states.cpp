@@ -4,21 +4,13 @@
 
 #include "check/rules/rules.h"
 #include "check/text/words.h"
-#include "queue/transitions.h"
+#include "device/transitions.h"
 
 namespace soft::check::states {
 namespace {
 
 std::string state_of(qp_shadow const &qp, ibv_qp_state state) {
   return fmt::format("{} QP {} is in {}", text::name_of(qp.type), qp.number, text::name_of(state));
-}
-
-int out_of_range(ibv_qp_attr const &asked, int mask, ibv_qp_state from) {
-  int wrong = (mask & IBV_QP_CUR_STATE) != 0 && asked.cur_qp_state != from ? IBV_QP_CUR_STATE : 0;
-  for (int attribute = 1; attribute <= IBV_QP_DEST_QPN; attribute <<= 1) {
-    if (!are_in_range(asked, mask & attribute)) wrong |= attribute;
-  }
-  return wrong;
 }
 
 }  // namespace
@@ -43,7 +35,7 @@ std::optional<finding> judge_receive(qp_shadow const &qp) {
 }
 
 std::optional<finding> judge_transition(qp_shadow const &qp, ibv_qp_state from, ibv_qp_attr const &asked,
-                                        int mask) {
+                                        int mask, failure const &refusal) {
   // The program cannot know yet of a failure that a peer has just caused.
   if (from == IBV_QPS_ERR && qp.subject->state != IBV_QPS_ERR) return std::nullopt;
   auto const to = (mask & IBV_QP_STATE) != 0 ? asked.qp_state : from;
@@ -67,11 +59,9 @@ std::optional<finding> judge_transition(qp_shadow const &qp, ibv_qp_state from, 
                    "each transition requires some attributes, by the type of QP, and allows only a few more",
                    "use attr_mask=" + text::attribute_names((mask | missing) & ~forbidden)};
   }
-  int const wrong = out_of_range(asked, mask, from);
-  if (wrong == 0) return std::nullopt;
+  if (refusal.code != EINVAL) return std::nullopt;
   return finding{
-      mistake::wrong_transition, fmt::format("{} cannot have {}", move, text::attribute_values(asked, wrong)),
-      values,
+      mistake::wrong_transition, fmt::format("{} is refused: {}", move, refusal.why), values,
       "an attribute must be within what the device and its port have; on RoCE an address needs is_global "
       "and a GID index that is in use",
       "take the value from ibv_query_device, ibv_query_port or ibv_query_gid"};

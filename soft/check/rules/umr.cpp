@@ -36,7 +36,7 @@ void note_use(std::uint32_t key) {
   auto &keys = configured_keys::get();
   if (!keys.any) return;
   std::scoped_lock const lock(keys.mutex);
-  if (auto const found = keys.by_index.find(shared::key::index_of(key)); found != keys.by_index.end())
+  if (auto const found = keys.by_index.find(shm::key::index_of(key)); found != keys.by_index.end())
     found->second.is_used = true;
 }
 
@@ -54,7 +54,7 @@ void judge(configured_key const &key, char const *call) {
 // Tells whether this is its first configuration.
 bool note_key(std::uint32_t key, unsigned rights) {
   auto &keys = configured_keys::get();
-  auto const index = shared::key::index_of(key);
+  auto const index = shm::key::index_of(key);
   std::unique_lock lock(keys.mutex);
   if (auto const found = keys.by_index.find(index); found != keys.by_index.end()) {
     found->second.value = key;
@@ -82,7 +82,7 @@ std::vector<std::uint32_t> note_configured(std::list<key_change> const &changes)
 
 void forget(std::span<std::uint32_t const> keys) {
   std::scoped_lock const lock(configured_keys::get().mutex);
-  for (auto const key : keys) configured_keys::get().by_index.erase(shared::key::index_of(key));
+  for (auto const key : keys) configured_keys::get().by_index.erase(shm::key::index_of(key));
 }
 
 void note_uses(std::span<ibv_sge const> list) {
@@ -100,15 +100,16 @@ void note_uses(ibv_send_wr const &request, std::span<ibv_sge const> list) {
 }
 
 void note_arrivals(qp_shadow &qp) {
-  if (qp.state() < IBV_QPS_RTR || qp.subject->node().directory.self().index_of(qp.row.peer_number)) return;
-  bool const is_visited = qp.is_visited();
-  auto const now = qp.row.expected_psn.load();
-  if (std::exchange(qp.last_expected_psn, now) != now || is_visited) ++configured_keys::get().arrivals;
+  if (qp.state() < IBV_QPS_RTR || qp.subject->node().directory.self().index_of(qp.link().target_number))
+    return;
+  bool const is_written_to = qp.is_written_to();
+  auto const now = static_cast<std::uint32_t>(qp.row.expected_psn);
+  if (std::exchange(qp.last_expected_psn, now) != now || is_written_to) ++configured_keys::get().arrivals;
 }
 
 void check_used(std::uint32_t key) {
   std::unique_lock lock(configured_keys::get().mutex);
-  auto const taken = configured_keys::get().by_index.extract(shared::key::index_of(key));
+  auto const taken = configured_keys::get().by_index.extract(shm::key::index_of(key));
   lock.unlock();
   if (taken) judge(taken.mapped(), "mlx5dv_destroy_mkey");
 }

@@ -2,9 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "check/batch.h"
 #include "check/text/words.h"
-#include "queue/queue_pair.h"
+#include "device/queue_pair.h"
 
 namespace soft::trace {
 namespace {
@@ -13,7 +12,7 @@ using operations = ibv_context_ops;
 
 // A refused request's count of entries may be the very thing that is wrong with it.
 std::span<ibv_sge const> sane_list(auto const &request) {
-  if (request.sg_list == nullptr || static_cast<unsigned>(request.num_sge) > shared::max_entries) return {};
+  if (request.sg_list == nullptr || static_cast<unsigned>(request.num_sge) > shm::max_entries) return {};
   return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
 }
 
@@ -56,17 +55,15 @@ int poll_aloud(ibv_cq *cq, int most, ibv_wc *into) {
 
 int print_step(char const *verb, ibv_cq_ex *cq, int error) {
   if (error != ENOENT) print_call(verb, "cq", {show(cq)}, status_text(error, error));
-  if (error == 0) print_completion(static_cast<completion_queue *>(ibv_cq_ex_to_cq(cq))->cursor.entry);
+  if (error == 0) print_completion(static_cast<cq_handle *>(ibv_cq_ex_to_cq(cq))->cursor.entry);
   return error;
 }
 
 int complete_aloud(ibv_qp_ex *qp) {
   auto &subject = static_cast<queue_pair &>(qp->qp_base);
   if (context::is_usable(subject.context)) {
-    for_each_request(*subject.builder, [&](ibv_send_wr const &request, std::span<ibv_sge const> list) {
-      print(fmt::format("  request qp_num={} {}", subject.qp_num,
-                        text::describe_send(request, list, subject.qp_type)));
-    });
+    for (auto const *request = subject.builder->first(); request != nullptr; request = request->next)
+      print("  request " + request_line(&subject, *request));
   }
   int const error = traced<&ibv_qp_ex::wr_complete>::beneath()(qp);
   print_call("ibv_wr_complete", "qp", {show(qp)}, status_text(error, error));

@@ -21,7 +21,7 @@ void rdma_destroy_event_channel(rdma_event_channel *channel) {
 int rdma_get_cm_event(rdma_event_channel *channel, rdma_cm_event **event) {
   TRACE_VERB(rdma_get_cm_event, channel, event);
   return result_of([&] {
-    require(event != nullptr);
+    require(event != nullptr, "event is null");
     manager::access state;
     *event = state->lend(state.wait_for_event(channel));
   });
@@ -37,7 +37,8 @@ int rdma_migrate_id(rdma_cm_id *id, rdma_event_channel *channel) {
   return result_of([&] {
     manager::access state;
     auto &moved = state->find(id);
-    require(moved.channel != nullptr && (channel != nullptr || !moved.is_synchronous));
+    require(moved.channel != nullptr && (channel != nullptr || !moved.is_synchronous),
+            "the id has lost its channel, or is synchronous already");
     state->assign(moved, channel != nullptr ? state->find(channel).get() : nullptr);
     release_event(state, moved);
     state.wait_for_acknowledgements(moved);
@@ -59,8 +60,13 @@ char const *rdma_event_str(rdma_cm_event_type event) {
 ibv_context **rdma_get_devices(int *num_devices) {
   TRACE_VERB(rdma_get_devices, num_devices);
   ibv_context **list = nullptr;
-  result_of([&] { list = new ibv_context *[2]{manager::access()->adapter.context(), nullptr}; });
-  if (num_devices != nullptr) *num_devices = list != nullptr ? 1 : 0;
+  std::size_t count = 0;
+  result_of([&] {
+    manager::access const state;
+    list = new ibv_context *[state->routes.devices().size() + 1] {};
+    for (auto const &each : state->routes.devices()) list[count++] = each.context();
+  });
+  if (num_devices != nullptr) *num_devices = static_cast<int>(count);
   return list;
 }
 

@@ -22,7 +22,7 @@ struct address_info : rdma_addrinfo {
     ai_dst_len = size;
   }
   sockaddr *keep(sockaddr_storage &room, sockaddr const *given, socklen_t size) {
-    require(given != nullptr && size <= sizeof room);
+    require(given != nullptr && size <= sizeof room, "an address in hints is null, or longer than any");
     std::memcpy(&room, given, size);
     ai_family = room.ss_family;
     return reinterpret_cast<sockaddr *>(&room);
@@ -64,7 +64,8 @@ int rdma_getaddrinfo(char const *node, char const *service, rdma_addrinfo const 
   int status = 0;
   int const result = result_of([&] {
     bool const is_named = node != nullptr || service != nullptr;
-    require(res != nullptr && (is_named || hints != nullptr));
+    require(res != nullptr && (is_named || hints != nullptr),
+            "res is null, or node, service and hints all are");
     auto const asked = hints != nullptr ? *hints : rdma_addrinfo{};
     auto answer = std::make_unique<address_info>(
         rdma_addrinfo{asked.ai_flags, asked.ai_family, asked.ai_qp_type, asked.ai_port_space});
@@ -90,7 +91,7 @@ void rdma_freeaddrinfo(rdma_addrinfo *res) {
 int rdma_create_ep(rdma_cm_id **id, rdma_addrinfo *res, ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
   TRACE_VERB(rdma_create_ep, id, res, pd, qp_init_attr);
   return result_of([&] {
-    require(id != nullptr && res != nullptr);
+    require(id != nullptr && res != nullptr, "id or res is null");
     rdma_cm_id *created = nullptr;
     succeed(rdma_create_id(nullptr, &created, nullptr, static_cast<rdma_port_space>(res->ai_port_space)));
     owned_endpoint endpoint(created);
@@ -125,7 +126,8 @@ int rdma_get_request(rdma_cm_id *listen, rdma_cm_id **id) {
     {
       manager::access state;
       auto &listener = state->find(listen);
-      require(id != nullptr && listener.is_synchronous && listener.is_listening());
+      require(id != nullptr && listener.is_synchronous && listener.is_listening(),
+              "it needs a synchronous id that listens, and a place for the new one");
       auto *const request = state->lend(state.wait_for_event(listener.channel));
       request->id->event = request;
       endpoint.reset(request->id);

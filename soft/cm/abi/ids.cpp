@@ -16,14 +16,16 @@ int with_outcome(rdma_cm_id *handle, Body body) {
     if (!own.is_synchronous) return;
     release_event(state, own);
     own.event = state->lend(state.wait_for_event(own.channel));
-    require(own.event->event != RDMA_CM_EVENT_REJECTED, ECONNREFUSED);
-    require(own.event->status == 0, std::abs(own.event->status));
+    require(own.event->event != RDMA_CM_EVENT_REJECTED, ECONNREFUSED,
+            "the request was rejected, with reason {}", own.event->status);
+    require(own.event->status == 0, std::abs(own.event->status), "it ended with {}",
+            rdma_event_str(own.event->event));
   });
 }
 
 ibv_qp_type qp_type_of(rdma_port_space space) {
   if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB) return IBV_QPT_UD;
-  require(space == RDMA_PS_TCP || space == RDMA_PS_IB);
+  require(space == RDMA_PS_TCP || space == RDMA_PS_IB, "ps is {:#x}, which is no port space", +space);
   return IBV_QPT_RC;
 }
 
@@ -42,7 +44,7 @@ extern "C" {
 int rdma_create_id(rdma_event_channel *channel, rdma_cm_id **id, void *context, rdma_port_space ps) {
   TRACE_VERB(rdma_create_id, channel, id, context, ps);
   return result_of([&] {
-    require(id != nullptr);
+    require(id != nullptr, "id is null");
     auto const type = qp_type_of(ps);
     manager::access const state;
     auto &target = channel != nullptr ? *state->find(channel) : state->create_channel();
@@ -58,7 +60,7 @@ int rdma_destroy_id(rdma_cm_id *id) {
   return result_of([&] {
     manager::access state;
     auto &own = state->find(id);
-    require(!std::exchange(own.is_being_destroyed, true));
+    require(!std::exchange(own.is_being_destroyed, true), "another thread is destroying the id");
     // A program that acknowledged this event itself has still asked for the id to go.
     result_of([&] { release_event(state, own); });
     state->close(own);
@@ -86,7 +88,7 @@ int rdma_resolve_addr(rdma_cm_id *id, sockaddr *src_addr, sockaddr *dst_addr, in
 int rdma_resolve_route(rdma_cm_id *id, int timeout_ms) {
   TRACE_VERB(rdma_resolve_route, id, timeout_ms);
   return with_outcome(id, [&](identifier &own) {
-    require(timeout_ms != 0);
+    require(timeout_ms != 0, "timeout_ms is 0");
     own.resolve_route();
   });
 }
@@ -135,11 +137,12 @@ int rdma_disconnect(rdma_cm_id *id) {
 int rdma_join_multicast_ex(rdma_cm_id *id, rdma_cm_join_mc_attr_ex *mc_join_attr, void *context) {
   TRACE_VERB(rdma_join_multicast_ex, id, mc_join_attr, context);
   return with_outcome(id, [&](identifier &own) {
-    require(mc_join_attr != nullptr);
+    require(mc_join_attr != nullptr, "mc_join_attr is null");
     auto const [given, flags, group] = *mc_join_attr;
-    require(given < RDMA_CM_JOIN_MC_ATTR_RESERVED, ENOTSUP);
+    require(given < RDMA_CM_JOIN_MC_ATTR_RESERVED, ENOTSUP, "comp_mask has unknown flags: {:#x}", given);
     require(given == (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) &&
-            flags < RDMA_MC_JOIN_FLAG_RESERVED);
+                flags < RDMA_MC_JOIN_FLAG_RESERVED,
+            "comp_mask must name the address and the flags, and join_flags be a known one");
     own.join(address::from(group).host, flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
   });
 }
@@ -157,7 +160,8 @@ int rdma_leave_multicast(rdma_cm_id *id, sockaddr *addr) {
 int rdma_set_option(rdma_cm_id *id, int level, int optname, void *optval, std::size_t optlen) {
   TRACE_VERB(rdma_set_option, id, level, optname, optval, optlen);
   return with_id(id, [&](identifier &own) {
-    require(level == RDMA_OPTION_ID, level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS);
+    require(level == RDMA_OPTION_ID, level == RDMA_OPTION_IB ? EOPNOTSUPP : ENOSYS,
+            "level must be RDMA_OPTION_ID");
     own.set_option(optname, {static_cast<std::byte const *>(optval), optlen});
   });
 }

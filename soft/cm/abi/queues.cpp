@@ -9,12 +9,17 @@ using namespace soft::cm;
 // Destroying a queue can wait for its events or for a peer, so these calls do it without the lock.
 namespace {
 
-void require_device(rdma_cm_id *id) { require(manager::access()->find(id).verbs != nullptr); }
+constexpr char const *foreign_domain = "pd is of another context: allocate it from id->verbs";
+
+void require_device(rdma_cm_id *id) {
+  require(manager::access()->find(id).verbs != nullptr,
+          "the id has no device yet: bind it to a device's address, or resolve one");
+}
 
 // The CQ for one direction: the program's, or else one that the id gets, with a channel.
 ibv_cq *provide_cq(rdma_cm_id *id, ibv_cq *given, std::uint32_t size, ibv_comp_channel *&channel,
                    ibv_cq *&cq) {
-  require(given == nullptr || cq == nullptr || given == cq);
+  require(given == nullptr || cq == nullptr || given == cq, "the id has another CQ already");
   if (given != nullptr) return given;
   if (cq == nullptr && size != 0) {
     channel = verb(ibv_create_comp_channel(id->verbs));
@@ -41,7 +46,8 @@ void create_qp(rdma_cm_id *id, ibv_qp_init_attr_ex &given) {
   auto wanted = given;
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || wanted.pd == nullptr) wanted.pd = id->pd;
   wanted.comp_mask |= IBV_QP_INIT_ATTR_PD;
-  require(id->qp == nullptr && wanted.pd->context == id->verbs);
+  require(id->qp == nullptr, "the id has a QP already");
+  require(wanted.pd->context == id->verbs, foreign_domain);
   if (wanted.srq == nullptr) wanted.srq = id->srq;
   ibv_qp *created = nullptr;
   try {
@@ -63,7 +69,8 @@ void create_srq(rdma_cm_id *id, ibv_srq_init_attr_ex &wanted) {
   require_device(id);
   if ((wanted.comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || wanted.pd == nullptr) wanted.pd = id->pd;
   wanted.comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-  require(id->srq == nullptr && wanted.pd->context == id->verbs);
+  require(id->srq == nullptr, "the id has an SRQ already");
+  require(wanted.pd->context == id->verbs, foreign_domain);
   id->srq = verb(ibv_create_srq_ex(id->verbs, &wanted));
   id->pd = wanted.pd;
 }
@@ -75,7 +82,7 @@ extern "C" {
 int rdma_create_qp_ex(rdma_cm_id *id, ibv_qp_init_attr_ex *qp_init_attr) {
   TRACE_VERB(rdma_create_qp_ex, id, qp_init_attr);
   return result_of([&] {
-    require(qp_init_attr != nullptr);
+    require(qp_init_attr != nullptr, "qp_init_attr is null");
     create_qp(id, *qp_init_attr);
   });
 }
@@ -83,7 +90,7 @@ int rdma_create_qp_ex(rdma_cm_id *id, ibv_qp_init_attr_ex *qp_init_attr) {
 int rdma_create_qp(rdma_cm_id *id, ibv_pd *pd, ibv_qp_init_attr *qp_init_attr) {
   TRACE_VERB(rdma_create_qp, id, pd, qp_init_attr);
   return result_of([&] {
-    require(qp_init_attr != nullptr);
+    require(qp_init_attr != nullptr, "qp_init_attr is null");
     auto &[context, send_cq, recv_cq, srq, cap, type, signal_all] = *qp_init_attr;
     ibv_qp_init_attr_ex wanted{context, send_cq, recv_cq, srq, cap, type, signal_all, IBV_QP_INIT_ATTR_PD,
                                pd};
@@ -101,7 +108,7 @@ void rdma_destroy_qp(rdma_cm_id *id) {
 int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr) {
   TRACE_VERB(rdma_create_srq_ex, id, attr);
   return result_of([&] {
-    require(attr != nullptr);
+    require(attr != nullptr, "attr is null");
     create_srq(id, *attr);
   });
 }
@@ -109,7 +116,7 @@ int rdma_create_srq_ex(rdma_cm_id *id, ibv_srq_init_attr_ex *attr) {
 int rdma_create_srq(rdma_cm_id *id, ibv_pd *pd, ibv_srq_init_attr *attr) {
   TRACE_VERB(rdma_create_srq, id, pd, attr);
   return result_of([&] {
-    require(attr != nullptr);
+    require(attr != nullptr, "attr is null");
     ibv_srq_init_attr_ex wanted{attr->srq_context, attr->attr, IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC, pd};
     create_srq(id, wanted);
     attr->attr = wanted.attr;
@@ -126,7 +133,7 @@ void rdma_destroy_srq(rdma_cm_id *id) {
 int rdma_init_qp_attr(rdma_cm_id *id, ibv_qp_attr *qp_attr, int *qp_attr_mask) {
   TRACE_VERB(rdma_init_qp_attr, id, qp_attr, qp_attr_mask);
   return with_id(id, [&](identifier &own) {
-    require(qp_attr != nullptr && qp_attr_mask != nullptr);
+    require(qp_attr != nullptr && qp_attr_mask != nullptr, "qp_attr or qp_attr_mask is null");
     *qp_attr_mask = own.attributes_for(*qp_attr);
   });
 }

@@ -29,7 +29,7 @@ int with_id(rdma_cm_id *handle, Body body) {
 }
 
 // Passes on the failure of one of our own exported functions.
-inline void succeed(int result) { require(result == 0, errno); }
+inline void succeed(int result) { require(result == 0, errno, "a step of it was refused"); }
 
 // Acknowledges the event that a synchronous id kept from its last call.
 inline void release_event(manager::access const &state, identifier &own) {

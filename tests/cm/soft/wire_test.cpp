@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sys/un.h>
 
 #include <random>
 
@@ -13,13 +14,11 @@ namespace {
 
 using soft::cm::message;
 
-std::string door_name(std::uint16_t port) {
-  return "cm/106/" + std::to_string(port) + "/::ffff:0.0.0.0/only";
-}
+std::string door_name(std::uint16_t port) { return "cm/0/106/" + std::to_string(port) + "/0.0.0.0/only"; }
 
 // A stand-in for another process, which writes its messages to this test's own listener by hand.
 struct wire : testing::Test {
-  soft::descriptor dial() const { return fabric.dial(door_name(where.port()), SOCK_SEQPACKET); }
+  soft::descriptor dial() const { return std::move(fabric.dial(door_name(where.port())).value().socket); }
 
   message request() {
     auto const both = soft::cm::address::from(where.native());
@@ -161,10 +160,15 @@ constexpr uid_t nobody = 65534;
 using AsRootAnotherUser = wire;
 
 TEST_F(AsRootAnotherUser, is_refused_when_it_calls) {
+  auto const name =
+      "verbena/0/" + soft::settings::from_environment().fabric.name + '/' + door_name(where.port());
   support::child other([&](support::line &) {
     must(setuid(nobody), "setuid");
-    auto const link = dial();
-    ASSERT_TRUE(link);
+    // By hand, since the fabric's own dial refuses another user's listener.
+    soft::descriptor const link(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    sockaddr_un to{.sun_family = AF_UNIX};
+    auto const length = offsetof(sockaddr_un, sun_path) + 1 + name.copy(&to.sun_path[1], name.size());
+    must(connect(link.get(), reinterpret_cast<sockaddr *>(&to), static_cast<socklen_t>(length)), "connect");
     auto const sent = request();
     // It fails if the refusal came first.
     send(link.get(), &sent, sizeof sent, MSG_NOSIGNAL);
@@ -178,8 +182,7 @@ TEST_F(AsRootAnotherUser, is_told_nothing_when_it_holds_one_of_our_names) {
   listener.reset();
   support::child other([&](support::line &test) {
     must(setuid(nobody), "setuid");
-    auto const door = fabric.claim(door_name(where.port()), SOCK_SEQPACKET);
-    must(listen(door.get(), 1), "listen");
+    auto const door = fabric.listen(fabric.claim(door_name(where.port())));
     test.signal();
     ASSERT_TRUE(readable(door.get()));
     soft::descriptor const link(accept(door.get(), nullptr, nullptr));
@@ -188,7 +191,7 @@ TEST_F(AsRootAnotherUser, is_told_nothing_when_it_holds_one_of_our_names) {
   });
   other.wait();
   auto const client = request_to(events, where);
-  EXPECT_EQ(events.expect(RDMA_CM_EVENT_REJECTED).status, nobody_listens);
+  EXPECT_EQ(events.expect(RDMA_CM_EVENT_UNREACHABLE).status, -EACCES);
   EXPECT_TRUE(other.passed());
 }
 

@@ -1,0 +1,20 @@
+#include "os/failure.h"
+
+#include <system_error>
+
+namespace soft {
+
+void fail_because(int code, fmt::string_view why, fmt::format_args values) {
+  throw failure(code, fmt::vformat(why, values));
+}
+
+void fail_in(char const *system_call) {
+  int const code = errno;
+  std::string_view limit;
+  if (code == EMFILE || code == ETOOMANYREFS) limit = "; see `ulimit -n`";
+  if (code == ENOMEM) limit = "; see `ulimit -v`";
+  fail(code, "the device's call of {} failed: {}{}", system_call, std::generic_category().message(code),
+       limit);
+}
+
+}  // namespace soft
