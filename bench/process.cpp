@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <sstream>
 #include <system_error>
 #include <utility>
@@ -89,6 +90,15 @@ void child::finish() {
   int status = 0;
   waitpid(std::exchange(pid_, 0), &status, 0);
   if (status != 0) throw std::runtime_error("a peer failed");
+}
+
+void in_container(std::function<void()> const &body) {
+  auto const [user, group] = std::pair(geteuid(), getegid());
+  or_throw(unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWNS), "cannot make namespaces");
+  std::ofstream("/proc/self/setgroups") << "deny";
+  std::ofstream("/proc/self/uid_map") << "0 " + std::to_string(user) + " 1";
+  std::ofstream("/proc/self/gid_map") << "0 " + std::to_string(group) + " 1";
+  child([&](line_socket const &) { body(); }).finish();
 }
 
 void become(std::vector<std::string> words) {

@@ -52,6 +52,10 @@ class child : public line_socket {
   pid_t pid_;
 };
 
+// Runs `body` in a process with user, network, PID and mount namespaces of its own. Ours must have one
+// thread.
+void in_container(std::function<void()> const &body);
+
 // Replaces this process with a program from the path.
 [[noreturn]] void become(std::vector<std::string> words);
 bool is_installed(std::string const &program);

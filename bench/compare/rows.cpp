@@ -67,6 +67,19 @@ row cost_of_region(std::string const &name, std::string title) {
           true};
 }
 
+// All the instructions of a hand-written loop, which are the device's but for a few.
+row cost_of_device(std::string const &name, std::string title, side which, std::string const &loop,
+                   double bound) {
+  return {"cost-device-" + name,
+          std::move(title),
+          unit::count,
+          counted_run,
+          counting(event::instruction, {loop}, which),
+          {},
+          at_most(bound),
+          true};
+}
+
 }  // namespace
 
 std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
@@ -101,17 +114,17 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       {"send-verbs", "8 B send, receives posted ahead", us, {8, 8, 300'000},
        ping_pong, by_hand(verbs::ping_pong), at_most(1.1)},
       {"send-then-recv", "8 B send, then recv", us, {8, 1, 300'000},
-       ping_pong, ucx("ucp_am_lat"), at_most(1.25)},
+       ping_pong, ucx("ucp_am_lat"), at_most(1.15)},
       {"send-rate", "8 B sends, 64 in flight", rate, {8, 64, 1'000'000},
-       sends, ucx("ucp_am_bw"), at_least(1.25)},
+       sends, ucx("ucp_am_bw"), at_least(1.5)},
       {"write-rate", "8 B writes, 64 in flight", rate, {8, 64, 2'000'000},
        writes, ucx("ucp_put_bw"), at_least(1)},
       {"batch-rate", "8 B writes in batches of 64", rate, {8, 64, 6'400'000},
        batched_writes, ucx("ucp_put_bw"), at_least(2)},
       {"read", "8 B read", us, {8, 1, 2'000'000},
-       reads, ucx("ucp_get"), at_most(1.25)},
+       reads, ucx("ucp_get"), at_most(1.1)},
       {"fetch-add", "fetch-and-add", us, {8, 1, 2'000'000},
-       additions, ucx("ucp_fadd"), at_most(1.25)},
+       additions, ucx("ucp_fadd"), at_most(1.1)},
       {"send-4k", "4 KiB send", us, {4096, 8, 50'000},
        ping_pong, ucx("tag_lat"), at_most(1)},
       {"read-1m", "1 MiB read", bandwidth, {mebibyte, 1, 2000},
@@ -122,6 +135,8 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        sends, ucx("tag_bw"), at_least(2)},
       {"write-malloc", "1 MiB write into malloc memory", bandwidth, {mebibyte, 1, 1000},
        writes_to_heap, {"process_vm_writev", machine::process_writes}, at_least(0.9)},
+      {"containers", "1 MiB write between containers", bandwidth, {mebibyte, 1, 2000},
+       verbs::writes_between_containers, {.name = "within one", .run = verbs::writes, .is_verbena = true}, at_least(0.9)},
       {"pages", "2,000 scattered 32 KiB pages", bandwidth, {2000 * (32 << 10), 1, 30},
        page_writes, {"memcpy", machine::page_copies}, at_least(0.9)},
       {"rdmapp", "8 B heap writes, rdmapp's interface", rate, {8, 1, 300'000},
@@ -151,6 +166,10 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       cost_of_region("send", "send and recv, with shared_ptrs"),
       cost_of_region("write-64", "64 writes, with a shared_ptr"),
       cost_of_region("batch", "the batch, with a shared_ptr"),
+      cost_of_device("send", "device: send and recv", side::rival, "local-send", 480),
+      cost_of_device("read", "device: 8 B read", side::rival, "local-read", 200),
+      cost_of_device("wr-send", "the same send, by ibv_wr_*", side::verbena, "local-wr-send", 1.25 * 480),
+      cost_of_device("wr-read", "the same read, by ibv_wr_*", side::verbena, "local-wr-read", 1.25 * 200),
       {"cost-locks", "own locked instructions, first four", unit::count, counted_run,
        counting(event::locked_instruction, awaited, side::verbena), {}, at_most(none), true},
       cost("cost-syscalls", "system calls, all five", event::system_call, local, none),
@@ -200,6 +219,10 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        local_writes, by_hand(verbs::local_writes)},
       {"local-send", "8 B send and recv, one thread", us, {8, 1, 500'000},
        local_sends, by_hand(verbs::local_sends)},
+      {"local-wr-send", "the send, by ibv_wr_*", us, {8, 1, 500'000},
+       verbs::local_extended_sends, {"ibv_post_send", verbs::local_sends}},
+      {"local-wr-read", "the read, by ibv_wr_*", us, {8, 1, 500'000},
+       verbs::local_extended_reads, {"ibv_post_send", verbs::local_reads}},
       {"local-write-64", "8 B write, 64 in flight, one thread", us, {8, 64, 1'000'000},
        local_writes, by_hand(verbs::local_writes)},
       {"local-batch", "8 B write, batch of 64, one thread", us, {8, 64, 1'000'000},

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "verbs_end.h"
 #include "workloads.h"
 
@@ -31,6 +33,17 @@ std::uint64_t complete(ibv_cq *from) {
   }
   for (auto const &each : done) succeed(each.status == IBV_WC_SUCCESS);
   return done[Count - 1].wr_id;
+}
+
+template <int Count = 1>
+void complete(ibv_cq_ex *from) {
+  ibv_poll_cq_attr plain{};
+  for (int taken = 0; taken < Count; ibv_end_poll(from)) {
+    for (int error = 0; (error = ibv_start_poll(from, &plain)) != 0;) succeed(error == ENOENT);
+    do {
+      succeed(from->status == IBV_WC_SUCCESS);
+    } while (++taken < Count && ibv_next_poll(from) == 0);
+  }
 }
 
 unsigned inline_flag(load const &work) { return work.size <= end::inline_size ? IBV_SEND_INLINE : 0; }
@@ -112,7 +125,7 @@ double stand_by(end const &, load const &) { return 0; }
 
 using part = double (*)(end const &, load const &);
 
-double between(part serve, part drive, load const &work) {
+double between(part serve, part drive, load const &work, bool is_contained = false) {
   auto const play = [&](part mine, int core, line_socket const &other) {
     pin_to(core);
     end own((work.depth + 1) * work.size);
@@ -126,14 +139,18 @@ double between(part serve, part drive, load const &work) {
     meet("done");
     return figure;
   };
-  child server([&](line_socket const &parent) { play(serve, work.on[1], parent); });
+  child server([&](line_socket const &parent) {
+    auto const body = [&] { play(serve, work.on[1], parent); };
+    is_contained ? in_container(body) : body();
+  });
   auto const figure = play(drive, work.on[0], server);
   server.finish();
   return figure;
 }
 
 struct local_ends {
-  explicit local_ends(load const &work) : near(2 * work.size), far(work.size, &near) {
+  explicit local_ends(load const &work, interface through = interface::plain)
+      : near(2 * work.size, nullptr, through), far(work.size, &near) {
     pin_to(work.on[0]);
     near.connect(far.address());
     far.connect(near.address());
@@ -148,6 +165,15 @@ struct local_ends {
 double ping_pong(load const &work) { return between(rally<true>, rally<false>, work); }
 double reads(load const &work) { return between(stand_by, move_bytes<false>, work); }
 double writes(load const &work) { return between(stand_by, move_bytes<true>, work); }
+
+double writes_between_containers(load const &work) {
+  auto folder = (std::filesystem::temp_directory_path() / "verbena-bench-XXXXXX").string();
+  or_throw(mkdtemp(folder.data()) != nullptr ? 0 : -1, "cannot make a fabric's folder");
+  setenv("VERBENA_FABRIC_DIR", folder.c_str(), 1);
+  auto const figure = between(stand_by, move_bytes<true>, work, true);
+  std::filesystem::remove_all(folder);
+  return figure;
+}
 
 double local_reads(load const &work) { return move_bytes<false>(local_ends(work).near, work); }
 double local_writes(load const &work) { return move_bytes<true>(local_ends(work).near, work); }
@@ -169,6 +195,50 @@ double local_sends(load const &work) {
   for (; messages.next(); ++number_at(source)) {
     post(far, receive);
     post(near, send);
+    complete<2>(cq);
+    expect(number_at(sink) == number_at(source));
+  }
+  return messages.mean();
+}
+
+double local_extended_reads(load const &work) {
+  local_ends const both(work, interface::extended);
+  auto *const qp = ibv_qp_to_qp_ex(both.near.qp());
+  auto *const cq = reinterpret_cast<ibv_cq_ex *>(both.near.cq());
+  auto const sink = both.near.entry(0, work.size);
+  auto const source = both.far.entry(0, work.size);
+  auto const key = both.near.remote_key;
+  std::ranges::fill(both.far.memory().bytes(), pattern);
+  qp->wr_flags = IBV_SEND_SIGNALED;
+  meter reads(work);
+  while (reads.next()) {
+    ibv_wr_start(qp);
+    ibv_wr_rdma_read(qp, key, source.addr);
+    ibv_wr_set_sge(qp, sink.lkey, sink.addr, sink.length);
+    succeed(ibv_wr_complete(qp) == 0);
+    complete(cq);
+  }
+  auto const mean = reads.mean();
+  expect(is_patterned(both.near.memory().bytes().first(work.size)));
+  return mean;
+}
+
+double local_extended_sends(load const &work) {
+  local_ends const both(work, interface::extended);
+  auto *const near = ibv_qp_to_qp_ex(both.near.qp());
+  auto *const far = both.far.qp();
+  auto *const cq = reinterpret_cast<ibv_cq_ex *>(both.near.cq());
+  auto const source = both.near.entry(0, work.size);
+  auto sink = both.far.entry(0, work.size);
+  ibv_recv_wr receive{.sg_list = &sink, .num_sge = 1};
+  near->wr_flags = IBV_SEND_SIGNALED;
+  meter messages(work);
+  for (; messages.next(); ++number_at(source)) {
+    post(far, receive);
+    ibv_wr_start(near);
+    ibv_wr_send(near);
+    ibv_wr_set_inline_data(near, &number_at(source), work.size);
+    succeed(ibv_wr_complete(near) == 0);
     complete<2>(cq);
     expect(number_at(sink) == number_at(source));
   }

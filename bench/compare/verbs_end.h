@@ -8,7 +8,10 @@
 
 namespace bench::verbs {
 
-// A plain QP, and memory for it. The library only opens the device and allocates, so that both rivals have
+// `extended` is ibv_wr_* and an extended CQ.
+enum class interface { plain, extended };
+
+// A QP, and memory for it. The library only opens the device and allocates, so that both rivals have
 // the same kind of memory.
 class end {
  public:
@@ -16,16 +19,20 @@ class end {
   static constexpr std::uint32_t inline_size = 64;
 
   // With `other`, it shares that one's domain and CQ.
-  explicit end(std::size_t bytes, end const *other = nullptr)
+  explicit end(std::size_t bytes, end const *other = nullptr, interface through = interface::plain)
       : domain_(other != nullptr ? other->domain_
                                  : std::make_shared<verbena::pd>(std::make_shared<verbena::device>())),
         memory_(domain_->allocate(bytes, verbena::access::all)),
-        cq_(other != nullptr ? other->cq_ : create_cq()) {
-    ibv_qp_init_attr wanted{.send_cq = cq(),
-                            .recv_cq = cq(),
-                            .cap = {queue_depth, queue_depth, 1, 1, inline_size},
-                            .qp_type = IBV_QPT_RC};
-    qp_ = {created(ibv_create_qp(domain_->native_handle(), &wanted), "cannot create a QP"), ibv_destroy_qp};
+        cq_(other != nullptr ? other->cq_ : create_cq(through)) {
+    ibv_qp_init_attr_ex wanted{.send_cq = cq(),
+                               .recv_cq = cq(),
+                               .cap = {queue_depth, queue_depth, 1, 1, inline_size},
+                               .qp_type = IBV_QPT_RC,
+                               .comp_mask = IBV_QP_INIT_ATTR_PD,
+                               .pd = domain_->native_handle(),
+                               .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ};
+    if (through == interface::extended) wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    qp_ = {created(ibv_create_qp_ex(wanted.pd->context, &wanted), "cannot create a QP"), ibv_destroy_qp};
     modify({.qp_state = IBV_QPS_INIT,
             .qp_access_flags = static_cast<unsigned>(verbena::access::all),
             .port_num = 1},
@@ -75,10 +82,13 @@ class end {
     return object;
   }
 
-  std::shared_ptr<ibv_cq> create_cq() const {
+  std::shared_ptr<ibv_cq> create_cq(interface through) const {
     auto *const context = domain_->device_ptr()->native_handle();
-    return {created(ibv_create_cq(context, 2 * queue_depth, nullptr, nullptr, 0), "cannot create a CQ"),
-            ibv_destroy_cq};
+    ibv_cq_init_attr_ex wanted{.cqe = 2 * queue_depth};
+    auto *const made = through == interface::extended
+                           ? ibv_cq_ex_to_cq(ibv_create_cq_ex(context, &wanted))
+                           : ibv_create_cq(context, 2 * queue_depth, nullptr, nullptr, 0);
+    return {created(made, "cannot create a CQ"), ibv_destroy_cq};
   }
 
   void modify(ibv_qp_attr attributes, int mask) const {

@@ -72,10 +72,14 @@ namespace bench::verbs {
 double ping_pong(load const &work);
 double reads(load const &work);
 double writes(load const &work);
+double writes_between_containers(load const &work);
 
 double local_sends(load const &work);
 double local_reads(load const &work);
 double local_writes(load const &work);
+// Through ibv_wr_* and an extended CQ.
+double local_extended_sends(load const &work);
+double local_extended_reads(load const &work);
 
 }  // namespace bench::verbs
 
