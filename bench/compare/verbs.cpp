@@ -37,7 +37,7 @@ std::uint64_t complete(ibv_cq *from) {
 
 template <int Count = 1>
 void complete(ibv_cq_ex *from) {
-  ibv_poll_cq_attr plain{};
+  static ibv_poll_cq_attr plain{};
   for (int taken = 0; taken < Count; ibv_end_poll(from)) {
     for (int error = 0; (error = ibv_start_poll(from, &plain)) != 0;) succeed(error == ENOENT);
     do {

@@ -3,6 +3,7 @@
 #include "abi/layers.h"
 #include "abi/operations.h"
 #include "device/queues.h"
+#include "engine/polling.h"
 #include "os/clock.h"
 
 using namespace soft;
@@ -10,25 +11,43 @@ using namespace soft::abi;
 
 namespace {
 
-cq_handle &queue_of(ibv_cq_ex *cq) { return *static_cast<cq_handle *>(ibv_cq_ex_to_cq(cq)); }
+cq_handle &queue_of(ibv_cq_ex *cq) { return static_cast<cq_handle &>(*ibv_cq_ex_to_cq(cq)); }
 
-[[gnu::always_inline]] inline int next_poll(ibv_cq_ex *cq) {
-  auto &polled = queue_of(cq);
-  auto &[held, entry, time] = polled.cursor;
-  int const count =
-      polled.queue.keeps_times() ? polled.queue.poll_with_time(entry, time) : polled.queue.poll(1, &entry);
-  if (count <= 0) return count == 0 ? ENOENT : -count;
-  cq->status = entry.status;
-  cq->wr_id = entry.wr_id;
+// A poll that has begun holds the cursor until ibv_end_poll, and one that fails to begin lets go of it.
+template <bool Begins>
+[[gnu::always_inline]] inline int show(ibv_cq_ex *cq, int count) {
+  auto &cursor = queue_of(cq).cursor;
+  if (count <= 0) {
+    if (Begins) cursor.held.unlock();
+    return count == 0 ? ENOENT : -count;
+  }
+  cq->status = cursor.entry.status;
+  cq->wr_id = cursor.entry.wr_id;
   return 0;
 }
 
-int start_poll(ibv_cq_ex *cq, ibv_poll_cq_attr *asked) {
-  if (!context::is_usable(cq->context) || (asked != nullptr && asked->comp_mask != 0)) return EINVAL;
+template <bool Begins>
+[[gnu::noinline]] int step_slowly(ibv_cq_ex *cq) {
+  auto &polled = queue_of(cq);
+  return show<Begins>(cq, polled.queue.poll_all(1, &polled.cursor.entry));
+}
+
+template <bool Begins>
+[[gnu::always_inline]] inline int poll_step(ibv_cq_ex *cq) {
+  return queue_of(cq).queue.poll(
+      1, &queue_of(cq).cursor.entry, [=](int count) { return show<Begins>(cq, count); },
+      [=] { return step_slowly<Begins>(cq); });
+}
+
+[[gnu::noinline]] int start_contended(ibv_cq_ex *cq) {
   queue_of(cq).cursor.held.lock();
-  int const error = next_poll(cq);
-  if (error != 0) queue_of(cq).cursor.held.unlock();  // Otherwise ibv_end_poll does.
-  return error;
+  return step_slowly<true>(cq);
+}
+
+int start_poll(ibv_cq_ex *cq, ibv_poll_cq_attr *asked) {
+  if (asked->comp_mask != 0) [[unlikely]]
+    return EINVAL;
+  return queue_of(cq).cursor.held.try_lock() ? poll_step<true>(cq) : start_contended(cq);
 }
 
 template <auto Field, class Result>
@@ -38,7 +57,7 @@ Result read_field(ibv_cq_ex *cq) {
 
 void add_readers(ibv_cq_ex &table) {
   table.start_poll = start_poll;
-  table.next_poll = [](ibv_cq_ex *cq) { return next_poll(cq); };
+  table.next_poll = [](ibv_cq_ex *cq) { return poll_step<false>(cq); };
   table.end_poll = [](ibv_cq_ex *cq) { queue_of(cq).cursor.held.unlock(); };
   table.read_opcode = read_field<&ibv_wc::opcode>;
   table.read_vendor_err = read_field<&ibv_wc::vendor_err>;
@@ -50,13 +69,19 @@ void add_readers(ibv_cq_ex &table) {
   table.read_slid = read_field<&ibv_wc::slid>;
   table.read_sl = read_field<&ibv_wc::sl>;
   table.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
-  table.read_completion_ts = [](ibv_cq_ex *cq) { return queue_of(cq).cursor.time; };
+  table.read_completion_ts = [](ibv_cq_ex *cq) { return queue_of(cq).queue.last_time; };
   table.read_completion_wallclock_ns = [](ibv_cq_ex *cq) {
-    return device_clock::as_wall_time(queue_of(cq).cursor.time);
+    return device_clock::as_wall_time(queue_of(cq).queue.last_time);
   };
 }
 
 }  // namespace
+
+void soft::abi::disable(ibv_cq &stale) {
+  auto &table = reinterpret_cast<ibv_cq_ex &>(stale);
+  table.start_poll = [](ibv_cq_ex *, ibv_poll_cq_attr *) { return context::refuse("ibv_start_poll"); };
+  table.next_poll = [](ibv_cq_ex *) { return context::refuse("ibv_next_poll"); };
+}
 
 void soft::abi::add_extended_cq_operations(verbs_context &table) {
   table.create_cq_ex = [](ibv_context *context, ibv_cq_init_attr_ex *asked) {

@@ -8,17 +8,14 @@ using namespace soft::abi;
 
 namespace {
 
-work_builder &builder_of(ibv_qp_ex *qp) { return *static_cast<queue_pair *>(&qp->qp_base)->builder; }
+work_builder &builder_of(ibv_qp_ex *qp) { return *static_cast<queue_pair &>(qp->qp_base).builder; }
 
-// One of the calls that return nothing. On a destroyed or inherited QP, ibv_wr_complete reports the error.
-template <auto Step, class... Arguments>
-void build(ibv_qp_ex *qp, Arguments... arguments) {
-  if (!context::is_usable(qp->qp_base.context)) return;
-  try {
-    Step(builder_of(qp), arguments...);
-  } catch (std::bad_alloc const &) {
-    builder_of(qp).refuse(ENOMEM, "the process is out of memory");
-  }
+// One of the calls that return nothing. On a stale QP, ibv_wr_complete reports the error.
+template <bool Lives, auto Step, class... Arguments>
+void build(ibv_qp_ex *qp, Arguments... arguments) try {
+  if constexpr (Lives) Step(builder_of(qp), arguments...);
+} catch (std::bad_alloc const &) {
+  builder_of(qp).refuse(ENOMEM, "the process is out of memory");
 }
 
 namespace step {
@@ -88,34 +85,41 @@ constexpr auto unsupported = [](work_builder &batch, auto...) {
 };
 
 }  // namespace step
+template <bool Lives>
+void add_steps(ibv_qp_ex &table) {
+  table.wr_start = build<Lives, step::start>;
+  table.wr_abort = build<Lives, step::abort>;
+  table.wr_complete = [](ibv_qp_ex *qp) {
+    return Lives ? builder_of(qp).complete() : context::refuse("ibv_wr_complete");
+  };
+  table.wr_rdma_write = build<Lives, step::transfer<IBV_WR_RDMA_WRITE>>;
+  table.wr_rdma_read = build<Lives, step::transfer<IBV_WR_RDMA_READ>>;
+  table.wr_rdma_write_imm = build<Lives, step::write_with_immediate>;
+  table.wr_send = build<Lives, step::send>;
+  table.wr_send_imm = build<Lives, step::with_word<IBV_WR_SEND_WITH_IMM>>;
+  table.wr_send_inv = build<Lives, step::with_word<IBV_WR_SEND_WITH_INV>>;
+  table.wr_local_inv = build<Lives, step::with_word<IBV_WR_LOCAL_INV>>;
+  table.wr_atomic_cmp_swp = build<Lives, step::compare_and_swap>;
+  table.wr_atomic_fetch_add = build<Lives, step::fetch_and_add>;
+  table.wr_atomic_write = build<Lives, step::atomic_write>;
+  table.wr_bind_mw = build<Lives, step::bind>;
+  table.wr_set_sge = build<Lives, step::set_entry>;
+  table.wr_set_sge_list = build<Lives, step::set_list>;
+  table.wr_set_inline_data = build<Lives, step::set_inline>;
+  table.wr_set_inline_data_list = build<Lives, step::set_inline_list>;
+  table.wr_set_ud_addr = build<Lives, step::set_destination>;
+  table.wr_send_tso = build<Lives, step::unsupported>;
+  table.wr_set_xrc_srqn = build<Lives, step::unsupported>;
+}
+
 }  // namespace
+
+void soft::abi::disable(ibv_qp &stale) { add_steps<false>(reinterpret_cast<ibv_qp_ex &>(stale)); }
 
 void soft::abi::add_builder(queue_pair &subject, std::unique_ptr<work_builder> builder) {
   subject.builder = std::move(builder);
   auto &table = *subject.extended();
-  table.wr_start = build<step::start>;
-  table.wr_abort = build<step::abort>;
-  table.wr_complete = [](ibv_qp_ex *qp) {
-    return context::is_usable(qp->qp_base.context) ? builder_of(qp).complete() : EINVAL;
-  };
-  table.wr_rdma_write = build<step::transfer<IBV_WR_RDMA_WRITE>>;
-  table.wr_rdma_read = build<step::transfer<IBV_WR_RDMA_READ>>;
-  table.wr_rdma_write_imm = build<step::write_with_immediate>;
-  table.wr_send = build<step::send>;
-  table.wr_send_imm = build<step::with_word<IBV_WR_SEND_WITH_IMM>>;
-  table.wr_send_inv = build<step::with_word<IBV_WR_SEND_WITH_INV>>;
-  table.wr_local_inv = build<step::with_word<IBV_WR_LOCAL_INV>>;
-  table.wr_atomic_cmp_swp = build<step::compare_and_swap>;
-  table.wr_atomic_fetch_add = build<step::fetch_and_add>;
-  table.wr_atomic_write = build<step::atomic_write>;
-  table.wr_bind_mw = build<step::bind>;
-  table.wr_set_sge = build<step::set_entry>;
-  table.wr_set_sge_list = build<step::set_list>;
-  table.wr_set_inline_data = build<step::set_inline>;
-  table.wr_set_inline_data_list = build<step::set_inline_list>;
-  table.wr_set_ud_addr = build<step::set_destination>;
-  table.wr_send_tso = build<step::unsupported>;
-  table.wr_set_xrc_srqn = build<step::unsupported>;
+  add_steps<true>(table);
   add_layers(table);
 }
 

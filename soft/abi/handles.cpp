@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "check/layer.h"
-#include "device/region.h"
+#include "device/queue_pair.h"
 #include "device/service.h"
 
 namespace soft::abi {
@@ -44,6 +44,17 @@ void dispose_of(adopted doomed) {
   ++census().destroyed;
   std::scoped_lock const lock(control_mutex());
   ::operator delete(std::exchange(kept[oldest++ % kept.size()], memory));
+}
+
+// After the device's own handler, which holds the control mutex across the fork.
+[[gnu::constructor(102)]] void guard_forks() {
+  pthread_atfork(nullptr, nullptr, [] {
+    for (auto const &[handle, each] : objects()) {
+      if (auto *const qp = dynamic_cast<queue_pair *>(each.body.get()); qp != nullptr && qp->builder)
+        disable(*qp);
+      if (auto *const cq = dynamic_cast<cq_handle *>(each.body.get())) disable(*cq);
+    }
+  });
 }
 
 }  // namespace

@@ -15,6 +15,10 @@
 // failures become each function's own convention.
 namespace soft::abi {
 
+// In extended_qp.cpp and extended_cq.cpp. They make the calls that go through the handle's own table fail.
+void disable(ibv_qp &stale);
+void disable(ibv_cq &stale);
+
 // The inline verbs follow a handle's pointers before they call us. So a destroyed object's memory is kept
 // for a while, and its handle leads to calls that fail.
 template <class Native>
@@ -25,6 +29,7 @@ void mark_destroyed(void *handle) {
   } else if constexpr (requires { stale->context; }) {
     stale->context = context::nowhere();
   }
+  if constexpr (requires { disable(*stale); }) disable(*stale);
 }
 
 // How many handles this process has had, contexts included.

@@ -3,6 +3,7 @@
 #include "abi/layers.h"
 #include "abi/operations.h"
 #include "device/queue_pair.h"
+#include "engine/polling.h"
 
 using namespace soft;
 using namespace soft::abi;
@@ -38,7 +39,8 @@ void soft::abi::add_queue_operations(verbs_context &table) {
     return static_cast<srq_handle *>(srq)->post(request, bad);
   };
   operations.poll_cq = [](ibv_cq *cq, int count, ibv_wc *into) {
-    return static_cast<cq_handle &>(*cq).queue.poll(count, into);
+    auto &queue = static_cast<cq_handle &>(*cq).queue;
+    return queue.poll(count, into, std::identity(), [&] { return queue.poll_all(count, into); });
   };
   operations.req_notify_cq = [](ibv_cq *cq, int solicited_only) {
     return status_of("ibv_req_notify_cq",

@@ -42,7 +42,6 @@ int post_send(ibv_qp *handle, ibv_send_wr *first, ibv_send_wr **bad) {
 
 int complete_batch(ibv_qp_ex *handle) {
   auto const beneath = checked_slot<&ibv_qp_ex::wr_complete>::beneath();
-  if (!context::is_usable(handle->qp_base.context)) return beneath(handle);
   auto const &builder = *static_cast<queue_pair &>(handle->qp_base).builder;
   // First, since the rest of the batch, or a peer that it tells of a key, may use that at once.
   auto const new_keys = umr::note_configured(builder.changes());
@@ -98,7 +97,6 @@ int poll_queue(ibv_cq *handle, int most, ibv_wc *into) {
 
 // The cursor's own lock orders these.
 int follow_step(ibv_cq_ex *handle, int error, char const *call) {
-  if (!context::is_usable(handle->context)) return error;
   auto const &queue = static_cast<cq_handle &>(*ibv_cq_ex_to_cq(handle));
   if (error == 0) follow_completion(&queue, queue.cursor.entry, call);
   room::check_overrun(queue, call);

@@ -14,16 +14,11 @@ std::unordered_set<context *> &open_contexts() {
   return *only;
 }
 
-int refuse(char const *verb) {
-  if (auto *const hear = context::on_stale_call.load()) hear(verb);
-  return EINVAL;
-}
-
 template <class Queue, class Request>
 int refuse_post(Queue * /*queue*/, Request *request, Request **bad) {
   *bad = request;
-  if (std::is_same_v<Queue, ibv_srq>) return refuse("ibv_post_srq_recv");
-  return refuse(std::is_same_v<Request, ibv_send_wr> ? "ibv_post_send" : "ibv_post_recv");
+  if (std::is_same_v<Queue, ibv_srq>) return context::refuse("ibv_post_srq_recv");
+  return context::refuse(std::is_same_v<Request, ibv_send_wr> ? "ibv_post_send" : "ibv_post_recv");
 }
 
 }  // namespace
@@ -50,6 +45,11 @@ context::~context() {
 
 void context::disown_all() {
   for (auto *inherited : open_contexts()) disable(*inherited->native());
+}
+
+int context::refuse(char const *verb) {
+  if (auto *const hear = on_stale_call.load()) hear(verb);
+  return EINVAL;
 }
 
 int context::refuse_poll(ibv_cq * /*cq*/, int /*count*/, ibv_wc * /*into*/) { return -refuse("ibv_poll_cq"); }

@@ -50,6 +50,8 @@ class context : public object {
   // False for that one, and in a forked child for the parent's.
   static bool is_usable(ibv_context const *handle) { return handle->ops.poll_cq != refuse_poll; }
 
+  // Gives the error of a call on such a handle.
+  static int refuse(char const *verb);
   // Hears of each call on such a handle, under --check.
   static inline std::atomic<void (*)(char const *verb)> on_stale_call = nullptr;
 

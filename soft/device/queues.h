@@ -27,7 +27,6 @@ class cq_handle : public child, public extensible<ibv_cq, ibv_cq_ex> {
   struct {
     spin_lock held;  // from ibv_start_poll to ibv_end_poll
     ibv_wc entry{};
-    std::uint64_t time = 0;
   } cursor;
   completion_queue queue;
 };

@@ -1,10 +1,8 @@
 // The requests that hit the caches: one entry, on regions that an earlier request has had checked. They can
 // only succeed. Whatever misses is left untouched, for send_queue::run() to check, and to cache or refuse.
 #include "engine/send_queue.h"
-#include "os/prefetch.h"
 
 namespace soft {
-namespace {
 
 using shm::receive_slot;
 
@@ -13,10 +11,16 @@ class chain_hazard {
  public:
   explicit chain_hazard(responder::validated const &far) : far_(far) {}
 
+  // A receive may be looked at only under a hazard, and only a ring's is cached.
+  [[gnu::always_inline]] bool may_begin(ibv_wr_opcode opcode) {
+    return !opcodes[opcode].takes_receive || (far_.slots != nullptr && name(far_.hazard));
+  }
+
   // Tells whether all that is cached still holds.
   [[gnu::always_inline]] bool name(std::uint64_t word) {
+    if (word == 0) __builtin_unreachable();
     if (word == held_) return true;
-    if (!far_.row->hazards[0].compare_exchange_strong(held_, word)) [[unlikely]] {
+    if (auto before = held_; !far_.row->hazards[0].compare_exchange_strong(before, word)) [[unlikely]] {
       held_ = 0;
       return false;
     }
@@ -33,6 +37,8 @@ class chain_hazard {
   std::uint64_t held_ = 0;
 };
 
+namespace {
+
 template <ibv_wr_opcode Opcode>
 [[gnu::always_inline]] inline bool run_one_sided(responder::validated const &far, chain_hazard &hazard,
                                                  ibv_send_wr const &request, std::byte *local,
@@ -41,7 +47,7 @@ template <ibv_wr_opcode Opcode>
   auto const key = right == IBV_ACCESS_REMOTE_ATOMIC ? request.wr.atomic.rkey : request.wr.rdma.rkey;
   auto const address = request.wr.rdma.remote_addr;
   auto const &region = far.keys.place_of(key);
-  if (!region.allows(key, address, length, right | key_cache::mapped)) return false;
+  if (!region.allows(key, address, length, key_cache::use_of(right))) return false;
   auto *const remote = region.at(address);
   if constexpr (Opcode == IBV_WR_RDMA_READ) {
     if (!far.holds()) [[unlikely]]
@@ -64,27 +70,24 @@ template <ibv_wr_opcode Opcode>
   return true;
 }
 
-// Tells where the message is, unless it misses.
-[[gnu::always_inline]] inline std::optional<std::uint64_t> place_message(responder::validated const &far,
-                                                                         chain_hazard &hazard,
-                                                                         receive_slot &slot,
-                                                                         std::byte const *local,
-                                                                         std::uint32_t length) {
+// Leaves in `form` where the message is, unless it misses.
+[[gnu::always_inline]] inline bool place_message(responder::validated const &far, chain_hazard &hazard,
+                                                 receive_slot &slot, std::byte const *local,
+                                                 std::uint32_t length, std::uint64_t &form) {
   auto const [address, room, key] = slot.only;
   auto const &region = far.keys.place_of(key);
   if (length > room) [[unlikely]]
-    return std::nullopt;
+    return false;
   if (length <= slot.message.size()) [[likely]] {
-    if (!region.allows(key, address, length, IBV_ACCESS_LOCAL_WRITE | key_cache::in_place))
-      return std::nullopt;
+    if (!region.allows(key, address, length, key_cache::write_by_owner)) return false;
     copy_short(slot.message.data(), local, length);
-    return receive_slot::direct;
+    form = receive_slot::direct;
+    return true;
   }
-  if (!region.allows(key, address, length, IBV_ACCESS_LOCAL_WRITE | key_cache::mapped) ||
-      !hazard.name(region.hazard))
-    return std::nullopt;
+  if (!region.allows(key, address, length, key_cache::local_write) || !hazard.name(region.hazard))
+    return false;
   copy_in_order(region.at(address), local, length);
-  return 0;
+  return true;
 }
 
 template <ibv_wr_opcode Opcode>
@@ -102,10 +105,8 @@ template <ibv_wr_opcode Opcode>
   } else {
     if ((state & ~std::uint64_t{receive_slot::ahead}) != (1 << 8 | receive_slot::posted)) [[unlikely]]
       return false;
-    auto const form = place_message(far, hazard, slot, local, length);
-    if (!form) [[unlikely]]
+    if (!place_message(far, hazard, slot, local, length, result.form)) [[unlikely]]
       return false;
-    result.form = *form;
   }
   slot.length = length;
   slot.immediate = Opcode != IBV_WR_SEND ? request.imm_data : 0;
@@ -118,66 +119,99 @@ template <ibv_wr_opcode Opcode>
 
 }  // namespace
 
+// `Longest` bounds a request that is alone, so that its code needs no loop and no call.
+template <ibv_wr_opcode Opcode, std::uint32_t Longest>
+[[gnu::always_inline]] inline bool send_queue::run_one(ibv_send_wr const &request, chain_hazard &hazard,
+                                                       unsigned &flags) {
+  constexpr auto facts = opcodes[Opcode];
+  auto const &far = responder.known;
+  if (posted_ == full_at_ || request.num_sge != 1) [[unlikely]]
+    return false;
+  auto const [address, length, key] = *request.sg_list;
+  if (length - 1 >= (Longest != 0 ? Longest : longest_)) [[unlikely]]
+    return false;
+  auto *local = reinterpret_cast<std::byte *>(address);
+  if (!facts.fills_local_memory && (request.send_flags & IBV_SEND_INLINE) != 0) [[likely]] {
+    if (length > about_.sizes.max_inline_data) [[unlikely]]
+      return false;
+  } else {
+    auto const &region = local_keys_.place_of(key);
+    if (!region.allows(key, address, length,
+                       facts.fills_local_memory ? key_cache::local_write : key_cache::local_read))
+      return false;
+    local = region.at(address);
+  }
+  if (!(facts.takes_receive ? run_two_sided<Opcode>(far, hazard, request, local, length)
+                            : run_one_sided<Opcode>(far, hazard, request, local, length))) [[unlikely]]
+    return false;
+  // A reader that has been stopped may store this in a later incarnation, whose tag it lacks.
+  responder.psn += Longest != 0 ? 1 : ((length - 1) >> mtu_bits_) + 1;
+  if (Longest != 0) far.row->expected_psn.store(responder.psn, std::memory_order_relaxed);
+  auto const sequence = ++posted_;
+  flags |= request.send_flags;
+  if (((request.send_flags | always_set_flags_) & IBV_SEND_SIGNALED) == 0) return true;
+  if (Longest != 0 || completions_.has_sure_room()) [[likely]] {
+    completions_.append({request.wr_id, IBV_WC_SUCCESS, facts.completes_as, this, sequence, length});
+  } else {
+    completions_.add({request.wr_id, IBV_WC_SUCCESS, facts.completes_as, this, sequence, length});
+  }
+  return true;
+}
+
+// What follows `count` requests that have run.
+template <ibv_wr_opcode Opcode>
+[[gnu::always_inline]] inline void send_queue::end_run(std::uint32_t count, chain_hazard const &hazard,
+                                                       unsigned flags) {
+  if (opcodes[Opcode].takes_receive) responder.count_arrivals(count);
+  hazard.release();
+  if (opcodes[Opcode].takes_receive) responder.announce((flags & IBV_SEND_SOLICITED) != 0);
+}
+
 template <ibv_wr_opcode Opcode>
 ibv_send_wr *send_queue::run_cached(send_queue &self, ibv_send_wr *request) {
-  constexpr auto facts = opcodes[Opcode];
-  auto const &far = self.responder.known;
-  chain_hazard hazard(far);
-  if (facts.takes_receive && (far.slots == nullptr || !hazard.name(far.hazard))) [[unlikely]] {
+  chain_hazard hazard(self.responder.known);
+  auto const first = self.posted_;
+  unsigned flags = 0;
+  if (hazard.may_begin(Opcode)) [[likely]] {
+    while (self.run_one<Opcode, 0>(*request, hazard, flags) && (request = request->next) != nullptr &&
+           request->opcode == Opcode)
+      continue;
+  }
+  if (self.posted_ == first) [[unlikely]] {
     hazard.release();
     return request;
   }
-  auto const first = self.posted_;
-  unsigned flags = 0;
-  do {
-    if (self.posted_ == self.full_at_ || request->num_sge != 1) [[unlikely]]
-      break;
-    auto const [address, length, key] = *request->sg_list;
-    auto *local = reinterpret_cast<std::byte *>(address);
-    if (!facts.fills_local_memory && (request->send_flags & IBV_SEND_INLINE) != 0) [[likely]] {
-      if (length - 1 >= self.about_.sizes.max_inline_data) [[unlikely]]
-        break;
-    } else {
-      auto const &region = self.local_keys_.place_of(key);
-      if (length - 1 >= self.longest_ ||
-          !region.allows(key, address, length, facts.fills_local_memory ? IBV_ACCESS_LOCAL_WRITE : 0))
-          [[unlikely]]
-        break;
-      local = region.at(address);
-    }
-    if (!(facts.takes_receive ? run_two_sided<Opcode>(far, hazard, *request, local, length)
-                              : run_one_sided<Opcode>(far, hazard, *request, local, length))) [[unlikely]]
-      break;
-    self.responder.psn += ((length - 1) >> self.mtu_bits_) + 1;
-    ++self.posted_;
-    auto const asked = request->send_flags | self.always_set_flags_;
-    flags |= asked;
-    if ((asked & IBV_SEND_SIGNALED) != 0)
-      self.completions_.add_quietly(
-          {request->wr_id, &self, self.posted_, length, IBV_WC_SUCCESS, facts.completes_as});
-    request = request->next;
-  } while (request != nullptr && request->opcode == Opcode);
-
-  // A reader that has been stopped may store this in a later incarnation, whose tag it lacks.
-  if (self.posted_ != first) [[likely]] {
-    far.row->expected_psn.store(self.responder.psn, std::memory_order_relaxed);
-    if (facts.takes_receive) self.responder.count_arrivals(self.posted_ - first);
-  }
-  hazard.release();
-  if (facts.takes_receive && self.posted_ != first)
-    self.responder.announce((flags & IBV_SEND_SOLICITED) != 0);
-  if ((flags & IBV_SEND_SIGNALED) != 0) self.completions_.wake(false);
+  self.responder.known.row->expected_psn.store(self.responder.psn, std::memory_order_relaxed);
+  self.end_run<Opcode>(self.posted_ - first, hazard, flags);
   return request;
 }
 
-// Indexed by opcode.
-constinit std::array<send_queue::runner, IBV_WR_LOCAL_INV> const send_queue::cached_runners{
-    run_cached<IBV_WR_RDMA_WRITE>,
-    run_cached<IBV_WR_RDMA_WRITE_WITH_IMM>,
-    run_cached<IBV_WR_SEND>,
-    run_cached<IBV_WR_SEND_WITH_IMM>,
-    run_cached<IBV_WR_RDMA_READ>,
-    run_cached<IBV_WR_ATOMIC_CMP_AND_SWP>,
-    run_cached<IBV_WR_ATOMIC_FETCH_AND_ADD>};
+template <ibv_wr_opcode Opcode>
+int send_queue::post_alone(send_queue &self, ibv_send_wr *request) {
+  chain_hazard hazard(self.responder.known);
+  unsigned flags = 0;
+  if (!self.completions_.has_sure_room() || !hazard.may_begin(Opcode) ||
+      !self.run_one<Opcode, longest_short_copy>(*request, hazard, flags)) [[unlikely]] {
+    hazard.release();
+    return self.post_chain(request);
+  }
+  self.end_run<Opcode>(1, hazard, flags);
+  self.completions_.guard.unlock();
+  return 0;
+}
+
+[[gnu::noinline]] int send_queue::post_chain(ibv_send_wr *request) {
+  request = cached.chains[request->opcode](*this, request);
+  if (request != nullptr) [[unlikely]]
+    return post_rest(request);
+  completions_.guard.unlock();
+  return 0;
+}
+
+constinit send_queue::runners const send_queue::cached =
+    []<std::size_t... Opcode>(std::index_sequence<Opcode...>) {
+      return runners{{post_alone<static_cast<ibv_wr_opcode>(Opcode)>...},
+                     {run_cached<static_cast<ibv_wr_opcode>(Opcode)>...}};
+    }(std::make_index_sequence<cached_opcodes>());
 
 }  // namespace soft

@@ -1,7 +1,7 @@
 #include "engine/completion_queue.h"
 
+#include "engine/polling.h"
 #include "engine/receive_queue.h"
-#include "engine/send_queue.h"
 #include "settings/fault_injector.h"
 #include "shm/receives.h"
 
@@ -21,6 +21,7 @@ completion_queue::completion_queue(node &own, description about)
       about_(std::move(about)),
       index_(own.completion_queue_rows),
       row_(own.segment.row(&shm::header::completion_queues, index_.index)) {
+  needs_care_ = keeps_times() ? 1 : 0;
   row_.overrun = false;
   row_.serial = about_.serial;
   row_.channel = about_.channel;
@@ -61,40 +62,28 @@ void completion_queue::resize(std::uint32_t capacity) {
 }
 
 [[gnu::always_inline]] inline std::uint32_t completion_queue::take_sends(std::uint32_t most, ibv_wc *into) {
-  auto head = sends_head_.load(std::memory_order_relaxed);
-  auto const count = std::min(sends_tail_.load(std::memory_order_relaxed) - concealed_ - head, most);
-  for (auto *const end = into + count; into != end; ++into) {
-    auto const &entry = sends_[head++ & mask_];
-    *into = {.wr_id = entry.wr_id};
-    into->status = entry.status;
-    into->opcode = entry.opcode;
-    into->byte_len = entry.length;
-    into->qp_num = entry.source->retire(entry.sequence);
-  }
-  sends_head_.store(head, std::memory_order_relaxed);
+  auto const head = sends_head_.load(std::memory_order_relaxed);
+  auto const count = std::min(sends_tail_.load(std::memory_order_relaxed) - head, most);
+  for (std::uint32_t index = 0; index != count; ++index) take_send(head + index, into[index]);
+  sends_head_.store(head + count, std::memory_order_relaxed);
   return count;
 }
 
-// These two leave whatever is unusual to take_in_order(), so that they need few registers.
-[[gnu::noinline]] int completion_queue::take_sends_only(int most, ibv_wc *into) {
-  if (most <= 0 || !guard.try_lock()) [[unlikely]]
-    return take_in_order(most, into);
-  auto const count = take_sends(static_cast<std::uint32_t>(most), into);
-  guard.unlock();
-  return static_cast<int>(count);
-}
-
-[[gnu::noinline]] int completion_queue::take_with_receives(int most, ibv_wc *into) {
-  if (!guard.try_lock()) [[unlikely]]
-    return take_in_order(most, into);
-  auto const waiting =
-      sends_tail_.load(std::memory_order_relaxed) - sends_head_.load(std::memory_order_relaxed);
-  if (std::int64_t{waiting} >= most || watched_[1] != nullptr || watched_[0] == nullptr) [[unlikely]] {
+// One busy lane needs no sorting, unless sends keep filling the polls.
+[[gnu::noinline]] int completion_queue::poll_all(int most, ibv_wc *into) {
+  if (most <= 0 || needs_sorting() || !guard.try_lock()) [[unlikely]]
+    return poll_slowly(most, into);
+  auto const passes = polls_of_sends_.load(std::memory_order_relaxed);
+  if (watched_[1] != nullptr || passes >= most_polls_of_sends) [[unlikely]] {
     guard.unlock();
     return take_in_order(most, into);
   }
-  auto count = waiting != 0 ? take_sends(waiting, into) : 0;
-  count += watched_[0]->take(static_cast<std::uint32_t>(most) - count, into + count);
+  auto const room = static_cast<std::uint32_t>(most);
+  auto count = has_sends() ? take_sends(room, into) : 0;
+  if (auto *const lane = watched_[0]; lane != nullptr) {
+    polls_of_sends_.store(count == room ? passes + 1 : 0, std::memory_order_relaxed);
+    if (count != room) count += lane->take(room - count, into + count);
+  }
   guard.unlock();
   return static_cast<int>(count);
 }
@@ -110,20 +99,27 @@ std::uint32_t completion_queue::take_locked(std::uint32_t most, ibv_wc *into) {
   constexpr std::uint32_t turn_of_receives = 64;
   most = std::min(most, left_after_overrun_.value_or(most));
   collect();
+  polls_of_sends_.store(0, std::memory_order_relaxed);
+  // A poll that looked before chaos began may have taken what it concealed.
+  concealed_ = std::min(concealed_, sends_tail_ - sends_head_);
+  auto const shown = [&] { return sends_tail_ - sends_head_ - concealed_; };
   if (ready_.empty() || receives_due_ == 0) {
     sends_due_ = sends_tail_ - sends_head_;
     receives_due_ = sends_due_ >= most && !ready_.empty() ? turn_of_receives : 0;
   }
-  auto count = take_sends(std::min(most, sends_due_), into);
+  auto count = take_sends(std::min({most, sends_due_, shown()}), into);
   sends_due_ -= count;
   auto const receives = take_receives(most - count, into + count);
   receives_due_ -= std::min(receives, receives_due_);
   count += receives;
   if (ready_.empty()) receives_due_ = 0;
-  count += take_sends(most - count, into + count);
+  count += take_sends(std::min(most - count, shown()), into + count);
+  if (keeps_times() && count != receives) last_time = send_times_[(sends_head_ - 1) & mask_];
   was_armed_ = was_armed_ && count == most;
   if (left_after_overrun_) *left_after_overrun_ -= count;
-  needs_care_.store(!ready_.empty() || was_armed_ || left_after_overrun_, std::memory_order_relaxed);
+  bool const needs_care =
+      !ready_.empty() || was_armed_ || concealed_ != 0 || keeps_times() || left_after_overrun_;
+  needs_care_.store(needs_care ? 1 : 0, std::memory_order_relaxed);
   return count;
 }
 
@@ -147,7 +143,7 @@ void completion_queue::mark_ready(receive_queue &lane) {
   lane.lane.oldest = lane.oldest_arrival();
   ready_.push_back(&lane);
   std::ranges::push_heap(ready_, is_younger);
-  needs_care_.store(true, std::memory_order_relaxed);
+  needs_care_.store(1, std::memory_order_relaxed);
 }
 
 // Finds the lanes with news. Those that ring get watched while there is room, and now and then the watched
@@ -208,34 +204,21 @@ void completion_queue::detach(receive_queue &lane) {
 
 [[gnu::noinline]] int completion_queue::poll_slowly(int most, ibv_wc *into) {
   node_.scheduler.nudge(prompter::caller);
-  if (!fault_injector::is_on()) return take(most, into);
+  if (!fault_injector::is_on()) return take_in_order(most, into);
   if (is_injected("ibv_poll_cq")) return -EIO;
   if (node_.holds_completions[device()]) return 0;
   if (std::scoped_lock const lock(guard); concealed_ != 0 && fault_injector::instance().roll(8) == 0)
     reveal_locked();
-  return take(most, into);
-}
-
-int completion_queue::poll_with_time(ibv_wc &into, std::uint64_t &time) {
-  if (int const error = poll_slowly(0, nullptr); error != 0 || node_.holds_completions[device()])
-    return error;
-  std::scoped_lock const lock(guard);
-  auto const send = sends_head_.load();
-  auto const count = take_locked(1, &into);
-  time = send != sends_head_ ? send_times_[send & mask_] : last_time;
-  return static_cast<int>(count);
+  return take_in_order(most, into);
 }
 
 void completion_queue::add(send_completion const &entry) {
-  auto const tail = sends_tail_.load(std::memory_order_relaxed);
-  if (has_overrun() || (tail - sends_head_ >= sure_room_ && count_entries() >= about_.capacity))
-    return overrun();
-  sends_[tail & mask_] = entry;
-  if (keeps_times()) send_times_[tail & mask_] = device_clock::now();
-  // The lock orders the entry; a poll only reads this to skip the lock.
-  sends_tail_.store(tail + 1, std::memory_order_relaxed);
+  if (has_overrun() || (!has_sure_room() && count_entries() >= about_.capacity)) return overrun();
+  if (keeps_times()) send_times_[sends_tail_ & mask_] = device_clock::now();
+  append(entry);
   if (concealed_ != 0 || (fault_injector::is_on() && fault_injector::instance().roll(2) == 1)) {
     ++concealed_;
+    needs_care_ = 1;
   } else {
     wake(entry.status != IBV_WC_SUCCESS);
   }
@@ -255,13 +238,13 @@ void completion_queue::erase(send_queue const &source) {
       if (keeps_times()) send_times_[kept & mask_] = send_times_[position & mask_];
     }
   }
-  sends_head_ = kept;
+  sure_room_ += kept - sends_head_.exchange(kept);
   concealed_ = std::min(concealed_, sends_tail_ - kept);
 }
 
 bool completion_queue::holds_entries_locked() {
   collect();
-  return left_after_overrun_ != 0 && (sends_tail_ - sends_head_ != concealed_ || !ready_.empty());
+  return left_after_overrun_ != 0 && (sends_tail_ - sends_head_ > concealed_ || !ready_.empty());
 }
 
 bool completion_queue::holds_entries() {
@@ -277,7 +260,9 @@ void completion_queue::arm(bool solicited_only) {
     auto const before = row_.arming.load();
     if (!solicited_only || (before & row::for_any) == 0)
       row_.arming = (before | row::armed) + 1 + (solicited_only ? row::for_solicited : row::for_any);
-    needs_care_ = was_armed_ = true;
+    needs_care_ = 1;
+    was_armed_ = true;
+    if (!solicited_only) hide_room(true);
     // A card is told how far the program has polled, and fires at once if it has written further.
     if (!solicited_only && !device_quirks().strict_arming && !node_.holds_completions[device()] &&
         holds_entries_locked())
@@ -286,7 +271,16 @@ void completion_queue::arm(bool solicited_only) {
   node_.scheduler.nudge(prompter::sleeper);
 }
 
-void completion_queue::send_event() { node_.directory.self().wake(index(), row_, true); }
+void completion_queue::wake(bool solicited) {
+  node_.directory.self().wake(index(), row_, solicited);
+  hide_room(shm::completion_queue::is_woken(row_.arming, false));
+}
+
+// Cached requests then go through add(), and need no look at the arming of their own.
+void completion_queue::hide_room(bool hidden) {
+  constexpr std::int64_t all = std::int64_t{1} << 32;
+  if (std::exchange(is_room_hidden_, hidden) != hidden) promise(hidden ? all : -all);
+}
 
 // The service thread does the rest, since our caller may hold locks that an event needs.
 void completion_queue::overrun() {
@@ -301,7 +295,7 @@ void completion_queue::relay_events() {
     node_.directory.self().notify(about_.channel, {about_.serial});
   if (!has_overrun() || left_after_overrun_) return;
   left_after_overrun_ = std::min(count_entries(), about_.capacity);
-  needs_care_ = true;
+  needs_care_ = 1;
   // Its QPs fail when the scheduler next looks at them.
   for (std::uint32_t bit = 0; bit < shm::ready_set::size; ++bit) node_.head().flagged_queue_pairs.add(bit);
   lock.unlock();

@@ -21,11 +21,11 @@ class completion_queue {
  public:
   struct send_completion {
     std::uint64_t wr_id;
+    ibv_wc_status status;
+    ibv_wc_opcode opcode;
     send_queue *source;
     std::uint32_t sequence;  // polling it frees the send queue up to here
     std::uint32_t length;
-    ibv_wc_status status;
-    ibv_wc_opcode opcode;
   };
   struct description {
     device_index device;
@@ -41,11 +41,10 @@ class completion_queue {
   // From now on it sends no event.
   void close();
 
-  [[gnu::always_inline]] int poll(int most, ibv_wc *into) {
-    return slow_path_flag::any() ? poll_slowly(most, into) : take(most, into);
-  }
-  // One entry, and when it completed.
-  int poll_with_time(ibv_wc &into, std::uint64_t &time);
+  // In polling.h. It gives `taken(count)` where that is no entry or one send's, and else leaves the poll to
+  // `otherwise()`, which calls poll_all().
+  int poll(int most, ibv_wc *into, auto taken, auto otherwise);
+  int poll_all(int most, ibv_wc *into);
   void arm(bool solicited_only);
   // Its event has been read. Whoever sent that may have yet to disarm it.
   void note_event(std::uint32_t arming) { row_.disarm(arming); }
@@ -72,18 +71,23 @@ class completion_queue {
   spin_lock guard;
 
   void add(send_completion const &entry);
-  // The same for a success with no fault injected and no time kept. The caller then wakes the CQ.
-  [[gnu::always_inline]] void add_quietly(send_completion const &entry) {
+  // The same with no fault injected and no time kept, while has_sure_room(), which an armed CQ never has.
+  [[gnu::always_inline]] void append(send_completion const &entry) {
     auto const tail = sends_tail_.load(std::memory_order_relaxed);
-    if (tail - sends_head_.load(std::memory_order_relaxed) >= sure_room_) [[unlikely]]
-      return add(entry);
-    sends_[tail & mask_] = entry;
+    auto &kept = sends_[tail & mask_];
+    // Field by field, or g++ builds it on the stack first.
+    kept.wr_id = entry.wr_id;
+    kept.status = entry.status;
+    kept.opcode = entry.opcode;
+    kept.source = entry.source;
+    kept.sequence = entry.sequence;
+    kept.length = entry.length;
+    --sure_room_;
+    // The lock orders the entry; a poll only reads this to skip the lock.
     sends_tail_.store(tail + 1, std::memory_order_relaxed);
   }
-  [[gnu::always_inline]] void wake(bool solicited) {
-    if (shm::completion_queue::is_woken(row_.arming, solicited)) [[unlikely]]
-      send_event();
-  }
+  [[gnu::always_inline]] bool has_sure_room() const { return sure_room_ > 0; }
+  void wake(bool solicited);
   void erase(send_queue const &source);
 
   void attach(receive_queue &lane);
@@ -104,10 +108,11 @@ class completion_queue {
     std::vector<piece> pieces;
     local_bytes local;
   } scratch;
-  std::uint64_t last_time = 0;  // of the receive that was polled last
+  std::uint64_t last_time = 0;  // of the entry that was polled last, if it keeps times
 
  private:
   static constexpr std::uint32_t most_watched = 4;
+  static constexpr std::uint32_t most_polls_of_sends = 8;
 
   // These take no lock, so that a polling thread does not starve a posting one. While another thread polls
   // they may miss an entry, but not between an arming and the poll that finds the CQ empty.
@@ -115,9 +120,11 @@ class completion_queue {
     return sends_head_.load(std::memory_order_relaxed) != sends_tail_.load(std::memory_order_relaxed);
   }
   [[gnu::always_inline]] bool needs_sorting() const {
-    return needs_care_.load(std::memory_order_relaxed) || !row_.lanes.is_empty();
+    return (slow_path_flag::count() | needs_care_.load(std::memory_order_relaxed) | row_.lanes.summary()) !=
+           0;
   }
   [[gnu::always_inline]] bool sees_receives() const {
+#pragma GCC unroll 4
     for (auto const &each : watches_) {
       auto const *const next = each.load(std::memory_order_relaxed);
       if (next == nullptr) break;
@@ -125,16 +132,10 @@ class completion_queue {
     }
     return false;
   }
-  [[gnu::always_inline]] int take(int most, ibv_wc *into) {
-    if (needs_sorting()) [[unlikely]]
-      return take_in_order(most, into);
-    if (sees_receives()) return take_with_receives(most, into);
-    return has_sends() ? take_sends_only(most, into) : 0;
-  }
 
+  void hide_room(bool hidden);
+  void take_send(std::uint32_t position, ibv_wc &into);
   int poll_slowly(int most, ibv_wc *into);
-  int take_sends_only(int most, ibv_wc *into);
-  int take_with_receives(int most, ibv_wc *into);
   int take_in_order(int most, ibv_wc *into);
   std::uint32_t take_locked(std::uint32_t most, ibv_wc *into);
   std::uint32_t take_sends(std::uint32_t most, ibv_wc *into);
@@ -145,14 +146,14 @@ class completion_queue {
   std::uint32_t count_entries() const;
   bool holds_entries_locked();
   void reveal_locked();
-  void send_event();
 
-  std::atomic<bool> needs_care_ = false;  // lanes are ready, it was just armed, or it has overrun
+  // Lanes are ready, it was just armed, it conceals, it keeps times, or it has overrun.
+  std::atomic<std::uint32_t> needs_care_ = 0;
   std::atomic<std::uint32_t> sends_head_ = 0;
   std::atomic<std::uint32_t> sends_tail_ = 0;
   std::uint32_t mask_ = 0;
   std::uint32_t concealed_ = 0;  // the newest send completions, which trail under chaos
-  std::int64_t sure_room_ = 0;   // for send completions, should every promised receive complete
+  std::int64_t sure_room_ = 0;   // for more send completions, should every promised receive complete
   std::unique_ptr<send_completion[]> sends_;
   std::array<std::atomic<std::atomic<std::uint64_t> const *>, most_watched> watches_{};
   std::array<receive_queue *, most_watched> watched_{};
@@ -165,6 +166,8 @@ class completion_queue {
   std::unordered_multimap<std::uint32_t, receive_queue *> lanes_;  // by their bit
   std::vector<receive_queue *> ready_;                             // a heap
   std::uint32_t sortings_ = 0;
+  std::atomic<std::uint32_t> polls_of_sends_ = 0;  // that have passed over a receive
+  bool is_room_hidden_ = false;                    // since it is armed
   bool was_armed_ = false;
   // What is left of the sends that waited when receives last had to, and then of the receives' turn.
   std::uint32_t sends_due_ = 0;

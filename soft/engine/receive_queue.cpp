@@ -78,7 +78,15 @@ void receive_queue::set_source(std::uint32_t number, std::uint16_t lid) {
 }
 
 int receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
-  return has_ring() ? post_to_ring(request, bad) : shared_->post(request, bad);
+  if (!has_ring()) return shared_->post(request, bad);
+  for (; request != nullptr; request = request->next) {
+    bool const fits = static_cast<std::uint32_t>(request->num_sge) <= about_.entries;
+    if (fits && (request->num_sge == 1 ? post_to_ring<true>(*request) : post_to_ring<false>(*request)))
+      continue;
+    *bad = request;
+    return fits ? ENOMEM : EINVAL;
+  }
+  return 0;
 }
 
 std::atomic<std::uint64_t> const *receive_queue::next_state() const {

@@ -27,7 +27,9 @@ class receive_queue {
   ~receive_queue();
 
   // For a ring, in a QP that is neither in RESET nor being flushed.
-  [[gnu::always_inline]] int post_to_ring(ibv_recv_wr *request, ibv_recv_wr **bad);
+  // False if it is full. A request of one entry needs no call.
+  template <bool HasOneEntry>
+  [[gnu::always_inline]] bool post_to_ring(ibv_recv_wr const &request);
   int post(ibv_recv_wr *request, ibv_recv_wr **bad);
   [[gnu::always_inline]] std::uint32_t take(std::uint32_t most, ibv_wc *into);
 
@@ -93,36 +95,34 @@ class receive_queue {
   list_store lists_;
 };
 
-[[gnu::always_inline]] inline int receive_queue::post_to_ring(ibv_recv_wr *request, ibv_recv_wr **bad) {
-  for (; request != nullptr; request = request->next) {
-    auto const entries = static_cast<std::uint32_t>(request->num_sge);
-    auto const waiting = posted_ - released_;
-    if (entries > about_.entries || waiting == about_.depth) [[unlikely]] {
-      *bad = request;
-      return entries > about_.entries ? EINVAL : ENOMEM;
-    }
-    auto const index = posted_++ & mask_;
-    auto &slot = slots_[index];
-    auto &kept = records_[index];
-    kept.wr_id = request->wr_id;
-    kept.entries = entries;
-    kept.epoch = head_.epoch_count();
-    if (entries == 1) [[likely]] {
-      // Field by field, as the program has just stored them: one wide load would wait for those stores.
-      auto const &given = *request->sg_list;
-      slot.only.addr = kept.only.addr = given.addr;
-      slot.only.length = kept.only.length = given.length;
-      slot.only.lkey = kept.only.lkey = given.lkey;
-    } else if (entries != 0) {
-      list_store::fill(node_.segment, slot.list = lists_.of(index), {request->sg_list, entries});
-    }
-    completions_.promise(1);
-    // Pairs with the loads in next_receive::find() and send_queue::run_cached().
-    slot.state.store(entries << 8 | shm::receive_slot::posted |
-                         (waiting != 0 ? std::uint64_t{shm::receive_slot::ahead} : 0),
-                     std::memory_order_release);
+template <bool HasOneEntry>
+[[gnu::always_inline]] inline bool receive_queue::post_to_ring(ibv_recv_wr const &request) {
+  auto const position = posted_;
+  auto const waiting = position - released_;
+  if (waiting == about_.depth) [[unlikely]]
+    return false;
+  posted_ = position + 1;
+  auto const entries = HasOneEntry ? 1 : static_cast<std::uint32_t>(request.num_sge);
+  auto &slot = slots_[position & mask_];
+  auto &kept = records_[position & mask_];
+  kept.wr_id = request.wr_id;
+  kept.entries = entries;
+  kept.epoch = head_.epoch_count();
+  if (HasOneEntry) {
+    // Field by field, as the program has just stored them: one wide load would wait for those stores.
+    auto const &given = *request.sg_list;
+    slot.only.addr = kept.only.addr = given.addr;
+    slot.only.length = kept.only.length = given.length;
+    slot.only.lkey = kept.only.lkey = given.lkey;
+  } else if (entries != 0) {
+    list_store::fill(node_.segment, slot.list = lists_.of(position & mask_), {request.sg_list, entries});
   }
-  return 0;
+  completions_.promise(1);
+  // Pairs with the loads in next_receive::find() and run_two_sided().
+  slot.state.store(
+      entries << 8 | shm::receive_slot::posted | (waiting != 0 ? std::uint64_t{shm::receive_slot::ahead} : 0),
+      std::memory_order_release);
+  return true;
 }
 
 // The initiator has checked the receive's key. That check holds unless a region has gone since the post.

@@ -69,7 +69,7 @@ send_queue::refusal send_queue::vet(ibv_send_wr const &request) const {
 }
 
 // An injected failure accepts the first half of the chain, since a real one may come at any request.
-[[gnu::noinline]] int send_queue::post_rest(ibv_send_wr *request, ibv_send_wr **bad) {
+[[gnu::noinline]] int send_queue::post_rest(ibv_send_wr *request) {
   ibv_send_wr const *doomed = is_injected("ibv_post_send") ? request : nullptr;
   for (auto const *ahead = doomed; ahead != nullptr && ahead->next != nullptr; ahead = ahead->next->next)
     doomed = doomed->next;
@@ -82,14 +82,14 @@ send_queue::refusal send_queue::vet(ibv_send_wr const &request) const {
     if (refused.code == 0 && posted_ == full_at_) refused = {ENOMEM, full};
     if (request == doomed) refused = {EIO, injected};
     if (refused.code != 0) {
-      *bad = request;
+      *bad_ = request;
       last_refusal = refused.why;
       break;
     }
     if (request->opcode == IBV_WR_BIND_MW) pending_.push_change(binding::of(*request));
     admit(*request);
     for (request = request->next; doomed == nullptr && is_warm(request);) {
-      if (auto *const rest = cached_runners[request->opcode](*this, request);
+      if (auto *const rest = cached.chains[request->opcode](*this, request);
           std::exchange(request, rest) == rest)
         break;
     }
@@ -98,8 +98,14 @@ send_queue::refusal send_queue::vet(ibv_send_wr const &request) const {
   return refused.code;
 }
 
-[[gnu::noinline]] int send_queue::vet_and_post(ibv_send_wr *request, std::uint32_t count,
-                                               std::list<key_change> &changes) {
+[[gnu::noinline]] int send_queue::post_any(ibv_send_wr *request, ibv_send_wr **bad) {
+  completions_.guard.lock();
+  bad_ = bad;
+  return is_warm(request) ? post_chain(request) : post_rest(request);
+}
+
+int send_queue::post_whole(ibv_send_wr *request, std::uint32_t count, std::list<key_change> &changes) {
+  completions_.guard.lock();
   refusal refused = is_injected("ibv_post_send") ? refusal{EIO, injected} : refusal();
   // What is warm has passed all that a builder does not check itself, but for the opcodes.
   for (auto const *each = request; each != nullptr && refused.code == 0; each = each->next) {
@@ -114,7 +120,7 @@ send_queue::refusal send_queue::vet(ibv_send_wr const &request) const {
   }
   responder.begin_run();
   while (request != nullptr) {
-    auto *const rest = is_warm(request) ? cached_runners[request->opcode](*this, request) : request;
+    auto *const rest = is_warm(request) ? cached.chains[request->opcode](*this, request) : request;
     if (rest == request) admit(*request);
     request = rest == request ? request->next : rest;
   }
@@ -179,7 +185,8 @@ outcome send_queue::gather(ibv_send_wr const &request) {
   for (auto const &[address, length, key] : list_of(request)) {
     if (is_inline(request)) {
       local.add(address, length);
-    } else if (auto const &known = local_keys_.place_of(key); known.allows(key, address, length, rights)) {
+    } else if (auto const &known = local_keys_.place_of(key);
+               known.allows(key, address, length, key_cache::use_of(rights))) {
       local.add(reinterpret_cast<std::uint64_t>(known.at(address)), length);
     } else {
       pieces.clear();
@@ -226,9 +233,8 @@ send_queue::progress send_queue::conclude(ibv_send_wr const &request, std::uint3
   due_ = 0;
   if (!result.is_success()) owner_.row.fail(head_, owner_.row.now.load().incarnation);
   if (!result.is_success() || ((request.send_flags | always_set_flags_) & IBV_SEND_SIGNALED) != 0) {
-    completions_.add({request.wr_id, this, sequence,
-                      result.is_success() ? static_cast<std::uint32_t>(length) : 0, result.status,
-                      opcodes[request.opcode].completes_as});
+    completions_.add({request.wr_id, result.status, opcodes[request.opcode].completes_as, this, sequence,
+                      result.is_success() ? static_cast<std::uint32_t>(length) : 0});
   }
   return result.is_success() ? progress::done : progress::failed;
 }
@@ -274,8 +280,8 @@ bool send_queue::advance(prompter who) {
     if (is_stranded_) return true;
     for (; !pending_.empty(); pending_.pop()) {
       auto const &request = pending_.front();
-      completions_.add({request.wr_id, this, first_waiting(), 0, IBV_WC_WR_FLUSH_ERR,
-                        opcodes[request.opcode].completes_as});
+      completions_.add(
+          {request.wr_id, IBV_WC_WR_FLUSH_ERR, opcodes[request.opcode].completes_as, this, first_waiting()});
     }
   }
   return pending_.empty();

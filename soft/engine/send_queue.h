@@ -6,6 +6,7 @@
 
 namespace soft {
 
+class chain_hazard;
 class work_queues;
 
 // The requester's part: runs each request inside its post, and keeps those that must wait, in order. Guarded
@@ -31,26 +32,20 @@ class send_queue {
   send_queue(work_queues &owner, completion_queue &completions, description const &about);
 
   [[gnu::always_inline]] int post(ibv_send_wr *request, ibv_send_wr **bad) {
-    completions_.guard.lock();
-    if (is_warm(request)) [[likely]]
-      request = cached_runners[request->opcode](*this, request);
-    if (request != nullptr) [[unlikely]]
-      return post_rest(request, bad);
-    completions_.guard.unlock();
-    return 0;
+    return request != nullptr && request->next == nullptr ? post_one(request, bad) : post_any(request, bad);
+  }
+  [[gnu::always_inline]] int post_one(ibv_send_wr *request, ibv_send_wr **bad) {
+    auto const opcode = static_cast<unsigned>(request->opcode);
+    if (opcode >= cached_opcodes || !completions_.guard.try_lock()) [[unlikely]]
+      return post_any(request, bad);
+    bad_ = bad;
+    if (head_.epoch.load() != warm_epoch_) [[unlikely]]
+      return post_rest(request);
+    return cached.alone[opcode](*this, request);
   }
   // Posts all of a chain or none. Its lists fit, and `changes` has one for each request that binds or
   // configures.
-  [[gnu::always_inline]] int post_whole(ibv_send_wr *request, std::uint32_t count,
-                                        std::list<key_change> &changes) {
-    completions_.guard.lock();
-    if (count == 1 && is_warm(request) && cached_runners[request->opcode](*this, request) == nullptr)
-        [[likely]] {
-      completions_.guard.unlock();
-      return 0;
-    }
-    return vet_and_post(request, count, changes);
-  }
+  int post_whole(ibv_send_wr *request, std::uint32_t count, std::list<key_change> &changes);
 
   // Runs the pending requests as far as they go, or flushes them if the QP has failed. Tells whether none is
   // left.
@@ -82,20 +77,33 @@ class send_queue {
   using clock = std::chrono::steady_clock;
   enum class progress { done, waiting, failed };
 
-  // In cached_requests.cpp. Each runs the requests of its kind at the head of a chain, and gives the rest.
-  using runner = ibv_send_wr *(*)(send_queue &, ibv_send_wr *);
-  [[gnu::visibility("hidden")]] static std::array<runner, IBV_WR_LOCAL_INV> const cached_runners;
+  // In cached_requests.cpp, and indexed by opcode. One of `chains` runs the requests of its kind at the head
+  // of a chain, and gives the rest.
+  static constexpr std::size_t cached_opcodes = IBV_WR_LOCAL_INV;
+  struct runners {
+    std::array<int (*)(send_queue &, ibv_send_wr *), cached_opcodes> alone;
+    std::array<ibv_send_wr *(*)(send_queue &, ibv_send_wr *), cached_opcodes> chains;
+  };
+  [[gnu::visibility("hidden")]] static runners const cached;
+  template <ibv_wr_opcode Opcode, std::uint32_t Longest>
+  bool run_one(ibv_send_wr const &request, chain_hazard &hazard, unsigned &flags);
+  template <ibv_wr_opcode Opcode>
+  void end_run(std::uint32_t count, chain_hazard const &hazard, unsigned flags);
   template <ibv_wr_opcode Opcode>
   static ibv_send_wr *run_cached(send_queue &self, ibv_send_wr *request);
-
   [[gnu::always_inline]] bool is_warm(ibv_send_wr const *request) const {
-    return request != nullptr && static_cast<unsigned>(request->opcode) < cached_runners.size() &&
-           head_.epoch.load() == warm_epoch_;
+    return __builtin_expect(request != nullptr && static_cast<unsigned>(request->opcode) < cached_opcodes &&
+                                head_.epoch.load() == warm_epoch_,
+                            true);
   }
 
-  // These two take over the lock from their caller.
-  int post_rest(ibv_send_wr *request, ibv_send_wr **bad);
-  int vet_and_post(ibv_send_wr *request, std::uint32_t count, std::list<key_change> &changes);
+  // These take over the lock from their caller.
+  template <ibv_wr_opcode Opcode>
+  static int post_alone(send_queue &self, ibv_send_wr *request);
+  int post_chain(ibv_send_wr *request);
+  int post_rest(ibv_send_wr *request);
+
+  int post_any(ibv_send_wr *request, ibv_send_wr **bad);
   void admit(ibv_send_wr const &request);
   void finish_posting();
   bool must_wait(ibv_send_wr const &request);
@@ -114,6 +122,7 @@ class send_queue {
   completion_queue &completions_;
   shm::header &head_;
   std::uint64_t warm_epoch_ = 0;  // ours, while the caches say all that a request must be checked against
+  ibv_send_wr **bad_ = nullptr;   // of the post that holds the lock; an argument would cost a register
   std::uint32_t posted_ = 0;
   std::uint32_t full_at_;
   std::uint32_t longest_;

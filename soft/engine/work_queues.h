@@ -30,13 +30,12 @@ class work_queues {
     auto &guard = receive_completions.guard;
     if (fault_injector::is_on() || !guard.try_lock()) [[unlikely]]
       return post_receive_slowly(request, bad);
-    if (!takes_receives_ || row.wanted.load(std::memory_order_relaxed)) [[unlikely]] {
-      guard.unlock();
-      return post_receive_slowly(request, bad);
+    if (takes_receives_ && !row.wanted.load(std::memory_order_relaxed)) [[likely]] {
+      while (request != nullptr && request->num_sge == 1 && receives.post_to_ring<true>(*request))
+        request = request->next;
     }
-    int const error = receives.post_to_ring(request, bad);
     guard.unlock();
-    return error;
+    return request == nullptr ? 0 : post_receive_slowly(request, bad);
   }
 
   // Shows peers the attributes that `change` leaves, and moves on unless the QP has failed meanwhile.

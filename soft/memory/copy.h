@@ -48,7 +48,7 @@ template <class Word>
   Word last;
   std::memcpy(&last, from + body, sizeof last);
   if (body != 0) [[unlikely]]
-    std::memmove(to, from, body);
+    copy_bytes(to, from, body);
   // Pairs with the target's load, when it polls on this word.
   std::atomic_ref(*reinterpret_cast<Word *>(to + body)).store(last, std::memory_order_release);
   return true;

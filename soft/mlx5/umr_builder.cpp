@@ -35,7 +35,7 @@ void umr_builder::call(mlx5dv_qp_ex *table, Arguments... arguments) {
   try {
     (self.*Step)(arguments...);
   } catch (failure const &refusal) {
-    self.refuse(refusal.code, refusal.why);
+    self.refuse(refusal);
   } catch (std::bad_alloc const &) {
     self.refuse(ENOMEM, "the process is out of memory");
   }
@@ -76,7 +76,7 @@ configuration &umr_builder::begin_configuration(mlx5dv_mkey *key, unsigned sette
 
 configuration &umr_builder::take_setter() {
   require(setters_due_ != 0, "more setters follow a key's configuration than it announced");
-  --setters_due_;
+  expect_setters(setters_due_ - 1);
   return std::get<configuration>(changes_.back());
 }
 

@@ -8,7 +8,7 @@ namespace soft {
 // counted for the whole process, so that the data path pays one load for all of them.
 class slow_path_flag {
  public:
-  static bool any() { return count_.load(std::memory_order_relaxed) != 0; }
+  static unsigned count() { return count_.load(std::memory_order_relaxed); }
 
   slow_path_flag() = default;
   slow_path_flag(slow_path_flag const &) = delete;
@@ -19,11 +19,11 @@ class slow_path_flag {
   void set(bool now) {
     if (now == is_set()) return;
     is_set_.store(now, std::memory_order_relaxed);
-    count_ += now ? 1 : -1;
+    now ? ++count_ : --count_;
   }
 
  private:
-  [[gnu::visibility("hidden")]] static inline std::atomic<int> count_ = 0;
+  [[gnu::visibility("hidden")]] static inline std::atomic<unsigned> count_ = 0;
   std::atomic<bool> is_set_ = false;
 };
 

@@ -47,7 +47,7 @@ class spin_lock {
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
-  [[gnu::noinline]] void wait() {
+  [[gnu::noinline]] void wait() noexcept {
     for (backoff waiting; held_.load(std::memory_order_relaxed) || !try_lock();) waiting.pause();
   }
 

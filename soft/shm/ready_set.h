@@ -18,7 +18,8 @@ class ready_set {
     set(summary_, number / 64 % 64);
   }
 
-  [[gnu::always_inline]] bool is_empty() const { return summary_.load() == 0; }
+  // 0 while it is empty.
+  [[gnu::always_inline]] std::uint64_t summary() const { return summary_.load(); }
 
   void take_all(auto each) {
     for (auto words = take(summary_); words != 0; words &= words - 1) {
