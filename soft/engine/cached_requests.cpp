@@ -1,6 +1,6 @@
 // The requests that hit the caches: one entry, on regions that an earlier request has had checked. They can
 // only succeed. Whatever misses is left untouched, for send_queue::run() to check, and to cache or refuse.
-#include "engine/send_queue.h"
+#include "engine/work_queues.h"
 
 namespace soft {
 
@@ -93,7 +93,7 @@ template <ibv_wr_opcode Opcode>
 template <ibv_wr_opcode Opcode>
 [[gnu::always_inline]] inline bool run_two_sided(responder::validated const &far, chain_hazard &hazard,
                                                  ibv_send_wr const &request, std::byte *local,
-                                                 std::uint32_t length) {
+                                                 std::uint32_t length, receive_queue &replies) {
   auto const taken = far.row->taken.load(std::memory_order_relaxed);
   auto &slot = far.slots[taken & far.mask];
   // Pairs with the store in receive_queue::post_to_ring().
@@ -114,6 +114,7 @@ template <ibv_wr_opcode Opcode>
   slot.state.store(result.state(far.completions->arrived.load(std::memory_order_relaxed)),
                    std::memory_order_release);
   far.row->taken.store(taken + 1, std::memory_order_relaxed);
+  replies.reply_slot.store(&slot + 1, std::memory_order_relaxed);
   return true;
 }
 
@@ -141,7 +142,7 @@ template <ibv_wr_opcode Opcode, std::uint32_t Longest>
       return false;
     local = region.at(address);
   }
-  if (!(facts.takes_receive ? run_two_sided<Opcode>(far, hazard, request, local, length)
+  if (!(facts.takes_receive ? run_two_sided<Opcode>(far, hazard, request, local, length, owner_.receives)
                             : run_one_sided<Opcode>(far, hazard, request, local, length))) [[unlikely]]
     return false;
   // A reader that has been stopped may store this in a later incarnation, whose tag it lacks.

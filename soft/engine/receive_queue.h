@@ -56,6 +56,10 @@ class receive_queue {
   // How many receives initiators have taken from its queue.
   std::uint32_t taken() const { return has_ring() ? row_.taken : shared_->row.taken; }
 
+  // The peer's slot that a reply would fill, if the QP has sent since it last received. Asking for that line
+  // as a message arrives hides the program's own work behind the transfer.
+  std::atomic<void const *> reply_slot = this;
+
   // For its CQ.
   struct {
     std::uint32_t oldest = 0;
@@ -147,6 +151,8 @@ template <bool HasOneEntry>
 [[gnu::always_inline]] inline std::uint32_t receive_queue::take(std::uint32_t most, ibv_wc *into) {
   if (!has_ring()) [[unlikely]]
     return take_shared(most, into);
+  prefetch_to_write(reply_slot.load(std::memory_order_relaxed));
+  reply_slot.store(this, std::memory_order_relaxed);
   std::uint32_t count = 0;
   auto *slot = &slots_[released_ & mask_];
   do {

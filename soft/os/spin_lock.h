@@ -8,14 +8,18 @@
 
 namespace soft {
 
+[[gnu::always_inline]] inline void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
 // Waits for another thread that is most likely running, but may be preempted or stopped.
 class backoff {
  public:
   void pause() {
     if (rounds_ < spins) {
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      relax();
     } else if (!is_long()) {
       std::this_thread::yield();
     } else {
