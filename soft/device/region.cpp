@@ -73,6 +73,7 @@ region::region(description const &asked)
 }
 
 region::~region() {
+  node().unload_waiting(lkey);
   node().keys.close(lkey);
   node().wait_for_own_threads();
 }
@@ -82,6 +83,7 @@ void region::replace(description const &wanted) {
           wanted.dmabuf ? "a dma-buf" : "a region");
   require(wanted.domain->belongs_to(owner()), "pd is of another context");
   auto next = std::make_unique<memory>(wanted, memory_->pinned.amount());
+  node().unload_waiting(lkey);
   // The key comes back, so a window that was bound meanwhile would go on leading to the old memory.
   require(node().keys.withdraw_unless_bound(lkey), EBUSY, "a window is bound to the region");
   node().keys.withdraw(lkey);

@@ -312,6 +312,12 @@ void completion_queue::reveal() {
   reveal_locked();
 }
 
+void completion_queue::unload_waiting(std::uint32_t key) {
+  std::scoped_lock const lock(guard);
+  collect();
+  for (auto *const lane : ready_) lane->unload_waiting(key);
+}
+
 void completion_queue::stir() {
   std::scoped_lock const lock(guard);
   if (concealed_ != 0) reveal_locked();

@@ -56,6 +56,7 @@ class completion_queue {
   void relay_events();
   // Shows the completions that chaos or a hold kept back.
   void reveal();
+  void unload_waiting(std::uint32_t key);
   // One tick of chaos.
   void stir();
 

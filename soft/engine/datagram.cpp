@@ -10,7 +10,8 @@ outcome datagram_sender::execute(ibv_send_wr request, local_bytes const &local, 
   auto &to = request.wr.ud;
   to.remote_qpn &= psn_bits;
   if ((to.remote_qkey & use_own_qkey) != 0) to.remote_qkey = own_qkey;
-  bool const may_wait = !deadline_ || std::chrono::steady_clock::now() < *deadline_;
+  bool const may_wait =
+      to.remote_qpn != given_up_on_ && (!deadline_ || std::chrono::steady_clock::now() < *deadline_);
   auto const result =
       to.remote_qpn == multicast_number ? multicast(request, local, may_wait) : unicast(request, local);
   if (result.is_under_way() && may_wait) {
@@ -18,6 +19,8 @@ outcome datagram_sender::execute(ibv_send_wr request, local_bytes const &local, 
     return result;
   }
   deadline_.reset();
+  if (result.is_under_way() || to.remote_qpn == given_up_on_)
+    given_up_on_ = result.is_under_way() ? to.remote_qpn : 0;
   return result.is_under_way() ? outcome::unanswered("the peer's process has not answered for a second")
                                : result;
 }

@@ -23,6 +23,7 @@ class datagram_sender {
   node &node_;
   responder &responder_;
   bool blocks_own_multicast_;
+  std::uint32_t given_up_on_ = 0;  // a QP that gets no more waiting until it takes a datagram
   std::optional<std::chrono::steady_clock::time_point> deadline_;  // of the request that is under way
 };
 

@@ -34,6 +34,9 @@ outcome responder::deliver(ibv_send_wr const &request, local_bytes const &local,
     }
     verdict = check_receive(receive, local.length() + (is_datagram ? sizeof(ibv_grh) : 0));
     if (is_datagram) far.at<std::byte>(receive.shared()->payload);  // Mapping it may have to wait.
+    if (!is_datagram && verdict.is_success() && !travels_in_slot(receive, local) &&
+        std::ranges::any_of(pieces_, [](piece const &each) { return each.mapped == nullptr; }))
+      target_.host->prepare_copy();
     if (verdict.is_success() && invalidates) {
       if (verdict = invalidate(request.invalidate_rkey, true); !verdict.is_success()) return verdict;
     }
@@ -77,6 +80,13 @@ outcome responder::check_receive(shm::next_receive const &receive, std::uint64_t
   return {};
 }
 
+// An indirect key may have another layout by the time of the poll, and a ring's slot has its time there.
+bool responder::travels_in_slot(shm::next_receive const &receive, local_bytes const &local) const {
+  auto const is_plain = [](piece const &each) { return each.key.row == each.region.row; };
+  return local.length() <= receive.slot->message.size() && std::ranges::all_of(pieces_, is_plain) &&
+         !(about_.keeps_times && receive.shared() == nullptr);
+}
+
 // Puts the message where it belongs, or where the receiver's poll will find it.
 shm::completion responder::fill(shm::next_receive const &receive, ibv_send_wr const &request,
                                 local_bytes const &local, shm::hazard const &held, outcome &verdict) {
@@ -95,10 +105,7 @@ shm::completion responder::fill(shm::next_receive const &receive, ibv_send_wr co
     return result;
   }
   if (result.opcode != IBV_WC_RECV || local.length() == 0) return result;
-  // An indirect key may have another layout by the time of the poll, and a ring's slot has its time there.
-  auto const is_plain = [](piece const &each) { return each.key.row == each.region.row; };
-  if (local.length() <= slot.message.size() && std::ranges::all_of(pieces_, is_plain) &&
-      !(about_.keeps_times && receive.shared() == nullptr)) {
+  if (travels_in_slot(receive, local)) {
     auto const &region = pieces_.front().region;
     local.pack(slot.message.data());
     bool const is_direct = receive.list().size() == 1 && region.kind == shm::key_kind::region &&

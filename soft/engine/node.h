@@ -60,6 +60,8 @@ class node {
   // Our own threads use keys and mappings only under a CQ's lock. This returns once they have seen all that
   // was withdrawn before.
   void wait_for_own_threads();
+  // A message that has been acknowledged must not depend on its region any more.
+  void unload_waiting(std::uint32_t key);
   // The service thread's turn: what peers have flagged, and then the stalled requests.
   std::optional<std::chrono::milliseconds> serve();
   // In a forked child: closes what would keep the parent's names or memory alive after its death.

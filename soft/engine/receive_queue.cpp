@@ -44,6 +44,7 @@ receive_queue::receive_queue(node &own, shm::queue_pair &row, completion_queue &
   if (device_quirks().unset_source) {
     usual_.pkey_index = usual_.slid = usual_.sl = usual_.dlid_path_bits = rubbish;
   }
+  if (own_shared_) own_shared_->keep_order();
   if (about.is_for_datagrams) shared_->admit_datagrams();
   if (has_ring()) {
     mask_ = std::bit_ceil(about.depth) - 1;
@@ -113,9 +114,17 @@ shm::shared_slot *receive_queue::first_shared() {
   return first_ != 0 ? &node_.segment.at<shm::shared_slot>(first_) : nullptr;
 }
 
+void receive_queue::for_each_completed(auto each) {
+  for (auto const start : {first_, static_cast<shm::offset>(row_.completed >> 32)}) {
+    for (auto place = start; place != 0; place = node_.segment.at<shm::shared_slot>(place).next)
+      each(place, node_.segment.at<shm::shared_slot>(place));
+  }
+}
+
 std::uint32_t receive_queue::take_shared(std::uint32_t most, ibv_wc *into) {
   std::uint32_t count = 0;
   for (auto *slot = first_shared(); slot != nullptr && count != most; slot = first_shared()) {
+    shared_->give_oldest_receive(first_);
     finish(*slot, slot->state, shared_->record_of(*slot), into[count++]);
     shared_->release(std::exchange(first_, slot->next));
   }
@@ -131,11 +140,13 @@ void receive_queue::unload(receive_slot const &slot, std::uint64_t state, receiv
     completions_.last_time = shared != nullptr ? shared->arrival_time : slot.time;
   bool const is_datagram = (state & receive_slot::datagram) != 0;
   if (!is_datagram && (state & (receive_slot::direct | receive_slot::scattered)) == 0) return;
-  auto const list = shared != nullptr ? shared->all : lists_.of(static_cast<std::uint32_t>(&slot - slots_));
+  auto const list =
+      shared != nullptr ? shared->all.load() : lists_.of(static_cast<std::uint32_t>(&slot - slots_));
   auto &[pieces, room] = completions_.scratch;
   pieces.clear();
   bool is_refused = false;
-  for (std::uint32_t index = 0, left = into.byte_len; index < kept.entries; ++index) {
+  auto left = into.byte_len;
+  for (std::uint32_t index = 0; index < kept.entries; ++index) {
     auto const entry =
         kept.entries == 1 ? kept.only : (&node_.segment.at<shm::racy<ibv_sge>>(list))[index].load();
     auto const size = std::min(entry.length, left);
@@ -151,8 +162,10 @@ void receive_queue::unload(receive_slot const &slot, std::uint64_t state, receiv
     is_refused |= each.region.is_device_memory && about_.scatters_to_cqe && !is_datagram &&
                   into.byte_len <= shm::longest_scattered;
   }
-  if (is_refused) {
-    into = {.wr_id = into.wr_id, .status = IBV_WC_LOC_PROT_ERR, .qp_num = into.qp_num};
+  if (is_refused || left != 0) {
+    into = {.wr_id = into.wr_id,
+            .status = left != 0 ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR,
+            .qp_num = into.qp_num};
     row_.fail(head_, row_.now.load().incarnation);
     node_.directory.self().flag(index());
   } else if (is_datagram) {
@@ -165,6 +178,22 @@ void receive_queue::unload(receive_slot const &slot, std::uint64_t state, receiv
   } else {
     room.unpack(std::span(slot.message).first(std::min<std::size_t>(into.byte_len, slot.message.size())));
   }
+}
+
+void receive_queue::unload_waiting(std::uint32_t key) {
+  auto const unload_early = [&](receive_slot &slot, receive_record const &kept) {
+    constexpr std::uint64_t waits = receive_slot::direct | receive_slot::scattered;
+    if ((slot.state & waits) == 0 || (kept.entries == 1 && kept.only.lkey != key)) return;
+    ibv_wc result{.byte_len = slot.length};
+    unload(slot, slot.state, kept, result);
+    if (result.status == IBV_WC_SUCCESS) slot.state &= ~waits;
+  };
+  for (auto position = released_;
+       position != posted_ && (slots_[position & mask_].state & receive_slot::done) != 0; ++position)
+    unload_early(slots_[position & mask_], records_[position & mask_]);
+  if (!has_ring())
+    for_each_completed(
+        [&](shm::offset, shm::shared_slot &slot) { unload_early(slot, shared_->record_of(slot)); });
 }
 
 void receive_queue::fail_receive(receive_slot &slot, shm::offset place) {
@@ -210,10 +239,13 @@ void receive_queue::clear() {
     slots_[0].state = 0;
     row_.taken = posted_ = released_ = 0;
   } else {
-    for (; auto const *slot = first_shared(); ++completed)
-      shared_->release(std::exchange(first_, slot->next));
+    auto const drop = [&](shm::offset place) {
+      shared_->give_oldest_receive(place);
+      shared_->release(place);
+    };
+    for (; auto const *slot = first_shared(); ++completed) drop(std::exchange(first_, slot->next));
     claim_own_receives();
-    for (auto const place : std::exchange(orphans_, {})) shared_->release(place);
+    for (auto const place : std::exchange(orphans_, {})) drop(place);
   }
   completions_.note_taken(completed);
   completions_.attach(*this);
@@ -222,10 +254,7 @@ void receive_queue::clear() {
 void receive_queue::recover(shm::node_id dead) {
   if (has_ring()) return;
   auto claimed = shared_->find_claims(shm::shared_slot::claimed(dead, index()));
-  for (auto const start : {first_, static_cast<shm::offset>(row_.completed >> 32)}) {
-    for (auto place = start; place != 0; place = node_.segment.at<shm::shared_slot>(place).next)
-      std::erase(claimed, place);
-  }
+  for_each_completed([&](shm::offset place, shm::shared_slot &) { std::erase(claimed, place); });
   // A datagram has not touched its buffer. A message that has may not be passed off as none.
   for (auto const place : claimed)
     about_.is_for_datagrams ? shared_->post_again(place) : orphans_.push_back(place);

@@ -37,6 +37,8 @@ class receive_queue {
   // word.
   void flush();
   void clear();
+  // Copies out the short messages that wait for the poll, before their region goes.
+  void unload_waiting(std::uint32_t key);
   // Takes back the shared receives that a dead initiator had claimed.
   void recover(shm::node_id dead);
 
@@ -74,6 +76,7 @@ class receive_queue {
   void unload(shm::receive_slot const &slot, std::uint64_t state, receive_record const &kept, ibv_wc &into);
   std::uint32_t take_shared(std::uint32_t most, ibv_wc *into);
   shm::shared_slot *first_shared();
+  void for_each_completed(auto each);
   void claim_own_receives();
   void fail_receive(shm::receive_slot &slot, shm::offset place);
 

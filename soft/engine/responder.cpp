@@ -8,7 +8,7 @@ namespace soft {
 void responder::aim(origin const &from, route to) {
   target_ = std::move(to);
   incarnation_ = invalidating_ = 0;
-  has_delegated_ = false;
+  delegated_.reset();
   known.row = nullptr;
   adjust(from);
 }
@@ -95,7 +95,7 @@ outcome responder::establish(shm::queue_pair::status now) {
   psn = tag | next_psn();
   incarnation_ = now.incarnation;
   invalidating_ = 0;
-  has_delegated_ = false;
+  delegated_.reset();
   bool const is_news = from_.type != IBV_QPT_UD && known.row->update([&](shm::queue_pair::status &next) {
     next.note(IBV_EVENT_COMM_EST);
     return next.incarnation == incarnation_ && next.state == IBV_QPS_RTR;
@@ -124,8 +124,9 @@ outcome responder::refuse(ibv_wc_status status, char const *why) {
 }
 
 outcome responder::execute(ibv_send_wr const &request, local_bytes const &local) try {
-  auto result = validate();
-  if (result.is_success()) result = dispatch(request, local);
+  bool const is_answered = delegated_ && collect_atomic(local);
+  auto result = is_answered ? outcome() : validate();
+  if (!is_answered && result.is_success()) result = dispatch(request, local);
   if (result.is_success() && from_.type != IBV_QPT_UD) {
     psn += (std::max<std::uint64_t>(local.length(), 1) - 1) / from_.mtu + 1;
     known.row->expected_psn.store(psn, std::memory_order_relaxed);
@@ -240,30 +241,37 @@ outcome responder::atomic(ibv_send_wr const &request, local_bytes const &local, 
   auto const &[address, compare_add, swap, key] = request.wr.atomic;
   auto &delegated = known.row->atomic;
   if (delegated.answered != delegated.asked) return outcome::under_way();
-  std::uint64_t before = 0;
-  if (std::exchange(has_delegated_, false)) {
-    if (!delegated.before)
-      return refuse(IBV_WC_REM_ACCESS_ERR, "the peer has withdrawn or unmapped the memory");
-    before = *delegated.before;
-  } else {
-    auto const result = authorize({key, address, sizeof before, 0, opcodes[request.opcode].right});
-    if (!result.is_success()) return result;
-    auto const &word = pieces_.front();
-    if (pieces_.size() != 1 || (address | word.address()) % sizeof before != 0)
-      return refuse(IBV_WC_REM_INV_REQ_ERR, "its word is not aligned to 8 bytes, or not in one piece");
-    if (word.mapped == nullptr) {
-      delegated.wanted = {address, compare_add, swap, key, request.opcode};
-      ++delegated.asked;
-      has_delegated_ = true;
-      target_.host->flag(target_.index);
-      return outcome::under_way();
-    }
-    held.name(key, word.region.value());
-    if (!word.stands()) return outcome::under_way();
-    before = apply_atomic(request.opcode, word.mapped, compare_add, swap);
+  if (delegated_) {
+    if (collect_atomic(local)) return {};
+    return refuse(IBV_WC_REM_ACCESS_ERR, "the peer has withdrawn or unmapped the memory");
   }
+  auto const result = authorize({key, address, sizeof swap, 0, opcodes[request.opcode].right});
+  if (!result.is_success()) return result;
+  auto const &word = pieces_.front();
+  if (pieces_.size() != 1 || (address | word.address()) % sizeof swap != 0)
+    return refuse(IBV_WC_REM_INV_REQ_ERR, "its word is not aligned to 8 bytes, or not in one piece");
+  if (word.mapped == nullptr) {
+    delegated.wanted = {address, compare_add, swap, key, request.opcode};
+    delegated_ = ++delegated.asked;
+    target_.host->flag(target_.index);
+    return outcome::under_way();
+  }
+  held.name(key, word.region.value());
+  if (!word.stands()) return outcome::under_way();
+  auto const before = apply_atomic(request.opcode, word.mapped, compare_add, swap);
   local.unpack(std::as_bytes(std::span(&before, 1)));
   return {};
+}
+
+// It checks nothing of the connection: a target that has seen the new value may be gone by now.
+bool responder::collect_atomic(local_bytes const &local) {
+  auto const &delegated = known.row->atomic;
+  if (delegated.applied != *delegated_) return false;
+  auto const before = delegated.before.load();
+  if (delegated.asked != *delegated_) return false;
+  delegated_.reset();
+  local.unpack(std::as_bytes(std::span(&before, 1)));
+  return true;
 }
 
 void responder::ask_to_be_rung() const {

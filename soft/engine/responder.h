@@ -96,6 +96,7 @@ class responder {
 
  private:
   outcome dispatch(ibv_send_wr const &request, local_bytes const &local);
+  bool collect_atomic(local_bytes const &local);
   outcome validate();
   outcome check_connection() const;
   outcome establish(shm::queue_pair::status now);
@@ -108,6 +109,7 @@ class responder {
   outcome atomic(ibv_send_wr const &request, local_bytes const &local, shm::hazard const &held);
   outcome deliver(ibv_send_wr const &request, local_bytes const &local, shm::hazard &held);
   outcome check_receive(shm::next_receive const &receive, std::uint64_t length);
+  bool travels_in_slot(shm::next_receive const &receive, local_bytes const &local) const;
   outcome invalidate(std::uint32_t value, bool withdraws);
   shm::completion fill(shm::next_receive const &receive, ibv_send_wr const &request, local_bytes const &local,
                        shm::hazard const &held, outcome &verdict);
@@ -123,7 +125,7 @@ class responder {
   std::uint32_t incarnation_ = 0;  // of the target, once it has taken a request
   std::uint32_t reads_ = 0;
   std::uint32_t invalidating_ = 0;  // a key that we have withdrawn, and whose writers have yet to leave
-  bool has_delegated_ = false;
+  std::optional<std::uint32_t> delegated_;  // the number of an atomic that the target has been asked for
   bool is_cacheable_ = false;
 };
 

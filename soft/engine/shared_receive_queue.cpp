@@ -81,14 +81,37 @@ int shared_receive_queue::post(ibv_recv_wr *request, ibv_recv_wr **bad) {
     auto &slot = slot_at(place);
     auto const first = entries != 0 ? *request->sg_list : ibv_sge{};
     records_[slot.index] = {request->wr_id, first, entries, node_.head().epoch_count()};
-    slot.first.store(first);
-    slot.entries.store(entries, std::memory_order_release);
+    show_receive(slot);
+    if (!by_age_.empty()) by_age_[ages_[slot.index] = (oldest_ + outstanding_ - 1) & row.mask] = place;
     if (entries > 1) list_store::fill(node_.segment, slot.all, {request->sg_list, entries});
     publish(place);
   }
   lock.unlock();
   if (row.wanted && row.wanted.exchange(false)) node_.directory.ring_all();
   return error;
+}
+
+void shared_receive_queue::show_receive(shm::shared_slot &slot) const {
+  slot.first.store(record_of(slot).only);
+  slot.entries.store(record_of(slot).entries, std::memory_order_release);
+}
+
+void shared_receive_queue::keep_order() {
+  by_age_.resize(row.mask + 1);
+  ages_.resize(row.mask + 1);
+}
+
+void shared_receive_queue::give_oldest_receive(shm::offset place) {
+  if (by_age_.empty()) return;
+  std::scoped_lock const lock(guard_);
+  auto const other = by_age_[oldest_++ & row.mask];
+  if (other == place) return;
+  auto &early = slot_at(place);
+  auto &late = slot_at(other);
+  std::swap(records_[early.index], records_[late.index]);
+  early.all = late.all.exchange(early.all);
+  by_age_[ages_[late.index] = ages_[early.index]] = other;
+  show_receive(late);
 }
 
 void shared_receive_queue::post_again(shm::offset place) {

@@ -44,10 +44,15 @@ class shared_receive_queue {
   void resize(std::uint32_t depth);
   // Makes room for a datagram beside each slot.
   void admit_datagrams();
+  void keep_order();
   // Whether its limit has been reached since it was set, which this undoes.
   bool take_limit_event() { return row.limit_reached.exchange(false) && row.limit.exchange(0) != 0; }
 
   receive_record const &record_of(shm::shared_slot const &slot) const { return records_[slot.index]; }
+  // A QP's own receives complete in order, whichever sender is first. A datagram waits beside its slot until
+  // the poll, so that slot can trade receives with the one that has the oldest. Each release() must follow
+  // this.
+  void give_oldest_receive(shm::offset place);
   void release(shm::offset place);
   void post_again(shm::offset place);
   std::vector<shm::offset> find_claims(std::uint64_t claim);
@@ -69,6 +74,7 @@ class shared_receive_queue {
 
  private:
   shm::shared_slot &slot_at(shm::offset place) { return node_.segment.at<shm::shared_slot>(place); }
+  void show_receive(shm::shared_slot &slot) const;
   void publish(shm::offset place);
   void add_payloads();
 
@@ -78,6 +84,11 @@ class shared_receive_queue {
   std::vector<list_store> lists_;
   std::vector<shm::offset> slots_;
   std::vector<shm::offset> free_;
+  // For give_oldest_receive(): the slots in the order of their receives' posts, and each slot's place in
+  // that.
+  std::vector<shm::offset> by_age_;
+  std::vector<std::uint32_t> ages_;
+  std::uint32_t oldest_ = 0;
   std::unique_ptr<receive_record[]> records_;
   std::optional<std::size_t> with_payloads_;  // how many of the slots, once it admits datagrams
   std::atomic<std::uint32_t> depth_ = 0;

@@ -131,16 +131,17 @@ bool work_queues::answer_atomic() {
   auto const &[address, compare_add, swap, key, opcode] = delegated.wanted;
   auto &pieces = send_completions.scratch.pieces;
   pieces.clear();
-  delegated.before.reset();
   key_use const use{key,         address, sizeof swap, about.domain, opcodes[opcode % opcodes.size()].right,
                     about.serial};
   if (use.writes() && translate(node.segment, true, use, pieces) == nullptr && pieces.size() == 1) {
     auto const &word = pieces.front();
     held.name(key, word.region.value());
     if (word.stands() && word.address() % sizeof swap == 0 &&
-        address_space::try_touch(word.address(), sizeof swap, true))
+        address_space::try_touch(word.address(), sizeof swap, true)) {
       delegated.before =
           apply_atomic(opcode, reinterpret_cast<std::byte *>(word.address()), compare_add, swap);
+      delegated.applied = asked;
+    }
   }
   delegated.answered = asked;
   held.release();

@@ -46,6 +46,8 @@ class peer {
   virtual place map(shm::key const &region) { return {reinterpret_cast<std::byte *>(region.address)}; }
   // Moves bytes that cannot be mapped. A write's last ones land last.
   virtual bool copy(direction way, std::span<std::byte> local, std::uint64_t address);
+  // Throws not_yet now, if copy() would.
+  virtual void prepare_copy() {}
   // Puts an event into one of its completion channels, and tells whether it could.
   virtual bool notify(std::uint32_t channel, event_pipe::event due);
 
@@ -76,6 +78,9 @@ class remote_peer final : private shm::segment, public peer {
   bool is_self() const override { return false; }
   place map(shm::key const &region) override;
   bool copy(direction way, std::span<std::byte> local, std::uint64_t address) override;
+  void prepare_copy() override {
+    if (!may_attach_.load(std::memory_order_relaxed)) memory_descriptor();
+  }
   bool notify(std::uint32_t channel, event_pipe::event due) override;
 
   // The answer to a file request, or the memory of a later greeting.

@@ -92,7 +92,7 @@ struct shared_slot : receive_slot {
   std::atomic<std::uint64_t> claim;
   racy<ibv_sge> first;
   std::atomic<std::uint32_t> entries;
-  offset all;                   // the list, if it has more than one entry
+  std::atomic<offset> all;      // the list, if it has more than one entry
   std::atomic<offset> payload;  // of a datagram, which waits there for the poll
   offset next;                  // among its QP's completions
   std::uint32_t index;
@@ -179,7 +179,8 @@ struct delegated_atomic {
   std::atomic<std::uint32_t> asked;
   std::atomic<std::uint32_t> answered;
   request wanted;
-  std::optional<std::uint64_t> before;  // nothing if it was refused
+  std::atomic<std::uint32_t> applied;  // unlike one that was refused
+  std::atomic<std::uint64_t> before;
 };
 
 struct header;

@@ -9,6 +9,7 @@ struct busy_connection : connected, testing::WithParamInterface<ibv_wr_opcode> {
   busy_connection() {
     EXPECT_EQ(run(), IBV_WC_SUCCESS);
     EXPECT_EQ(run(), IBV_WC_SUCCESS);
+    for (int count = 0; takes_receive() && count < 2; ++count) EXPECT_TRUE(completes(b.recv_cq));
     before = contents();
     a.memory.word() = 0x1234;
   }

@@ -131,6 +131,63 @@ TEST(a_killed_sender, of_a_datagram_leaves_its_receive_to_the_next) {
   }
 }
 
+TEST(a_stopped_sender, of_a_datagram_leaves_the_receives_completing_in_order) {
+  support::child sender([](support::line &parent) {
+    device const far;
+    mailbox const a(far);
+    stumbling_block const source(far, parent);
+    auto work = a.letter(parent.get<std::uint32_t>());
+    work.local = {source.across()};
+    a.run(work);
+  });
+  device const nic;
+  mailbox const b(nic);
+  for (std::uint64_t id = 0; id < 2; ++id)
+    b.receive({b.memory.local(4096 * (id + 1), 2048), b.memory.local(4096 * (id + 1) + 2048, 2048)}, id);
+  sender.put(b.self.qpn);
+  sender.wait();
+  ASSERT_EQ(b.run(b.letter(b.self.qpn)), IBV_WC_SUCCESS);
+  EXPECT_TRUE(completes(b.recv_cq, IBV_WC_SUCCESS, 0));
+  EXPECT_EQ(b.memory.at(4096 + header_size, 8), b.memory.at(0, 8));
+  sender.signal();
+  EXPECT_TRUE(completes(b.recv_cq, IBV_WC_SUCCESS, 1));
+  EXPECT_EQ(b.memory.at(8192 + header_size, stumbling_block::length), bytes(stumbling_block::length, 0xab));
+}
+
+TEST(an_atomic, whose_target_leaves_on_seeing_it_still_succeeds) {
+  for (int round = 0; round < 20; ++round) {
+    support::child target([](support::line &parent) {
+      device const far;
+      endpoint b(far);
+      meet(b, parent);
+      std::atomic_ref const word(b.memory.word() = 41);
+      parent.put(b.memory.remote());
+      while (word == 41) std::this_thread::yield();
+    });
+    device const nic;
+    endpoint a(nic);
+    meet(a, target);
+    a.post({IBV_WR_ATOMIC_FETCH_AND_ADD, {a.memory.local(0, 8)}, target.get<ibv_sge>()});
+    EXPECT_TRUE(target.passed());
+    ASSERT_TRUE(completes(a.send_cq));
+    EXPECT_EQ(a.memory.word(), 41U);
+  }
+}
+
+TEST(a_message, that_was_acknowledged_outlives_its_region_whatever_its_size) {
+  for (std::uint32_t const size : {8U, 48U, 49U}) {
+    device const nic;
+    endpoint a(nic);
+    endpoint b(nic);
+    join(a, b);
+    b.receive({b.memory.local(0, 64)});
+    ASSERT_EQ(a.run({.local = {a.memory.local(0, size)}}), IBV_WC_SUCCESS);
+    b.memory.mr.reset();
+    EXPECT_EQ(b.memory.at(0, size), a.memory.at(0, size));
+    EXPECT_TRUE(completes(b.recv_cq));
+  }
+}
+
 // Initiators that share an SRQ, a CQ with no room to spare, and a counter in the target's memory.
 struct crowd : testing::TestWithParam<std::string> {
   static constexpr std::uint32_t depth = 16;

@@ -78,6 +78,33 @@ TEST(a_stopped_peer, does_an_atomic_on_its_private_memory_once_it_goes_on) {
   EXPECT_EQ(a.memory.word(), 1U);
 }
 
+TEST(an_early_send, into_an_srq_waits_for_the_descriptor_where_attaching_is_denied) {
+  for (int round = 0; round < 10; ++round) {
+    support::child target([](support::line &sender) {
+      device const nic;
+      auto const srq = nic.make_srq(1);
+      endpoint b(nic, {.srq = srq.get()});
+      post_shared(srq, b.memory.local(0, 1000), 0);
+      sender.put(b.self);
+      b.connect(sender.get<address>());
+      EXPECT_TRUE(completes(b.recv_cq));
+    });
+    support::child sender([&](support::line &) {
+      deny({SYS_process_vm_readv, SYS_process_vm_writev});
+      device const nic;
+      endpoint a(nic);
+      a.connect(target.get<address>());
+      a.post({.local = {a.memory.local(0, 1000)}});
+      target.put(a.self);
+      ibv_wc wc{};
+      while (ibv_poll_cq(a.send_cq.get(), 1, &wc) == 0) continue;
+      EXPECT_EQ(wc.status, IBV_WC_SUCCESS);
+    });
+    EXPECT_TRUE(sender.passed());
+    EXPECT_TRUE(target.passed());
+  }
+}
+
 TEST(a_stopped_peer, is_reached_in_no_fourth_way) {
   reach_stopped_peer("heap", all_copying_calls(), [](endpoint &a, ibv_sge target) {
     EXPECT_EQ(a.run({IBV_WR_RDMA_READ, {a.memory.local(0, 8)}, target}), IBV_WC_REM_ACCESS_ERR);

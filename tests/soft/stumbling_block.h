@@ -1,5 +1,6 @@
 #pragma once
 
+#include "support/stuck_writer.h"
 #include "verbs/fixture.h"
 
 namespace verbs {
@@ -10,13 +11,7 @@ class stumbling_block {
  public:
   stumbling_block(device const &nic, support::line const &parent) : source_(nic.pd.get(), pages()) {
     std::ranges::fill(pages(), 0xab);
-    parent_ = &parent;
-    std::signal(SIGSEGV, [](int) {
-      char byte = 0;
-      if (write(parent_->fd(), &byte, 1) != 1 || read(parent_->fd(), &byte, 1) != 1) _exit(1);
-      mprotect(pages().data(), pages().size(), PROT_READ);
-    });
-    must(mprotect(&pages()[half], half, PROT_NONE), "mprotect");
+    support::stick_half_way(std::as_writable_bytes(pages()), parent);
   }
 
   ibv_sge across() const { return source_.local(half - length / 2, length); }
@@ -31,7 +26,6 @@ class stumbling_block {
     return {static_cast<std::uint8_t *>(start), 2 * half};
   }
 
-  static inline support::line const *parent_ = nullptr;
   region source_;
 };
 
