@@ -31,6 +31,7 @@ std::vector<std::uint8_t> encode(kind what, offer const &terms) {
   append(bytes, static_cast<std::uint16_t>(terms.mtu));
   append(bytes, terms.outgoing_reads);
   append(bytes, terms.incoming_reads);
+  append(bytes, terms.soft_fabric);
   terms.address.append_to(bytes, terms.user_data);
   return bytes;
 }
@@ -81,6 +82,7 @@ offer parse_offer(std::span<std::uint8_t const> body) {
   parsed.mtu = consume<std::uint16_t>(body);
   parsed.outgoing_reads = consume<std::uint8_t>(body);
   parsed.incoming_reads = consume<std::uint8_t>(body);
+  parsed.soft_fabric = consume<std::uint64_t>(body);
   auto const [address, announced] = qp_address::parse(body.first<qp_address::serialized_size>());
   body = body.subspan(qp_address::serialized_size);
   if (announced != body.size()) {

@@ -7,10 +7,10 @@
 // The TCP handshake's messages. docs/wire-formats.md describes them. Parsers throw errc::bad_handshake.
 namespace verbena::detail::handshake {
 
-inline constexpr std::uint16_t version = 1;
+inline constexpr std::uint16_t version = 2;
 inline constexpr std::size_t magic_size = 4;
 inline constexpr std::size_t header_size = 11;
-inline constexpr std::size_t terms_size = 5;
+inline constexpr std::size_t terms_size = 13;
 inline constexpr std::size_t longest_body =
     terms_size + qp_address::serialized_size + connection_options::max_user_data;
 
@@ -32,6 +32,7 @@ struct offer {
   std::uint8_t incoming_reads = 0;
   qp_address address;
   std::vector<std::uint8_t> user_data;
+  std::uint64_t soft_fabric = 0;
 };
 
 std::vector<std::uint8_t> encode(kind what, offer const &terms);

@@ -79,11 +79,24 @@ handshake::offer make_offer(negotiation &ours, tcp_socket const &socket, setup c
   way.gid_index = options.gid_index_for(ours.port(), socket.local_address());
   way.routing_header =
       attributes.link_layer == IBV_LINK_LAYER_ETHERNET || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
-  return {attributes.link_layer, way.mtu, way.outgoing_reads, way.incoming_reads,
-          ours.pair().address(way.gid_index)};
+  return {attributes.link_layer,
+          way.mtu,
+          way.outgoing_reads,
+          way.incoming_reads,
+          ours.pair().address(way.gid_index),
+          {},
+          impl_of(ours.port()).soft_fabric()};
 }
 
 void agree(negotiation &ours, handshake::offer const &own, handshake::offer const &theirs) {
+  if (theirs.soft_fabric != own.soft_fabric) {
+    throw failure(errc::bad_handshake, "{}",
+                  theirs.soft_fabric != 0 && own.soft_fabric != 0
+                      ? "the two ends' soft devices are on different fabrics: give both the same --fabric, "
+                        "and between containers a shared "
+                        "folder as `verbena run --fabric-dir`; no fabric spans hosts"
+                      : "only one end is on the soft device: start both with `verbena run`, or neither");
+  }
   if ((theirs.link_layer == IBV_LINK_LAYER_ETHERNET) != (own.link_layer == IBV_LINK_LAYER_ETHERNET)) {
     throw failure(errc::bad_handshake,
                   "one end's port is Ethernet and the other's InfiniBand: choose a device with "

@@ -174,6 +174,9 @@ void qp::impl::modify(ibv_qp_attr attributes, int mask, char const *state) {
   int const number = ibv_modify_qp(handle_.get(), &attributes, mask | IBV_QP_STATE);
   if (number == 0) return;
   auto const refusal = system_failure(number, "cannot move QP {:#x} on {} to {}", number_, port_.name, state);
+  if (number == EMFILE || number == ENOMEM)
+    throw detail::failure(refusal.code(), "{}; see `ulimit -{}`", refusal.what(),
+                          number == EMFILE ? 'n' : 'v');
   bool const is_bare = number == EINVAL || number == ENODATA || number == ETIMEDOUT || number == ENETUNREACH;
   throw is_bare ? detail::failure(refusal.code(), "{}; {}", refusal.what(),
                                   diagnose(*domain()->device_ptr(), attributes, mask, from))

@@ -21,6 +21,11 @@ class device::impl {
   char const *obstacle_to_connections() const;
   void check_connectable() const;
 
+  // The fabric that a soft device is on, which it gives as its system image under its own OUI. 0 for a NIC.
+  std::uint64_t soft_fabric() const {
+    auto const image = be64toh(limits.sys_image_guid);
+    return image >> 40 == 0x027662 ? image : 0;
+  }
   bool is_soft_roce() const { return limits.vendor_id == 0xffffff; }
   // Soft-RoCE checks a request against the bounds of the region beneath (check_rkey in Linux's rxe_resp.c).
   bool holds_windows_to_their_range() const { return !is_soft_roce(); }

@@ -207,12 +207,12 @@ WAY_TEST(TcpHandshake, ThatEndsInItsHeaderIsTruncated) {
 }
 
 WAY_TEST(TcpHandshake, ThatEndsInItsBodyIsTruncated) {
-  EXPECT_THAT(co_await refusal_of(way, request_header(1, 0, 35), true),
+  EXPECT_THAT(co_await refusal_of(way, request_header(2, 0, 35), true),
               fails_with(errc::bad_handshake, "0 of the 35 bytes"));
 }
 
 WAY_TEST(TcpHandshake, ThatAnnouncesTooMuchIsOversized) {
-  EXPECT_THAT(co_await refusal_of(way, request_header(1, 0xff, 0), false),
+  EXPECT_THAT(co_await refusal_of(way, request_header(2, 0xff, 0), false),
               fails_with(errc::bad_handshake, "oversized"));
 }
 
@@ -222,8 +222,8 @@ WAY_TEST(TcpHandshake, OfAnotherProtocolIsForeign) {
 }
 
 WAY_TEST(TcpHandshake, OfAnotherVersionIsForeign) {
-  EXPECT_THAT(co_await refusal_of(way, request_header(2, 0, 35), false),
-              fails_with(errc::bad_handshake, "version is 2"));
+  EXPECT_THAT(co_await refusal_of(way, request_header(3, 0, 35), false),
+              fails_with(errc::bad_handshake, "version is 3"));
 }
 
 WAY_TEST(Listener, SpreadsItsConnectionsOverLoops) {

@@ -38,7 +38,8 @@ static handshake::offer any_offer() {
                         any<std::uint8_t>(),
                         any<std::uint8_t>(),
                         {any<std::uint16_t>(), any<std::uint32_t>() >> 8, any<std::uint32_t>() >> 8},
-                        any_bytes(any_below(40))};
+                        any_bytes(any_below(40)),
+                        any<std::uint64_t>()};
   std::ranges::copy(any_bytes(sizeof(ibv_gid)), made.address.gid.raw);
   return made;
 }
