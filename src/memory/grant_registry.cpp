@@ -8,12 +8,6 @@ namespace {
 
 constexpr std::size_t longest_window = std::size_t{1} << 31;  // on mlx5
 
-template <class T>
-bool destroy_and_clear(int (*destroy)(T *), T *&handle) {
-  if (handle != nullptr && destroy_native(destroy, handle)) handle = nullptr;
-  return handle == nullptr;
-}
-
 // A bind that the device refuses fails the QP, so it is tried only where it must work.
 bool can_bind(access region_rights, access lent_rights, std::size_t length) {
   return allows(region_rights, access::bind_windows) && length <= longest_window &&
@@ -61,20 +55,30 @@ void grant_registry::add_region(ibv_mr *registered, access rights) {
   place->second.rights = rights;
 }
 
+bool grant_registry::revoke_each(std::unique_lock<std::mutex> &lock, auto &keys, auto is_meant) {
+  for (bool all_dead = true;;) {
+    auto next = keys.begin();
+    while (next != keys.end() && !is_meant(static_cast<lent_key &>(*next))) ++next;
+    if (next == keys.end()) return all_dead;
+    if (auto &lent = static_cast<lent_key &>(*next); lent.is_being_revoked) {
+      revoked_.wait(lock);
+    } else {
+      all_dead &= revoke_locked(lock, lent, false);
+    }
+  }
+}
+
 bool grant_registry::remove_region(std::uint32_t lkey, bool is_owned) {
-  std::scoped_lock const lock(mutex_);
+  std::unique_lock lock(mutex_);
   auto const found = regions_.find(lkey);
   if (found == regions_.end() || (--found->second.holders != 0 && !is_owned)) return true;
-  bool all_dead = true;
-  for (auto &grants = found->second.grants; !grants.empty();)
-    all_dead &= revoke_locked(static_cast<lent_key &>(grants.pop_front()), false);
-  for (auto next = indirect_grants_.begin(); next != indirect_grants_.end();) {
-    auto &lent = static_cast<lent_key &>(*next);
-    ++next;
-    if (std::ranges::count(lent.regions, lkey) != 0) all_dead &= revoke_locked(lent, false);
-  }
+  list<on_region> grants;
+  grants.take_all(found->second.grants);
   regions_.erase(found);
-  return all_dead;
+  bool const are_dead = revoke_each(lock, grants, [](lent_key const &) { return true; });
+  return revoke_each(lock, indirect_grants_,
+                     [&](lent_key const &lent) { return std::ranges::count(lent.regions, lkey) != 0; }) &&
+         are_dead;
 }
 
 grant::kind grant_registry::open(lent_key &lent, local_slice const &range, access rights,
@@ -141,28 +145,39 @@ void grant_registry::rest_on(lent_key &lent, pattern const &shape, bool keeps_fo
 bool grant_registry::revoke(lent_key &lent, bool is_invalidated) {
   // A forked child's copy must leave the parent's key, and perhaps a locked mutex, alone.
   if (mark_.is_inherited()) return true;
-  std::scoped_lock const lock(mutex_);
-  return revoke_locked(lent, is_invalidated);
+  std::unique_lock lock(mutex_);
+  revoked_.wait(lock, [&] { return !lent.is_being_revoked; });
+  return revoke_locked(lock, lent, is_invalidated);
 }
 
 void grant_registry::revoke_all(list<through_qp> &windows_of_qp) {
-  std::scoped_lock const lock(mutex_);
-  while (!windows_of_qp.empty()) revoke_locked(static_cast<lent_key &>(windows_of_qp.pop_front()), false);
+  std::unique_lock lock(mutex_);
+  revoke_each(lock, windows_of_qp, [](lent_key const &) { return true; });
 }
 
-bool grant_registry::revoke_locked(lent_key &lent, bool is_invalidated) {
-  if (kind_locked(lent) == grant::kind::none) return true;
+bool grant_registry::revoke_locked(std::unique_lock<std::mutex> &lock, lent_key &lent, bool is_invalidated) {
+  if (kind_locked(lent) != grant::kind::none) windows_.note_revoked(lent.key);
+  pinned_for_grants_ -= std::exchange(lent.pinned, 0);
+  if (is_invalidated && lent.window != nullptr && windows_.keep(lent.window)) lent.window = nullptr;
+  if (auto const kind = kind_locked(lent); kind != grant::kind::none) {
+    lent.is_being_revoked = true;
+    lock.unlock();
+    bool const is_dead = kind == grant::kind::window ? destroy_native(ibv_dealloc_mw, lent.window)
+                         : kind == grant::kind::registration
+                             ? destroy_native(ibv_dereg_mr, lent.registration)
+                             : destroy_native(destroy_mkey, lent.indirect->handle.get());
+    lock.lock();
+    lent.is_being_revoked = false;
+    revoked_.notify_all();
+    if (is_dead) {
+      lent.window = nullptr;
+      lent.registration = nullptr;
+      if (lent.indirect) static_cast<void>(lent.indirect->handle.release());
+    }
+  }
   lent.on_region::unlink();
   lent.through_qp::unlink();
-  windows_.note_revoked(lent.key);
-  pinned_for_grants_ -= std::exchange(lent.pinned, 0);
-  if (lent.has_indirect_key()) {
-    auto &handle = lent.indirect->handle;
-    if (!destroy_native(destroy_mkey, handle.get())) return false;
-    return handle.release() != nullptr;
-  }
-  if (is_invalidated && lent.window != nullptr && windows_.keep(lent.window)) lent.window = nullptr;
-  return destroy_and_clear(ibv_dealloc_mw, lent.window) && destroy_and_clear(ibv_dereg_mr, lent.registration);
+  return kind_locked(lent) == grant::kind::none;
 }
 
 grant::kind grant_registry::kind_of(lent_key const &lent) {

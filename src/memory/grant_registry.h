@@ -4,6 +4,7 @@
 #include <verbena/detail/list.h>
 #include <verbena/grant.h>
 
+#include <condition_variable>
 #include <mutex>
 #include <unordered_map>
 
@@ -28,6 +29,7 @@ struct lent_key : on_region, through_qp {
 
   std::shared_ptr<native_domain const> const domain;
   loan_of kind = loan_of::memory;
+  bool is_being_revoked = false;
   std::uint32_t key = 0;
   ibv_mw *window = nullptr;
   ibv_mr *beneath = nullptr;  // that window
@@ -82,7 +84,7 @@ class grant_registry {
   template <class Post>
   int post_for(lent_key const &lent, Post post) {
     std::scoped_lock const lock(mutex_);
-    return kind_locked(lent) != grant::kind::none ? post() : ECANCELED;
+    return kind_locked(lent) != grant::kind::none && !lent.is_being_revoked ? post() : ECANCELED;
   }
 
  private:
@@ -96,9 +98,12 @@ class grant_registry {
   };
 
   static grant::kind kind_locked(lent_key const &lent);
-  bool revoke_locked(lent_key &lent, bool is_invalidated);
+  // These let go of the lock while the device waits for a peer that is writing with the key.
+  bool revoke_locked(std::unique_lock<std::mutex> &lock, lent_key &lent, bool is_invalidated);
+  bool revoke_each(std::unique_lock<std::mutex> &lock, auto &keys, auto is_meant);
 
   std::mutex mutex_;
+  std::condition_variable revoked_;
   std::unordered_map<std::uint32_t, region> regions_;  // by local key
   list<on_region> indirect_grants_;
   std::size_t pinned_for_grants_ = 0;

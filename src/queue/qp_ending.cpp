@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "datapath/explain.h"
+#include "loop/aside.h"
 #include "memory/pd_impl.h"
 #include "queue/srq_impl.h"
 #include "verbs/gid.h"
@@ -113,9 +114,8 @@ void qp::impl::stop_side(work_queue &queue) {
     if (!queue.posted().empty() && !force_to_error()) is_aborted_ = true;
   }
   queue.stop();
-  if (!is_aborted_ || posting_sides_ != 0 || is_destroyed_) return;
-  destroy();
-  stop_sides();
+  if (!is_aborted_ || posting_sides_ != 0 || is_being_destroyed_.exchange(true)) return;
+  destroy_and(&impl::stop_sides);
 }
 
 void qp::impl::on_event(device_event const &event) {
@@ -215,11 +215,21 @@ void qp::impl::note_drained(side which) {
 void qp::impl::finish_closing() {
   if (--steps_to_closed_ != 0) return;
   if (shared() != nullptr) shared()->forget(*this);
-  destroy();
+  is_being_destroyed_ = true;
+  destroy_and(&impl::note_closed);
+}
+
+void qp::impl::note_closed() {
   std::unique_lock lock(loopback_mutex_);
   auto const dropped = std::move(loopback_);
   lock.unlock();
   closed.set();
+}
+
+void qp::impl::destroy_and(void (impl::*next)()) {
+  if (is_destroyed_ ||
+      run_aside([this] { destroy(); }, [self = shared_from_this(), next] { (*self.*next)(); }))
+    (this->*next)();
 }
 
 void qp::impl::destroy() {

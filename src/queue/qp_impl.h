@@ -110,6 +110,8 @@ class qp::impl final : public detail::event_listener,
   void stop_sides();
   void stop_side(detail::work_queue &queue);
   void finish_closing();
+  void note_closed();
+  void destroy_and(void (impl::*next)());
   void destroy();
 
   parents const parents_;
@@ -137,6 +139,7 @@ class qp::impl final : public detail::event_listener,
  private:
   std::atomic<bool> closing_ = false;
   std::atomic<bool> is_aborted_ = false;
+  std::atomic<bool> is_being_destroyed_ = false;
   std::atomic<bool> is_destroyed_ = false;
   std::atomic<bool> last_wqe_ = false;
   std::atomic<int> posting_sides_ = 2;

@@ -182,6 +182,7 @@ pooled_task<> client_link::exchange(outgoing_call &asked, setback &why) {
   }
   for (auto &each : call.grants) {
     if (call.is_answered) co_await lender::take_back(impl_access::pointer_of(*messages_.qp_ptr()), each);
+    if (!call.is_answered) co_await lender::revoke_aside(each);
     try {
       each.revoke();
     } catch (error const &refusal) {

@@ -1,6 +1,7 @@
 #include "transfer/grants.h"
 
 #include "base/errors.h"
+#include "loop/aside.h"
 #include "memory/pd_impl.h"
 #include "transfer/layouts.h"
 #include "transfer/posting.h"
@@ -137,6 +138,10 @@ task<void> lender::take_back(std::shared_ptr<qp::impl> through, grant &lent) {
   key_change invalidation(*through, verb::invalidate, *lent.impl_, post);
   auto const ended = co_await as_result(post_and_wait(invalidation));
   if (ended) lent.revoke_after(lent.remote().rkey());
+}
+
+task<void> lender::revoke_aside(grant &lent) {
+  if (auto *const key = lent.impl_.get()) co_await aside([key] { key->domain->registry.revoke(*key); });
 }
 
 task<void> lender::reconfigure(std::shared_ptr<qp::impl> through, grant &changed, layout scattered) {

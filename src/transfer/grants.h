@@ -13,6 +13,9 @@ struct lender {
   // Revokes it by a request if it is a window, which can then serve again. Destroying one is a firmware
   // command.
   static task<void> take_back(std::shared_ptr<qp::impl> through, grant &lent);
+  // For a grant that the peer may be writing to: the loop runs on meanwhile. revoke() then says whether it
+  // worked.
+  static task<void> revoke_aside(grant &lent);
 };
 
 }  // namespace verbena::detail

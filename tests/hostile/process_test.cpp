@@ -1,4 +1,5 @@
 #include "hostile/isolated.h"
+#include "support/stuck_writer.h"
 
 namespace hostile {
 namespace {
@@ -32,6 +33,55 @@ task<void> ping(std::shared_ptr<qp> connection, std::uint32_t count) {
     auto const reply = co_await connection->receive();
     if (reply.slice().as<std::uint32_t>().front() != number) throw std::logic_error("a wrong echo");
   }
+}
+
+task<void> write_and_stick(line &parent) {
+  auto const connection = co_await join_parent(parent);
+  auto const source = connection->pd_ptr()->allocate(mib);
+  auto const lent = co_await connection->receive();
+  fill(source->bytes(), 1);
+  stick_half_way(source->bytes(), parent);
+  static_cast<void>(co_await as_result(
+      connection->write(remote_grant::deserialize(lent.slice().as<std::uint8_t>()).range(), source)));
+}
+
+task<void> close_on_stuck_writer(child &writer, child &survivor, bool is_receiving) {
+  auto door = co_await verbena::listen("127.0.0.1:0");
+  auto const stuck = co_await admit(door, writer);
+  auto const lasting = co_await admit(door, survivor);
+  auto const target = stuck->pd_ptr()->allocate(mib);
+  auto const lent = co_await stuck->lend(target->slice(), access::remote_write);
+  auto const key = lent.remote().serialize();
+  co_await stuck->send(key.data(), key.size());
+  co_await readable(writer.fd());
+
+  bool is_closed = false;
+  std::optional<error> outcome;
+  auto const close = [&]() -> task<void> {
+    co_await stuck->close();
+    is_closed = true;
+  };
+  scope tasks;
+  if (is_receiving) tasks.spawn(keep_error(stuck->recv(target), outcome));
+  co_await ping(lasting, 1);
+  tasks.spawn(close());
+  // Past the second after which the library gives up on a flush.
+  co_await sleep_for(is_receiving ? 1200ms : 0ms);
+  co_await ping(lasting, 10);
+  EXPECT_FALSE(is_closed || outcome);
+  writer.signal();
+  co_await tasks.join();
+  EXPECT_TRUE(holds(target->bytes(), 1));
+}
+
+TEST(AWriterStoppedInMidCopy, DelaysTheCloseOfItsConnectionAndNothingElseOnTheLoop) {
+  isolated([] {
+    for (bool const is_receiving : {false, true}) {
+      child writer([](line &parent) { run(write_and_stick(parent)); });
+      child survivor([](line &parent) { run(echo(parent)); });
+      run(close_on_stuck_writer(writer, survivor, is_receiving));
+    }
+  });
 }
 
 task<void> outlive(child &victim, child &survivor) {

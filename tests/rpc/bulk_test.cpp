@@ -1,6 +1,7 @@
 #include "fixture.h"
 #include "support/process.h"
 #include "support/soft_device.h"
+#include "support/stuck_writer.h"
 
 namespace calls {
 namespace {
@@ -116,6 +117,39 @@ TEST(Bulk, IsOutOfReachOfAServerThatWasStoppedAndItsOtherCallsLive) {
     co_await bystander.join();
     co_await expect_working(client);
     EXPECT_TRUE(is_zero(into->bytes()));
+  };
+  run(with_timeout(deadline, ask()));
+}
+
+TEST(SoftBulk, ThatAServerIsStoppedInTheMiddleOfDelaysItsCallAndNotTheLoop) {
+  child process([](line &parent) {
+    auto const serve = [&]() -> task<void> {
+      server far(co_await rpc::listen("127.0.0.1:0"));
+      far.service.handle(push_late, [&](rpc::call &call) -> task<void> {
+        auto const source = far.service.pd_ptr()->allocate(call.into_length());
+        fill(source->bytes(), 1);
+        stick_half_way(source->bytes(), parent);
+        co_await call.push(source->slice());
+      });
+      parent.put(std::stoi(far.service.address().substr(far.service.address().rfind(':') + 1)));
+      co_await far.service.serve();
+    };
+    run(serve());
+  });
+  auto const ask = [&]() -> task<void> {
+    auto client = co_await rpc::connect(fmt::format("127.0.0.1:{}", process.get<int>()));
+    auto const into = client.pd_ptr()->allocate(mib);
+    auto const give_up = [&]() -> task<void> {
+      static_cast<void>(
+          co_await when_any(client.call(push_late, {.into = into->slice()}), readable(process.fd())));
+      EXPECT_TRUE(holds(into->bytes(), 1));
+    };
+    auto const let_go = [&]() -> task<void> {
+      co_await readable(process.fd());
+      co_await sleep_for(verbena::qp_options().grace + 300ms);
+      process.signal();
+    };
+    co_await when_all(give_up(), let_go());
   };
   run(with_timeout(deadline, ask()));
 }
