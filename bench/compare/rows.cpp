@@ -189,6 +189,8 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        connecting, itself("at 1,000", connecting, take_a_tenth), at_most(1.5)},
       {"register", "registering each of 10,000 regions", us, {.size = 4096, .count = 10'000},
        registering, itself("at 1,000", registering, take_a_tenth), at_most(1.5)},
+      {"register-memfd", "the same, each with its own memfd", us, {.size = 4096, .count = 10'000},
+       registering_memfds, itself("at 1,000", registering_memfds, take_a_tenth), at_most(1.5)},
       {"allocate", "allocating each of 10,000 regions", us, {.size = 4096, .count = 10'000},
        allocating, itself("at 1,000", allocating, take_a_tenth), at_most(1.5)},
 

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <ctime>
@@ -71,6 +73,18 @@ double registering(load const &work) {
   std::vector<std::byte> memory((work.count + 1) * work.size);
   return for_each_region(work, [&](verbena::pd &domain, std::size_t index) {
     return domain.reg_mr(&memory[index * work.size], work.size);
+  });
+}
+
+double registering_memfds(load const &work) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  return for_each_region(work, [&](verbena::pd &domain, std::size_t) {
+    int const file = or_throw(memfd_create("region", MFD_CLOEXEC), "cannot make a memfd; see `ulimit -Hn`");
+    or_throw(ftruncate(file, static_cast<off_t>(work.size)), "cannot size a memfd");
+    return domain.reg_mr(mmap(nullptr, work.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), work.size);
   });
 }
 

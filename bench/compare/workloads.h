@@ -42,6 +42,7 @@ double completions(load const &work);
 double connecting(load const &work);
 double resident_kibibytes(load const &work);
 double registering(load const &work);
+double registering_memfds(load const &work);
 double allocating(load const &work);
 // The percentage of a core that a server uses over `count` milliseconds, waiting on each idle connection.
 double idle_processor(load const &work);

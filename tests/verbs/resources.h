@@ -99,16 +99,17 @@ struct address {
   std::uint32_t qpn;
 };
 
-// The first device, with a protection domain.
+// A device, by default the first, with a protection domain.
 struct device {
-  static owned<ibv_context> open() {
+  static owned<ibv_context> open(std::size_t index = 0) {
     std::unique_ptr<ibv_device *, decltype(&ibv_free_device_list)> list(ibv_get_device_list(nullptr),
                                                                         ibv_free_device_list);
     if (!list || !*list) throw std::runtime_error("no RDMA device: use `verbena run` or tools/guest");
-    return own(ibv_open_device(*list));
+    return own(ibv_open_device(list.get()[index]));
   }
 
-  device() {
+  device() : device(0) {}
+  explicit device(std::size_t index) : context(open(index)) {
     must(ibv_query_device(context.get(), &limits), "ibv_query_device");
     must(ibv_query_port(context.get(), port, &link), "ibv_query_port");
     // On RoCE, GID 0 is link-local and may have no route, so take the first IPv4 one.
@@ -140,7 +141,7 @@ struct device {
     return std::nullopt;
   }
 
-  owned<ibv_context> context = open();
+  owned<ibv_context> context;
   owned<ibv_pd> pd = own(ibv_alloc_pd(context.get()));
   ibv_device_attr limits{};
   ibv_port_attr link{};
