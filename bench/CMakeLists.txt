@@ -19,4 +19,12 @@ if(PROJECT_IS_TOP_LEVEL)
   add_dependencies(compare paced_clock)
   # CLI11 takes long to compile and longer to optimise, and nothing that is timed is in this file.
   set_source_files_properties(compare/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+  if(TARGET verbena_python)
+    add_dependencies(compare verbena_python)
+    # A unit of its own, so that these paths keep no other out of the compiler's cache.
+    set_source_files_properties(compare/python.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    set_property(SOURCE compare/python.cpp PROPERTY COMPILE_DEFINITIONS
+      VERBENA_PYTHON="$<TARGET_PROPERTY:verbena_python,INTERPRETER>" VERBENA_PYTHON_PATH="${PROJECT_BINARY_DIR}/python"
+      VERBENA_PYTHON_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/compare/python_workloads.py")
+  endif()
 endif()

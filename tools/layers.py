@@ -12,7 +12,8 @@ ORDER = {
     "src": ["base", "loop", "verbs", "memory", "datapath", "queue", "transfer", "connect", "channel", "rpc"],
     "soft": ["include", "os", "settings", "shm", "fabric", "memory", "engine", "device", "check", "abi", "cm", "mlx5"],
 }
-MAY_INCLUDE = {"include": {"include"}, "src": {"include", "src"}, "compat": {"include", "compat"}, "soft": {"soft"}}
+MAY_INCLUDE = {"include": {"include"}, "src": {"include", "src"}, "compat": {"include", "compat"}, "soft": {"soft"},
+               "python": {"include", "python"}}
 SEARCH_PATH = ["include", "src", "compat", "soft", "soft/include", "."]
 
 
@@ -29,7 +30,7 @@ def is_allowed(file: Path, header: Path) -> bool:
     match file.parts, header.parts:
         case (top, ours, *_), (other, theirs, *_) if top == other and top in ORDER:
             return theirs in ORDER[top][: ORDER[top].index(ours) + 1]
-        case ("compat", *_), ("include", "verbena", "detail", *_):
+        case ("compat" | "python", *_), ("include", "verbena", "detail", *_):
             return header.name == "gcc12.h"  # That compiler's faults strike any task type.
     return header.parts[0] in MAY_INCLUDE[file.parts[0]]
 

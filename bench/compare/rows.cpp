@@ -1,4 +1,5 @@
 #include "channel.h"
+#include "python.h"
 #include "row.h"
 #include "ucx.h"
 #include "valgrind.h"
@@ -155,6 +156,10 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        rpc::calls, ucx("ucp_am_bw"), at_least(0.75)},
       {"call-1m", "calls with 1 MiB of bulk", bandwidth, {mebibyte, 1, 2000},
        rpc::bulk_calls, memcpy, at_least(0.85)},
+      {"python-pages", "2,000 scattered pages, from NumPy", bandwidth, {2000 * (32 << 10), 1, 30},
+       in_python("pages"), {.name = "from C++", .run = page_writes, .is_verbena = true}, at_least(0.9)},
+      {"python-channel", "8 B round trip, awaited in Python", us, {8, 1, 10'000},
+       in_python("channel"), {"asyncio's TCP", in_python("streams")}, at_most(0.5)},
 
       cost("cost-read", "instructions, 8 B read", event::instruction, {"local-read"}, 120),
       cost("cost-write", "instructions, 8 B write", event::instruction, {"local-write"}, 120),

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <verbena/batch.h>
+
+#include "loop.h"
+#include "regions.h"
+
+namespace verbena::python {
+
+struct connection {
+  std::shared_ptr<qp> pair;
+  python::owner owner;
+};
+
+// A batch, and the memory that it names.
+class held_batch : public std::enable_shared_from_this<held_batch> {
+ public:
+  explicit held_batch(connection const &through) : work(through.pair), through_(through) {}
+
+  // Calls `add_to(work, slice)` with the buffer as registered memory.
+  void add(py::handle buffer, use wanted, std::function<void(batch &, local_slice const &)> const &add_to);
+  void write_pages(remote_mr const &remote, py::handle remote_pages, py::handle local, py::handle local_pages,
+                   std::size_t page_size);
+  void read_pages(remote_mr const &remote, py::handle remote_pages, py::handle local, py::handle local_pages,
+                  std::size_t page_size);
+  void clear();
+  py::object submit();
+
+  batch work;
+
+ private:
+  connection through_;
+  std::vector<keeper> kept_;
+};
+
+}  // namespace verbena::python

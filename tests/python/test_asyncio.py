@@ -1,0 +1,77 @@
+import asyncio
+import threading
+import time
+
+import pytest
+from support import channels, pair, started
+
+import verbena
+
+
+async def test_a_timeout_spares_a_channel():
+    near, far = await channels()
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await far.recv()
+    await near.send(b"later")
+    assert await far.recv() == b"later"
+
+
+async def test_a_cancelled_receive_ends_only_once_the_device_has_let_go():
+    near, far = await pair()
+    receiving = await started(far.recv_into(buffer := near.pd.allocate(1 << 20)))
+    while not receiving.done():
+        receiving.cancel()
+        await asyncio.sleep(0)
+    assert receiving.cancelled() and far.stats()["recv_queue"]["in_flight"] == 0 and not any(bytes(buffer))
+
+
+@pytest.mark.parametrize("by_timeout", [False, True])
+async def test_an_operation_that_beats_its_cancellation_gives_its_value(by_timeout):
+    # The send cannot complete until the peer receives, which it does within the grace.
+    near, far = await pair(options=verbena.QueuePairOptions(grace=20))
+    seen = []
+
+    async def send():
+        async with asyncio.timeout(0.01 if by_timeout else None):
+            seen.append(await near.send(b"won"))
+        await asyncio.sleep(0.001)
+        seen.append("went on")
+
+    sending = await started(send())
+    if not by_timeout:
+        sending.cancel()
+    while not sending.cancelling():
+        await asyncio.sleep(0.001)
+    assert await far.receive() == b"won"
+    await asyncio.wait([sending])
+    assert (seen, sending.cancelled()) == (([3, "went on"], False) if by_timeout else ([3], True))
+
+
+async def test_operations_that_end_at_once_do_not_starve_a_timeout():
+    near, far = await pair()
+    target = far.pd.allocate(8, verbena.Access.ALL)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            for _ in range(1_000_000):
+                await near.write(target.remote(), b"x")
+
+
+async def test_an_idle_loop_sleeps_and_has_no_thread():
+    near, far = await channels()
+    before = time.thread_time()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(far.recv(), 0.3)
+    assert time.thread_time() - before < 0.05 and threading.active_count() == 1
+
+
+def test_objects_outlive_an_event_loop_but_stay_on_their_thread():
+    near, far = asyncio.run(channels())
+    asyncio.run(near.send(b"again"))
+    assert asyncio.run(asyncio.wait_for(far.recv(), 30)) == b"again"
+
+    async def elsewhere():
+        await asyncio.to_thread(lambda: asyncio.run(near.send(b"no")))
+
+    with pytest.raises(RuntimeError, match="another thread"):
+        asyncio.run(elsewhere())

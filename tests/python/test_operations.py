@@ -1,0 +1,100 @@
+import asyncio
+import errno
+
+import numpy as np
+import pytest
+from support import channels, fails, pair
+
+import verbena
+from verbena import Access
+
+
+@pytest.mark.parametrize("via", ["rdma_cm", "tcp"])
+async def test_a_connection_carries_user_data_and_messages_and_counts_them(via):
+    near, far = await pair(via=via, user_data=b"hi", options=verbena.QueuePairOptions(keep_alive=0))
+    assert far.user_data.rstrip(b"\0") == b"hi"
+    into = bytearray(8)
+    assert await asyncio.gather(far.recv_into(into), near.send(b"abc", immediate=7)) == [(3, 7), 3]
+    message, _ = await asyncio.gather(far.receive(), near.send(b"de"))
+    assert (into[:3], bytes(message), message.immediate) == (b"abc", b"de", None)
+    assert near.stats()["send_queue"]["bytes"] == 5
+    await near.close()
+    assert await far.closed() == "peer_closed"
+
+
+@pytest.mark.parametrize("size", [0, 8, 5000, 1 << 20])
+async def test_what_is_written_is_read_back(size):
+    near, far = await pair()
+    target, data, back = far.pd.allocate(size + 8, Access.ALL), np.random.default_rng(1).bytes(size), bytearray(size)
+    assert await near.write(target.remote().slice(8), data) == size
+    assert await near.read(target.slice(8).remote(), back) == size
+    assert back == data == bytes(target)[8:]
+
+
+async def test_atomics_give_the_old_value():
+    near, far = await pair()
+    word = far.pd.allocate(8, Access.REMOTE_ATOMIC)
+    assert await near.fetch_and_add(word.remote(), 5) == 0
+    assert await near.compare_and_swap(word.remote(), 5, 2**64 - 1) == 5
+    assert bytes(word) == b"\xff" * 8
+
+
+async def test_a_batch_moves_pages_both_ways_and_can_be_repeated():
+    near, far = await pair()
+    target, source, back = far.pd.allocate(64, Access.ALL), np.arange(8), np.zeros(8, int)
+    batch = near.batch()
+    batch.write_pages(target.remote(), range(3), source, np.array([7, 2, 5], np.int16), page_size=8)
+    batch.read_pages(target.remote(), [2, 0], back, [0, 1], page_size=8)
+    for base in (0, 10):
+        source += base
+        await batch.submit()
+        assert (back[:3].tolist(), batch.completed, len(batch)) == ([5 + base, 7 + base, 0], 5, 5)
+
+
+@pytest.mark.parametrize("index", [8, -1, 2**32, 2**70])
+async def test_a_page_out_of_range_is_refused_before_any_is_posted(index):
+    near, far = await pair()
+    target = far.pd.allocate(64, Access.ALL)
+    with fails("out_of_bounds"):
+        await near.write_pages(target.remote(), [0, index], b"x" * 64, [0, 1], page_size=8)
+    assert await near.read(target.remote(), back := bytearray(64)) == 64 and back == bytes(64)
+
+
+async def test_a_grant_holds_its_buffer_until_it_is_revoked():
+    near, far = await pair()
+    buffer = bytearray(4)
+    with await far.lend(buffer, Access.REMOTE_WRITE) as grant:
+        remote = verbena.RemoteRegion.deserialize(grant.serialize())
+        await near.write(remote, b"lent")
+        with pytest.raises(BufferError):
+            buffer.append(0)
+    buffer.append(0)
+    with pytest.raises(verbena.Error):
+        await near.write(remote, b"late")
+    assert buffer == b"lent\0"
+
+
+async def test_a_channel_keeps_the_order_of_messages_of_any_size():
+    near, far = await channels()
+    sent = [np.random.default_rng(size).bytes(size) for size in (0, 1, 70_000, 1 << 20, *range(300))]
+
+    async def send():
+        await asyncio.gather(*map(near.send, sent))
+        await near.close()
+
+    sender, taken = asyncio.create_task(send()), []
+    while message := await far.recv():
+        taken.append(message)
+    await sender
+    assert taken == sent
+
+
+async def test_errors_are_those_of_sockets_with_the_librarys_text():
+    listener = await verbena.listen("127.0.0.1:0")
+    address, accepting = listener.address, asyncio.create_task(listener.accept())
+    await listener.close()
+    with pytest.raises(verbena.Error):
+        await accepting
+    with pytest.raises(ConnectionRefusedError, match=address) as caught:
+        await verbena.connect(address)
+    assert (caught.value.errno, caught.value.may_have_taken_effect) == (errno.ECONNREFUSED, False)
