@@ -14,6 +14,7 @@ endif()
 
 # The build tree's python/ can be put on PYTHONPATH.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/verbena")
+file(MAKE_DIRECTORY "${package}")
 file(GLOB scripts CONFIGURE_DEPENDS verbena/*.py verbena/*.pyi verbena/py.typed)
 foreach(script IN LISTS scripts)
   configure_file("${script}" "${package}/" COPYONLY)
@@ -24,7 +25,7 @@ Python_add_library(verbena_python MODULE WITH_SOABI ${sources})
 target_link_libraries(verbena_python PRIVATE verbena::verbena pybind11::headers)
 target_link_options(verbena_python PRIVATE LINKER:--exclude-libs,ALL)
 # Always one unit, and lightly optimised: pybind11 is slow to compile, and the interpreter takes most of a call.
-target_compile_options(verbena_python PRIVATE -Og)
+target_compile_options(verbena_python PRIVATE -O1)
 set_target_properties(verbena_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
                       CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # For the tests and the benchmarks.

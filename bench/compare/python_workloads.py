@@ -104,7 +104,7 @@ async def main() -> None:
     server = await asyncio.create_subprocess_exec(sys.executable, *sys.argv, "serve", stdout=asyncio.subprocess.PIPE)
     assert server.stdout is not None
     print(await measure((await server.stdout.readline()).decode().strip()))
-    sys.exit(await server.wait())
+    assert await server.wait() == 0
 
 
 asyncio.run(asyncio.wait_for(main(), 120))

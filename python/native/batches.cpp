@@ -1,10 +1,40 @@
+#include <cstring>
+
 #include "connection.h"
 
 namespace verbena::python {
 namespace {
 
+std::uint32_t page_index(std::integral auto index) {
+  if (!std::in_range<std::uint32_t>(index))
+    throw error(errc::out_of_bounds, "there is no page " + std::to_string(index));
+  return static_cast<std::uint32_t>(index);
+}
+
+template <class Integer>
+std::vector<std::uint32_t> indices_in(py::buffer_info const &array) {
+  std::vector<std::uint32_t> indices(static_cast<std::size_t>(array.size));
+  py::ssize_t offset = 0;
+  for (auto &each : indices) {
+    Integer index = 0;
+    std::memcpy(&index, static_cast<std::byte const *>(array.ptr) + offset, sizeof index);
+    each = page_index(index);
+    offset += array.strides[0];
+  }
+  return indices;
+}
+
 std::vector<std::uint32_t> page_indices(py::handle given) {
-  // An array makes a list far faster than it makes its elements one by one.
+  // The usual arrays are read in place: an object for each element would be felt beside the copying.
+  if (py::isinstance<py::buffer>(given)) {
+    auto const array = py::reinterpret_borrow<py::buffer>(given).request();
+    auto const is_list_of = [&](char const *format) { return array.ndim == 1 && array.format == format; };
+    if (is_list_of("i")) return indices_in<int>(array);
+    if (is_list_of("I")) return indices_in<unsigned>(array);
+    if (is_list_of("l")) return indices_in<long>(array);
+    if (is_list_of("L")) return indices_in<unsigned long>(array);
+  }
+  // Any other array makes a list far faster than it makes its elements one by one.
   auto const all =
       py::hasattr(given, "tolist") ? given.attr("tolist")() : py::reinterpret_borrow<py::object>(given);
   std::vector<std::uint32_t> indices;
@@ -12,9 +42,7 @@ std::vector<std::uint32_t> page_indices(py::handle given) {
     if (PyBool_Check(each.ptr())) throw py::type_error("pages are given by their indices, not by a mask");
     auto const index = PyNumber_AsSsize_t(each.ptr(), nullptr);
     if (index == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
-    if (!std::in_range<std::uint32_t>(index))
-      throw error(errc::out_of_bounds, "there is no page " + std::string(py::str(each)));
-    indices.push_back(static_cast<std::uint32_t>(index));
+    indices.push_back(page_index(index));
   }
   return indices;
 }
@@ -50,7 +78,9 @@ void held_batch::clear() {
   auto const dropped = std::exchange(kept_, {});
 }
 
-py::object held_batch::submit() { return coroutine(through_.owner, work.submit(), {shared_from_this()}); }
+py::object held_batch::submit(keeper also) {
+  return coroutine(through_.owner, work.submit(), {shared_from_this(), std::move(also)});
+}
 
 void bind_batches(py::module_ &module) {
   using immediate = std::optional<std::uint32_t>;
@@ -99,7 +129,7 @@ void bind_batches(py::module_ &module) {
            "local_pages"_a, py::kw_only(), "page_size"_a)
       .def("fence", [](held_batch &self) { self.work.fence(); })
       .def("clear", by_reference(&held_batch::clear))
-      .def("submit", by_reference(&held_batch::submit))
+      .def("submit", [](held_batch &self) { return self.submit(); })
       .def_property_readonly("completed", [](held_batch const &self) { return self.work.completed(); })
       .def("__len__", [](held_batch const &self) { return self.work.size(); });
 }

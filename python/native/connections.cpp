@@ -53,11 +53,14 @@ py::object atomically(connection const &self, auto function) {
 }
 
 template <auto Add>
-py::object move_pages(connection const &self, remote_mr const &remote, py::handle remote_pages,
-                      py::handle local, py::handle local_pages, std::size_t page_size) {
-  auto const pages = std::make_shared<held_batch>(self);
+py::object move_pages(connection &self, remote_mr const &remote, py::handle remote_pages, py::handle local,
+                      py::handle local_pages, std::size_t page_size) {
+  // Whoever uses the spare holds it, until it has been cleared.
+  if (self.spare.use_count() != 1) self.spare = std::make_shared<held_batch>(self);
+  auto const pages = self.spare;
+  keeper const clears_it(nullptr, [pages](std::nullptr_t) { pages->clear(); });
   std::invoke(Add, *pages, remote, remote_pages, local, local_pages, page_size);
-  return pages->submit();
+  return pages->submit(clears_it);
 }
 
 py::object lend_buffer(connection const &self, py::handle buffer, unsigned flags) {

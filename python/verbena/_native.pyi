@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, final

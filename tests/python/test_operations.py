@@ -39,11 +39,12 @@ async def test_atomics_give_the_old_value():
     assert bytes(word) == b"\xff" * 8
 
 
-async def test_a_batch_moves_pages_both_ways_and_can_be_repeated():
+@pytest.mark.parametrize("kind", ["i2", "i4", "u4", "i8", "u8", ">i4"])
+async def test_a_batch_moves_pages_both_ways_and_can_be_repeated(kind):
     near, far = await pair()
     target, source, back = far.pd.allocate(64, Access.ALL), np.arange(8), np.zeros(8, int)
     batch = near.batch()
-    batch.write_pages(target.remote(), range(3), source, np.array([7, 2, 5], np.int16), page_size=8)
+    batch.write_pages(target.remote(), range(3), source, np.array([5, 0, 2, 0, 7], kind)[::-2], page_size=8)
     batch.read_pages(target.remote(), [2, 0], back, [0, 1], page_size=8)
     for base in (0, 10):
         source += base
@@ -51,13 +52,34 @@ async def test_a_batch_moves_pages_both_ways_and_can_be_repeated():
         assert (back[:3].tolist(), batch.completed, len(batch)) == ([5 + base, 7 + base, 0], 5, 5)
 
 
-@pytest.mark.parametrize("index", [8, -1, 2**32, 2**70])
-async def test_a_page_out_of_range_is_refused_before_any_is_posted(index):
+@pytest.mark.parametrize("pages", [[0, 8], [0, -1], [0, 2**70], np.array([0, -1]), np.array([0, 2**32])])
+async def test_a_page_out_of_range_is_refused_before_any_is_posted(pages):
     near, far = await pair()
     target = far.pd.allocate(64, Access.ALL)
     with fails("out_of_bounds"):
-        await near.write_pages(target.remote(), [0, index], b"x" * 64, [0, 1], page_size=8)
+        await near.write_pages(target.remote(), pages, b"x" * 64, [0, 1], page_size=8)
     assert await near.read(target.remote(), back := bytearray(64)) == 64 and back == bytes(64)
+
+
+@pytest.mark.parametrize("pages", [[0.0], np.zeros(1), np.array([True]), np.zeros((1, 1), int), 0])
+async def test_pages_that_are_no_list_of_integers_are_refused(pages):
+    near, far = await pair()
+    with pytest.raises(TypeError):
+        near.write_pages(far.pd.allocate(8).remote(), pages, bytes(8), [0], page_size=8)
+
+
+async def test_page_writes_at_once_and_in_turn_keep_apart_and_let_go_of_their_buffers():
+    near, far = await pair()
+    target, source = far.pd.allocate(4, Access.ALL), bytearray(b"ab")
+
+    def write(to, page):
+        return near.write_pages(target.remote(), [to], source, [page], page_size=1)
+
+    await asyncio.gather(write(0, 0), write(1, 1))
+    source[:] = b"cde"
+    await write(2, 2)
+    source.clear()
+    assert bytes(target) == b"abe\0"
 
 
 async def test_a_grant_holds_its_buffer_until_it_is_revoked():
