@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import random
 import threading
 import time
 
@@ -15,6 +17,24 @@ async def test_a_timeout_spares_a_channel():
             await far.recv()
     await near.send(b"later")
     assert await far.recv() == b"later"
+
+
+async def test_timeouts_at_any_moment_lose_no_message():
+    near, far = await channels()
+    choose = random.Random(1).choice
+    sent, taken = [bytes([number]) * choose([1, 400, 100_000]) for number in range(200)], []
+
+    async def send():
+        for message in sent:
+            await near.send(message)
+
+    sending = asyncio.create_task(send())
+    while len(taken) < len(sent):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(choose([0, 1e-5])):
+                taken.append(await far.recv())
+    await sending
+    assert taken == sent
 
 
 async def test_a_cancelled_receive_ends_only_once_the_device_has_let_go():
