@@ -53,9 +53,28 @@ void check_settings() try { soft::settings::from_environment(); } catch (std::in
   throw CLI::ValidationError(wrong.what());
 }
 
+void put_first(char const *variable, std::string value) {
+  if (char const *others = std::getenv(variable); others != nullptr && *others != '\0')
+    value += fmt::format(":{}", others);
+  setenv(variable, value.c_str(), 1);
+}
+
+// A library that is loaded already beats the copy that a program's run path leads to. The last one answers
+// for /sys and /dev. A path with a space cannot be preloaded, so there the loader has to find them by name.
+void preload_device(std::string const &folder) {
+  std::vector<std::string> libraries;
+  for (auto const *name : {"libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libverbena-preload.so.1"}) {
+    if (auto const path = folder + '/' + name; std::filesystem::exists(path))
+      libraries.push_back(folder.find(' ') == std::string::npos ? path : name);
+  }
+  put_first("LD_PRELOAD", fmt::format("{}", fmt::join(libraries, ":")));
+  // AddressSanitizer wants to be first in case another library has a malloc, which ours do not.
+  put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 void put_device_on_library_path() {
   auto const program = std::filesystem::read_symlink("/proc/self/exe");
-  auto path = (program.parent_path() / VERBENA_SOFT_FROM_BIN).lexically_normal().string();
+  auto const path = (program.parent_path() / VERBENA_SOFT_FROM_BIN).lexically_normal().string();
   // Otherwise the command would run on the system's devices, and nobody would know.
   if (!std::filesystem::exists(path + "/libibverbs.so.1")) {
     throw std::runtime_error(
@@ -65,9 +84,9 @@ void put_device_on_library_path() {
     throw std::runtime_error(fmt::format(
         "the loader cannot search {:?}; install Verbena where no ':' or ';' is in the path", path));
   }
-  if (char const *others = std::getenv("LD_LIBRARY_PATH"); others != nullptr && *others != '\0')
-    path += fmt::format(":{}", others);
-  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+  put_first("LD_LIBRARY_PATH", path);
+  // Only a sanitized program could load a device that was built with a sanitizer.
+  if (VERBENA_SOFT_IS_SANITIZED == 0) preload_device(path);
 }
 
 // The command takes over this process, so its exit status and signals need no forwarding.

@@ -3,7 +3,7 @@ include(exports.cmake)
 # What the launcher and librdmacm share with the device.
 add_library(verbena_soft_settings STATIC fabric/names.cpp os/failure.cpp settings/nics.cpp settings/settings.cpp)
 target_include_directories(verbena_soft_settings PUBLIC .)
-target_link_libraries(verbena_soft_settings PUBLIC fmt::fmt)
+target_link_libraries(verbena_soft_settings PRIVATE fmt::fmt-header-only)
 
 add_subdirectory(check)
 
@@ -15,8 +15,8 @@ target_compile_definitions(verbena_soft_verbs PRIVATE VERBENA_VERSION="${PROJECT
 target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 # ThreadSanitizer does not model the fence between a read's copy and its second check, which orders only loads.
 target_compile_options(verbena_soft_verbs PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
-target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_check verbena_soft_settings fmt::fmt Threads::Threads)
-set(own_symbols verbena_soft_control verbena_soft_is_stale verbena_soft_report_cm_events)
+target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_check verbena_soft_settings fmt::fmt-header-only Threads::Threads)
+set(own_symbols verbena_soft_control verbena_soft_explain verbena_soft_is_stale verbena_soft_locate verbena_soft_report_cm_events)
 
 find_library(verbena_soft_mlx5_original mlx5)
 if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.h")
@@ -29,12 +29,16 @@ if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.
 endif()
 
 verbena_stand_in(verbena_soft_verbs
-  NAME ibverbs HEADERS infiniband/verbs.h ERROR_STATUS EOPNOTSUPP EXTRA_SYMBOLS ${own_symbols})
+  NAME ibverbs HEADERS infiniband/verbs.h ERROR_STATUS EOPNOTSUPP EXTRA_SYMBOLS ${own_symbols}
+  EXTRA_VERSIONS ${verbena_private_versions})
 
 add_subdirectory(cm)
-# Whatever needs the device builds its last library, and so all three.
-if(TARGET verbena_soft_mlx5)
-  add_dependencies(verbena_soft_cm verbena_soft_mlx5)
-endif()
+add_subdirectory(preload)
+# Whatever needs the device builds librdmacm, and so all of it.
+foreach(part mlx5 preload symbols)
+  if(TARGET verbena_soft_${part})
+    add_dependencies(verbena_soft_cm verbena_soft_${part})
+  endif()
+endforeach()
 
 install(FILES include/verbena_soft.h TYPE INCLUDE)

@@ -1,10 +1,23 @@
+include(later-symbols.cmake)
+
+# Puts a library into the device's folder, from which it is loaded into other people's programs. Those may bring
+# another libstdc++, or have none while AddressSanitizer wraps its functions, so it carries its own.
+function(verbena_device_library target name)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${VERBENA_SOFT_DIR}")
+  if(NOT VERBENA_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ "LINKER:--exclude-libs,libstdc++.a,--as-needed")
+  endif()
+  install(TARGETS ${target} LIBRARY DESTINATION "${VERBENA_SOFT_DIR}")
+endfunction()
+
 # Makes `target` a stand-in for one of rdma-core's libraries: the same soname, symbols and symbol versions.
 #
 # Stock programs bind every symbol at start, and providers import private ones whose version differs
 # between releases. So the list comes from the installed library. Each symbol gets a weak definition that
 # fails with EOPNOTSUPP, in the convention of its declaration in HEADERS, and our own definitions win.
 function(verbena_stand_in target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "NAME;ERROR_STATUS" "HEADERS;EXTRA_SYMBOLS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "NAME;ERROR_STATUS" "HEADERS;EXTRA_SYMBOLS;EXTRA_VERSIONS")
   find_library(${target}_original ${arg_NAME} REQUIRED)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${${target}_original}")
   execute_process(COMMAND "${CMAKE_NM}" -D --defined-only "${${target}_original}"
@@ -22,7 +35,25 @@ function(verbena_stand_in target)
   string(REGEX REPLACE "#define([^\n]*\\\\\n)*[^\n]*" "" declarations "${declarations}")
 
   string(REGEX MATCHALL " [TBD] [A-Za-z0-9_]+@@[A-Z0-9_.]+" symbols "${listing}")
-  set(versions "")
+  set(versions ${arg_EXTRA_VERSIONS})
+  set(pointers "")
+  foreach(word IN LISTS verbena_later_${arg_NAME})
+    if(word MATCHES "^[A-Z]")
+      set(version ${word})
+      list(APPEND versions ${version})
+    elseif(word MATCHES "^(\\*?)(.+)")
+      set(name ${CMAKE_MATCH_2})
+      if(CMAKE_MATCH_1)
+        list(APPEND pointers ${name})
+      endif()
+      if(NOT listing MATCHES " ${name}@@")
+        list(APPEND symbols " T ${name}@@${version}")
+      endif()
+    endif()
+  endforeach()
+  string(REGEX MATCHALL "[A-Za-z0-9_]+@@IBVERBS_PRIVATE" private "${listing}")
+  list(TRANSFORM private REPLACE "@.*" "")
+  set(${target}_private ${private} PARENT_SCOPE)
   foreach(symbol IN LISTS symbols)
     string(REGEX MATCH " (.) (.+)@@(.+)" symbol "${symbol}")
     set(kind ${CMAKE_MATCH_1})
@@ -38,13 +69,17 @@ function(verbena_stand_in target)
     elseif(declarations MATCHES "[ *\n](_+${name})\\(")
       # A macro has taken over this older symbol's name, and leads to that function.
       set(result "decltype(soft::abi::result_of(&${CMAKE_MATCH_1}))")
-    elseif(name MATCHES "open_device|alloc_context")
+    elseif(name MATCHES "open_device|alloc_context" OR name IN_LIST pointers)
       set(result "void *")
     else()
       set(result "int")
     endif()
+    set(shown "\"${name}\"")
+    if(name IN_LIST private)
+      set(shown nullptr)
+    endif()
     string(APPEND source "[[gnu::weak]] ${result} stub_${name}() asm(\"${name}\");\n"
-           "${result} stub_${name}() { return soft::abi::unsupported<${result}>(\"${name}\", ${arg_ERROR_STATUS}); }\n")
+           "${result} stub_${name}() { return soft::abi::unsupported<${result}>(${shown}, ${arg_ERROR_STATUS}); }\n")
   endforeach()
 
   list(REMOVE_DUPLICATES versions)
@@ -65,8 +100,6 @@ function(verbena_stand_in target)
   set_source_files_properties("${generated}_unsupported.cpp" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   # The service thread runs this library's code, so a dlclose must not unload it.
   target_link_options(${target} PRIVATE "LINKER:--version-script=${generated}.map" "LINKER:-z,nodelete")
-  set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${arg_NAME} SOVERSION 1 LINK_DEPENDS "${generated}.map"
-    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${VERBENA_SOFT_DIR}")
-  install(TARGETS ${target} LIBRARY DESTINATION "${VERBENA_SOFT_DIR}" NAMELINK_SKIP)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS "${generated}.map")
+  verbena_device_library(${target} ${arg_NAME})
 endfunction()

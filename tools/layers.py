@@ -10,7 +10,8 @@ from pathlib import Path
 # A folder of src/ or soft/ may include itself and those before it.
 ORDER = {
     "src": ["base", "loop", "verbs", "memory", "datapath", "queue", "transfer", "connect", "channel", "rpc"],
-    "soft": ["include", "os", "settings", "shm", "fabric", "memory", "engine", "device", "check", "abi", "cm", "mlx5"],
+    "soft": ["include", "os", "settings", "shm", "fabric", "memory", "engine", "device", "check", "abi", "cm", "mlx5",
+             "preload"],
 }
 MAY_INCLUDE = {"include": {"include"}, "src": {"include", "src"}, "compat": {"include", "compat"}, "soft": {"soft"},
                "python": {"include", "python"}}

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include "abi/for_cm.h"
+#include "abi/for_siblings.h"
 #include "abi/handles.h"
 #include "check/report.h"
 #include "device/attributes.h"
@@ -98,4 +98,8 @@ int verbena_soft_control(char const *command, char const *argument) {
 
 bool verbena_soft_is_stale(ibv_device const *device) {
   return fault_injector::instance().current(index_of(device)).stale_connection;
+}
+
+void verbena_soft_explain(char const *call, int code, char const *why, bool is_misuse) {
+  if (check::is_on()) check::explain_refusal(call, code, why, is_misuse);
 }

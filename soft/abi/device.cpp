@@ -2,13 +2,16 @@
 
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <stdexcept>
 
+#include "abi/for_siblings.h"
 #include "abi/handles.h"
 #include "abi/layers.h"
 #include "abi/operations.h"
 #include "device/attributes.h"
 #include "device/queue_pair.h"
+#include "device/sysfs.h"
 #include "fabric/port.h"
 
 #undef ibv_query_port
@@ -60,7 +63,9 @@ std::optional<ibv_gid_entry> gid_slot(ibv_context *handle, std::uint32_t number,
 
 template <class Subject>
 void acknowledge(auto *handle) {
-  if (context::is_usable(handle->context)) static_cast<Subject *>(handle)->async_events.acknowledge(1);
+  if (!context::is_usable(handle->context)) return static_cast<void>(context::refuse("ibv_ack_async_event"));
+  auto const left = static_cast<Subject *>(handle)->async_events.acknowledge(1);
+  if (check::is_on()) check::after_acknowledgement(left, "ibv_ack_async_event");
 }
 
 }  // namespace
@@ -96,7 +101,7 @@ int ibv_get_device_index(ibv_device *device) {
 __be64 ibv_get_device_guid(ibv_device *device) {
   TRACE_VERB(ibv_get_device_guid, device);
   __be64 guid = 0;
-  status_of("", [&] { guid = port{index_of(device)}.guid(); });
+  status_of("ibv_get_device_guid", [&] { guid = port{index_of(device)}.guid(); });
   return guid;
 }
 
@@ -240,11 +245,25 @@ char const *ibv_get_sysfs_path() {
   return "/sys";
 }
 
-// The device has no files there.
 int ibv_read_sysfs_file(char const *dir, char const *file, char *buf, std::size_t size) {
   TRACE_VERB(ibv_read_sysfs_file, dir, file, buf, size);
-  errno = ENOENT;
-  return -1;
+  std::string line;
+  int const result = minus_one_unless("ibv_read_sysfs_file", [&] {
+    std::ifstream text(sysfs_tree() / std::filesystem::path(dir).relative_path() / file);
+    require(!std::getline(text, line).fail(), ENOENT, "the device has no file {:?}", file);
+    require(line.size() < size, EOVERFLOW, "size is {}, and the file has {} bytes", size, line.size());
+    buf[line.copy(buf, size)] = '\0';
+  });
+  return result == 0 ? static_cast<int>(line.size()) : result;
+}
+
+bool verbena_soft_locate(char const *path, char *into, std::size_t size) {
+  kept_errno const kept;
+  return read_settings() == 0 && status_of("a look into /sys or /dev", [&] {
+                                   auto const own = sysfs_tree().string() + path;
+                                   require(own.size() < size, ENAMETOOLONG, "the path is too long");
+                                   into[own.copy(into, size)] = '\0';
+                                 }) == 0;
 }
 
 }  // extern "C"

@@ -94,7 +94,7 @@ void soft::abi::add_extended_cq_operations(verbs_context &table) {
     });
   };
   table.query_rt_values = [](ibv_context *context, ibv_values_ex *values) {
-    return status_of("", [&] {
+    return status_of("ibv_query_rt_values_ex", [&] {
       find<soft::context>(context);
       require(values->comp_mask <= IBV_VALUES_MASK_RAW_CLOCK,
               "comp_mask is {:#x}, and only the raw clock is known", values->comp_mask);

@@ -137,7 +137,7 @@ void soft::abi::add_extended_qp_operations(verbs_context &table) {
 
 extern "C" ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp) {
   TRACE_VERB(ibv_qp_to_qp_ex, qp);
-  return pointer_from("", [&] {
+  return pointer_from("ibv_qp_to_qp_ex", [&] {
     auto &found = find<queue_pair>(qp);
     require(found.builder != nullptr, EOPNOTSUPP, "the QP was made without IBV_QP_INIT_ATTR_SEND_OPS_FLAGS");
     return found.extended();

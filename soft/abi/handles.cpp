@@ -25,11 +25,12 @@ auto &objects() {
 
 // The caller holds the control mutex.
 auto look_up(void const *handle, std::type_info const &type, std::string_view noun) {
-  require(handle != nullptr, "its {} is null", noun);
+  if (handle == nullptr) fail_for_misuse(EINVAL, "its {} is null", noun);
   auto const found = objects().find(handle);
-  require(found != objects().end(), "its {}, {}, has been destroyed or never was one", noun, handle);
+  if (found == objects().end())
+    fail_for_misuse(EINVAL, "its {}, {}, has been destroyed or never was one", noun, handle);
   auto const &body = *found->second.body;
-  require(typeid(body) == type, "its {}, {}, is another kind of object", noun, handle);
+  if (typeid(body) != type) fail_for_misuse(EINVAL, "its {}, {}, is another kind of object", noun, handle);
   return found;
 }
 
@@ -74,8 +75,9 @@ void adopt(void *handle, std::unique_ptr<object> created, void (*mark)(void *)) 
 object &find_any(void const *handle, std::type_info const &type, std::string_view noun) {
   std::scoped_lock const lock(control_mutex());
   auto &found = *look_up(handle, type, noun)->second.body;
-  require(!found.is_inherited(), "its {} is its parent process's: a forked child must open the device afresh",
-          noun);
+  if (found.is_inherited())
+    fail_for_misuse(EINVAL, "its {} is its parent process's: a forked child must open the device afresh",
+                    noun);
   return found;
 }
 
@@ -89,7 +91,8 @@ void destroy_any(void const *handle, std::type_info const &type, std::string_vie
   auto const found = look_up(handle, type, noun);
   auto const &target = *found->second.body;
   if (target.is_inherited()) return;
-  if (auto const holders = target.holders()) fail(EBUSY, "its {} is still in use by {}", noun, *holders);
+  if (auto const holders = target.holders())
+    fail_for_misuse(EBUSY, "its {} is still in use by {}", noun, *holders);
   auto doomed = std::move(found->second);
   objects().erase(found);
   lock.unlock();

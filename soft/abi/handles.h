@@ -5,6 +5,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "check/layer.h"
 #include "device/context.h"
 #include "device/object.h"
 #include "os/failure.h"
@@ -70,8 +71,14 @@ Native *create(Arguments &&...arguments) {
   return handle;
 }
 
+inline int refuse(std::string_view verb, int code, char const *why, bool is_misuse) {
+  if (!verb.empty() && check::is_on()) check::explain_refusal(verb, code, why, is_misuse);
+  return errno = code;
+}
+
 // Gives the error number, and leaves it in errno too. `verb` is the name by which a fault can fail the
-// call, or empty. A thread's cancellation passes.
+// call and --check reports it, or empty for a step whose failure means nothing. A thread's cancellation
+// passes.
 template <class Body>
 int error_from(std::string_view verb, Body body) {
   try {
@@ -79,11 +86,11 @@ int error_from(std::string_view verb, Body body) {
     body();
     return 0;
   } catch (failure const &failed) {
-    return errno = failed.code;
+    return refuse(verb, failed.code, failed.why.c_str(), failed.is_misuse);
   } catch (std::system_error const &failed) {
-    return errno = failed.code().value();
+    return refuse(verb, failed.code().value(), failed.what(), false);
   } catch (std::bad_alloc const &) {
-    return errno = ENOMEM;
+    return refuse(verb, ENOMEM, "the process is out of memory", false);
   }
 }
 

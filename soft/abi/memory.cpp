@@ -97,6 +97,7 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, std::size_t leng
       wanted.size = length;
       wanted.start = reinterpret_cast<std::uint64_t>(addr);
     });
+    if (check::is_on()) check::after_reregistration(find<region>(mr));
   });
   // This code says that the old region is still valid, as it is after any failure here.
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;

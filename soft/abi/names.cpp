@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/outcome.h"
+
 // What rdma-core calls its enumerators. Programs print these and scripts match them.
 namespace {
 
@@ -64,6 +66,8 @@ char const *ibv_wc_status_str(ibv_wc_status status) {
                                     "general error",
                                     "TM error",
                                     "TM software rendezvous"};
+  if (status == soft::no_completion)
+    return "no completion: ibv_poll_cq returned 0, so this ibv_wc was never filled";
   return name_in(names, status);
 }
 

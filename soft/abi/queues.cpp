@@ -93,7 +93,9 @@ int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context) 
 // The CQ may be waiting in its destructor for this very call, so it is not looked up.
 void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents) {
   TRACE_VERB(ibv_ack_cq_events, cq, nevents);
-  if (context::is_usable(cq->context)) static_cast<cq_handle *>(cq)->completion_events.acknowledge(nevents);
+  if (!context::is_usable(cq->context)) return static_cast<void>(context::refuse("ibv_ack_cq_events"));
+  auto const left = static_cast<cq_handle *>(cq)->completion_events.acknowledge(nevents);
+  if (check::is_on()) check::after_acknowledgement(left, "ibv_ack_cq_events");
 }
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr) {

@@ -51,10 +51,24 @@ int complete_batch(ibv_qp_ex *handle) {
   std::size_t count = 0;
   for (auto const *request = builder.first(); request != nullptr; request = request->next, ++count)
     post.add(*request, list_of(*request));
+  std::string const refusal = builder.refusal() != nullptr ? builder.refusal() : "";
   int const error = beneath(handle);
-  post.conclude(error == 0 ? count : 0, error, count);
+  post.conclude(error == 0 ? count : 0, error, count, refusal.empty() ? nullptr : refusal.c_str());
   if (error != 0 || qp->state() == IBV_QPS_ERR) umr::forget(new_keys);
   return error;
+}
+
+void explain_receive(char const *call, int error, ibv_recv_wr const &request, std::uint32_t depth,
+                     std::uint32_t entries) {
+  if (error == EIO) return explain_refusal(call, error, "the fault was asked for", false);
+  if (error == EINVAL)
+    return explain_refusal(
+        call, error, fmt::format("num_sge is {}, and the queue takes {}", request.num_sge, entries), true);
+  explain_refusal(
+      call, error,
+      fmt::format("the queue is full: {} receives are posted, or have completed and are not yet polled",
+                  depth),
+      false);
 }
 
 int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
@@ -66,8 +80,12 @@ int post_receive(ibv_qp *handle, ibv_recv_wr *first, ibv_recv_wr **bad) {
   for (auto const *request = first; !only_flushes && request != (error == 0 ? nullptr : *bad);
        request = request->next)
     follow_receive(qp->receives, qp->receive_domain(), qp->subject->node(), *request, "ibv_post_recv");
-  if (auto const found = error == EINVAL ? states::judge_receive(*qp) : std::nullopt)
+  if (auto const found = error == EINVAL ? states::judge_receive(*qp) : std::nullopt) {
     report(*found, scene::in("ibv_post_recv"));
+  } else if (error != 0) {
+    explain_receive("ibv_post_recv", error, **bad, qp->subject->sizes().max_recv_wr,
+                    qp->subject->sizes().max_recv_sge);
+  }
   return error;
 }
 
@@ -80,6 +98,8 @@ int post_shared_receive(ibv_srq *handle, ibv_recv_wr *first, ibv_recv_wr **bad) 
   int const error = beneath(handle, first, bad);
   for (auto const *request = first; request != (error == 0 ? nullptr : *bad); request = request->next)
     follow_receive(srq->receives, queue.queue.domain, queue.node(), *request, "ibv_post_srq_recv");
+  if (error != 0)
+    explain_receive("ibv_post_srq_recv", error, **bad, queue.query().max_wr, queue.query().max_sge);
   // A QP's reset takes the completions of shared receives with it, unseen. This bounds what that leaves here.
   std::size_t const most = 2 * queue.query().max_wr;
   while (srq->receives.posted.size() > most) srq->receives.posted.pop_front();
@@ -90,6 +110,7 @@ int poll_queue(ibv_cq *handle, int most, ibv_wc *into) {
   auto const &queue = static_cast<cq_handle &>(*handle);
   std::scoped_lock const lock(polling_locks::of(queue));
   int const count = checked_slot<&operations::poll_cq>::beneath()(handle, most, into);
+  if (count < 0) explain_refusal("ibv_poll_cq", -count, "the fault was asked for", false);
   for (int index = 0; index < count; ++index) follow_completion(handle, into[index], "ibv_poll_cq");
   room::check_overrun(queue, "ibv_poll_cq");
   return count;
@@ -111,8 +132,12 @@ int arm_queue(ibv_cq *handle, int solicited_only) {
 }  // namespace
 
 void cover(verbs_context &table) {
-  static constexpr service::observer watcher{patrol, patrol_period};
-  service::observed_by = &watcher;
+  static constexpr observer watcher{patrol, patrol_period, causes::on_drop, causes::on_missing_receive,
+                                    buffers::on_changed_bytes};
+  observer::current = &watcher;
+  context::on_stale_call = [](char const *verb) {
+    explain_refusal(verb, EINVAL, "its object has been destroyed, or is a parent process's", true);
+  };
   auto &plain = table.context.ops;
   checked_slot<&operations::post_send>::replace(plain, post_send);
   checked_slot<&operations::post_recv>::replace(plain, post_receive);

@@ -33,7 +33,9 @@ void check_agreement(qp_shadow &qp, ibv_qp_state reached) {
 }
 
 void follow_transition(qp_shadow &qp, ibv_qp_state from, ibv_qp_attr const &asked) {
+  qp.is_known_failed = asked.qp_state == IBV_QPS_ERR || asked.qp_state == IBV_QPS_RESET;
   if (asked.qp_state == IBV_QPS_RESET) {
+    qp.most_fills_in_flight = 0;
     qp.forget_sends();
     qp.receives = {};
     qp.is_explained = false;
@@ -60,6 +62,7 @@ void follow_transition(qp_shadow &qp, ibv_qp_state from, ibv_qp_attr const &aske
 
 void after_creation(object &created) {
   leftovers::add(created);
+  if (auto const *memory = dynamic_cast<region *>(&created)) pages::watch(*memory);
   if (auto *qp = dynamic_cast<queue_pair *>(&created))
     qp_shadows().add(qp->qp_num, std::make_shared<qp_shadow>(*qp));
   if (auto *srq = dynamic_cast<srq_handle *>(&created))
@@ -79,10 +82,16 @@ void before_destruction(object &doomed) {
     if (auto const *memory = dynamic_cast<region *>(made)) buffers::check_withdrawal(*memory, "ibv_dereg_mr");
     events::check_acknowledged(*made);
   }
+  if (auto const *memory = dynamic_cast<region *>(&doomed)) pages::forget(*memory);
   leftovers::remove(doomed);
 }
 
 void before_reregistration(region const &changed) { buffers::check_withdrawal(changed, "ibv_rereg_mr"); }
+
+void after_reregistration(region const &made) {
+  pages::forget(made);
+  pages::watch(made);
+}
 
 void before_key_destruction(std::uint32_t indirect_key) { umr::check_used(indirect_key); }
 
@@ -97,9 +106,11 @@ void modify(queue_pair &subject, ibv_qp_attr const &asked, int mask) {
   umr::note_arrivals(*qp);
   try {
     subject.modify(asked, mask);
-  } catch (failure const &refusal) {
-    if (auto const found = states::judge_transition(*qp, from, asked, mask, refusal))
+  } catch (failure &refusal) {
+    if (auto const found = states::judge_transition(*qp, from, asked, mask, refusal)) {
       report(*found, scene::in("ibv_modify_qp"));
+      refusal.why.clear();
+    }
     throw;
   }
   if ((mask & IBV_QP_STATE) != 0) follow_transition(*qp, from, asked);

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string_view>
 
 #include "settings/diagnostics.h"
 
@@ -30,9 +31,12 @@ void cover(verbs_context &table);
 void cover(ibv_qp_ex &table);
 void cover(ibv_cq_ex &table);
 
+void explain_refusal(std::string_view call, int code, std::string_view why, bool is_misuse);
+void after_acknowledgement(std::int64_t left, char const *call);
 void after_creation(object &created);
 void before_destruction(object &doomed);
 void before_reregistration(region const &changed);
+void after_reregistration(region const &made);
 void before_key_destruction(std::uint32_t indirect_key);
 void after_async_event(ibv_async_event const &event);
 

@@ -25,10 +25,14 @@ namespace {
 
 // In the order of `mistake`.
 constexpr auto kind_names = std::to_array<std::string_view>(
-    {"no-receive", "short-receive", "jammed-queue", "cq-overrun", "wrong-key", "wrong-range", "wrong-domain",
-     "wrong-access", "buffer-changed", "buffer-deregistered", "wrong-state", "wrong-transition",
-     "psn-mismatch", "mtu-mismatch", "depth-mismatch", "unacknowledged-events", "unarmed-sleep", "unused-umr",
-     "leftovers"});
+    {"no-receive",     "short-receive",        "jammed-queue",    "cq-overrun",
+     "wrong-key",      "wrong-range",          "wrong-domain",    "wrong-access",
+     "buffer-changed", "buffer-deregistered",  "wrong-state",     "wrong-transition",
+     "psn-mismatch",   "mtu-mismatch",         "depth-mismatch",  "unacknowledged-events",
+     "unarmed-sleep",  "unused-umr",           "wrong-call",      "unreachable-peer",
+     "missing-fence",  "wrong-flag",           "remapped-region", "missed-completions",
+     "refused",        "failed-request",       "dropped",         "ignored-flag",
+     "long-rnr-timer", "unpolled-completions", "leftovers"});
 static_assert(kind_names.size() == static_cast<std::size_t>(mistake::leftovers) + 1);
 
 struct expectation {
@@ -52,7 +56,8 @@ class history {
   bool is_news(finding const &found, scene const &where) {
     constexpr std::size_t most_reports = 1000;
     std::scoped_lock const lock(mutex_);
-    return seen_.size() < most_reports &&
+    // Notes must not use up the room of errors.
+    return seen_.size() < (found.kind < mistake::refused ? most_reports : most_reports / 2) &&
            seen_.emplace(found.rule, (where.caller.frames.empty() ? where.earlier : where.caller).frames)
                .second;
   }
@@ -93,7 +98,7 @@ void report(finding const &found, scene const &where) {
     return;
   }
   if (!per_process<history>::get().is_news(found, where)) return;
-  bool const is_error = found.kind != mistake::leftovers;
+  bool const is_error = found.kind < mistake::refused;
   // Counted first: whoever sees the report may kill us for it.
   auto const trouble = is_error ? tally_error() : "";
   text::write_whole(

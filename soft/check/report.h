@@ -26,7 +26,20 @@ enum class mistake {
   unacknowledged_events,
   unarmed_sleep,
   unused_umr,
-  leftovers,  // only a note
+  wrong_call,
+  unreachable_peer,
+  missing_fence,
+  wrong_flag,
+  remapped_region,
+  missed_completions,
+  // The rest are notes: a correct program may meet them.
+  refused,
+  failed_request,
+  dropped,
+  ignored_flag,
+  long_rnr_timer,
+  unpolled_completions,
+  leftovers,
 };
 
 struct finding {

@@ -62,9 +62,12 @@ posted_send const *find_failed(qp_shadow &qp, ibv_wc const &completion) {
 
 void follow_failed_send(qp_shadow &qp, ibv_wc const &completion, char const *call) {
   auto const *send = find_failed(qp, completion);
-  if (send != nullptr && !qp.is_explained && !send->has_stalled) {
-    if (auto const found = judge_failure(qp, *send, completion.status))
-      explain(qp, *found, send->seen_from(scene::in(call)));
+  if (send != nullptr && completion.status != IBV_WC_WR_FLUSH_ERR && !qp.is_explained && !send->has_stalled) {
+    auto found = judge_failure(qp, *send, completion.status);
+    if (auto const *const cause = qp.last_outcome().why; found && cause != nullptr)
+      found->values += fmt::format("; the device says: {}", cause);
+    explain(qp, found ? *found : causes::failed(qp, *send, completion.status),
+            send->seen_from(scene::in(call)));
   }
   qp.forget_sends();
 }
@@ -97,6 +100,15 @@ void follow_failed_receive(qp_shadow &qp, posted_receive const &receive, ibv_wc_
     found = room::short_receive(
         fmt::format("{}; the receive has {} bytes", qp.describe(receive), receive.list.length()));
   }
+  if (!found && status != IBV_WC_WR_FLUSH_ERR) {
+    found = {
+        mistake::failed_request,
+        fmt::format("a receive fails with {}: the device cannot write to its memory", text::name_of(status)),
+        qp.describe(receive),
+        "a receive's memory must stay mapped, and a message of up to 32 bytes is copied by the CPU, which "
+        "cannot reach GPU memory or an indirect key",
+        "keep it mapped, or create the QP with MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE"};
+  }
   if (!found) return;
   if (auto const far = qp.find_far_end()) peers::excuse(qp, *far);
   explain(qp, *found, scene::in(call));
@@ -124,11 +136,12 @@ bool posting::add(ibv_send_wr const &request, std::span<ibv_sge const> list) {
   umr::note_uses(request, list);
   bool const is_signalled = qp_.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0;
   auto &send = qp_.sends.emplace_back(posted_send{request, held_list(list), is_signalled, 0, qp_.heard()});
+  check_pages(send);
   if (qp_.fills_in_flight == 0) send.digest = buffers::digest(qp_, send);
   return true;
 }
 
-void posting::conclude(std::size_t accepted, int error, std::size_t refused) {
+void posting::conclude(std::size_t accepted, int error, std::size_t refused, char const *refusal) {
   while (qp_.sends.size() > earlier_ + accepted) qp_.sends.pop_back();
   accepted = qp_.sends.size() - earlier_;
   for (auto index = earlier_; index < qp_.sends.size(); ++index) {
@@ -143,14 +156,58 @@ void posting::conclude(std::size_t accepted, int error, std::size_t refused) {
     }
     send.origin = qp_.posts++ < posts_with_stacks ? stack::here() : stack{{return_address_}};
     check_local_keys(send);
+    for (auto const &found : {requests::judge_flags(qp_, send), requests::judge_fence(qp_, index)}) {
+      if (found) report(*found, scene::in(call_));
+    }
   }
   if (accepted != 0) check_fate(accepted);
+  check_read_depth();
 
   std::optional<finding> found;
   if (error == EINVAL) found = states::judge_send(qp_, state_);
   if (error == ENOMEM) found = room::judge_full_queue(qp_, refused);
   if (found) report(*found, scene::in(call_));
+  if (!found && error != 0) explain_refusal(error, refusal);
   room::check_overrun(qp_.send_completions(), call_);
+}
+
+// A full queue is how some programs learn to poll, and an injected fault is no mistake.
+void posting::explain_refusal(int error, char const *refusal) const {
+  if (refusal == nullptr) {
+    std::scoped_lock const lock(qp_.queues().send_completions.guard);
+    refusal = qp_.queues().sends.last_refusal;
+  }
+  auto const &sizes = qp_.subject->sizes();
+  check::explain_refusal(
+      call_, error,
+      fmt::format("{} (QP {} has max_send_wr={} max_send_sge={} max_inline_data={})", refusal, qp_.number,
+                  sizes.max_send_wr, sizes.max_send_sge, sizes.max_inline_data),
+      error != EIO && error != EOPNOTSUPP && std::string_view(refusal) != send_queue::full);
+}
+
+// A peer's pages can be looked at only if it is in this process.
+void posting::check_pages(posted_send const &send) const {
+  auto &own = qp_.subject->node();
+  auto const describe = [&] { return qp_.describe(send); };
+  for (auto const &entry : is_inline(send.request) ? std::span<ibv_sge const>() : send.list.entries())
+    pages::check_use(own, entry, describe, call_);
+  auto const &request = send.request;
+  if (opcodes[request.opcode].right == 0 || !own.directory.self().index_of(qp_.link().target_number)) return;
+  bool const names_word = is_atomic(request) || request.opcode == IBV_WR_ATOMIC_WRITE;
+  pages::check_use(
+      own,
+      {request.wr.rdma.remote_addr, names_word ? 8 : static_cast<std::uint32_t>(send.list.length()),
+       names_word ? request.wr.atomic.rkey : request.wr.rdma.rkey},
+      describe, call_);
+}
+
+// Here each has finished before the next is posted. On a NIC they would be on the wire together.
+void posting::check_read_depth() {
+  if (qp_.fills_in_flight <= qp_.most_fills_in_flight || qp_.is_explained) return;
+  qp_.most_fills_in_flight = qp_.fills_in_flight;
+  auto const far = qp_.find_far_end();
+  if (!far || qp_.fills_in_flight <= far->about.read_depth) return;
+  if (auto const found = peers::judge_read_depth(qp_, *far)) explain(qp_, *found, scene::in(call_));
 }
 
 void posting::check_local_keys(posted_send const &send) {
@@ -183,6 +240,9 @@ void follow_receive(receive_shadow &shadow, std::uint32_t domain, node &own, ibv
                     char const *call) {
   auto &receive = shadow.add(request);
   umr::note_uses(receive.list.entries());
+  for (auto const &entry : receive.list.entries())
+    pages::check_use(
+        own, entry, [&] { return text::describe_receive(receive.wr_id, receive.list.entries()); }, call);
   if (auto found = keys::judge_list(own, domain, IBV_ACCESS_LOCAL_WRITE, receive.list.entries())) {
     found->values.insert(0, text::describe_receive(receive.wr_id, receive.list.entries()));
     receive.is_explained = true;
@@ -191,9 +251,12 @@ void follow_receive(receive_shadow &shadow, std::uint32_t domain, node &own, ibv
 }
 
 void follow_completion(ibv_cq const *polled, ibv_wc const &completion, char const *call) {
-  if (polled->channel != nullptr) events::note_polled(*polled->channel);
+  if (polled->channel != nullptr) events::note_polled(*polled);
   locked_qp const qp(completion.qp_num);
   if (!qp) return;
+  if (completion.status != IBV_WC_SUCCESS && !std::exchange(qp->is_known_failed, true) &&
+      completion.status == IBV_WC_WR_FLUSH_ERR && !qp->is_explained)
+    report(causes::flushed(*qp), scene::in(call));
   if (!is_of_send(*qp, polled, completion)) {
     auto const receive = take_receive(*qp, completion.wr_id);
     if (receive && completion.status != IBV_WC_SUCCESS)

@@ -16,10 +16,13 @@ class posting {
   bool add(ibv_send_wr const &request, std::span<ibv_sge const> list);
   // The device accepted the first `accepted` requests, and found no room for `refused` more if that is the
   // error.
-  void conclude(std::size_t accepted, int error, std::size_t refused);
+  void conclude(std::size_t accepted, int error, std::size_t refused, char const *refusal = nullptr);
 
  private:
   void check_local_keys(posted_send const &send);
+  void explain_refusal(int error, char const *refusal) const;
+  void check_pages(posted_send const &send) const;
+  void check_read_depth();
   void check_fate(std::size_t accepted);
 
   qp_shadow &qp_;

@@ -99,6 +99,11 @@ responder::origin qp_shadow::link() const {
   return queues().sends.responder.link();
 }
 
+outcome qp_shadow::last_outcome() const {
+  std::scoped_lock const lock(queues().send_completions.guard);
+  return queues().sends.last_outcome;
+}
+
 std::uint32_t qp_shadow::device_psn() const {
   std::scoped_lock const lock(queues().send_completions.guard);
   return queues().sends.responder.next_psn();
@@ -112,7 +117,7 @@ std::optional<far_end> qp_shadow::find_far_end() const try {
       target.host ? target.host->segment.find(&shm::header::queue_pairs, target.index) : nullptr;
   auto const about = found != nullptr ? found->attributes.read() : std::nullopt;
   if (!about || found->state() < IBV_QPS_RTR || about->peer_number != number) return std::nullopt;
-  far_end const far{target.host, found, *about};
+  far_end far{target.host, found, *about};
   far.has_receive();
   return far;
 } catch (failure const &) {

@@ -102,6 +102,7 @@ struct qp_shadow {
   std::string describe(posted_receive const &receive) const;
 
   responder::origin link() const;
+  outcome last_outcome() const;
   // Of the next request that the peer has yet to accept.
   std::uint32_t device_psn() const;
   // Nothing unless that QP names this one in turn.
@@ -136,6 +137,9 @@ struct qp_shadow {
   std::atomic<bool> is_explained = false;
   // It has been reset since a connection, so its peer may still be in that one, and about to start over too.
   bool has_started_over = false;
+  // Its failure is no news: the program asked for it, or has been told why.
+  bool is_known_failed = false;
+  std::uint32_t most_fills_in_flight = 0;
   std::uint32_t stalled_psn = 0;
   unsigned stalled_patrols = 0;
   std::uint32_t last_expected_psn = 0;

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
+#include <filesystem>
+#include <span>
 
+#include "check/symbols/symbols.h"
 #include "check/text/output.h"
 #include "os/uncancellable.h"
 
@@ -20,6 +22,14 @@ Dl_info module_of(void const *address) {
   return found;
 }
 
+std::string describe(void *frame, verbena_source_place const &place) {
+  auto const module = module_of(frame);
+  auto const *const function = place.function != nullptr ? place.function : "??";
+  if (place.file != nullptr) return fmt::format("{} at {}:{}", function, place.file, place.line);
+  return fmt::format("{} in {}+{:#x}", function, module.dli_fname,
+                     static_cast<char *>(frame) - static_cast<char *>(module.dli_fbase));
+}
+
 }  // namespace
 
 stack stack::here() {
@@ -30,16 +40,27 @@ stack stack::here() {
 
 std::string stack::lines(std::string_view indent) const {
   // A sanitizer's own frame may come before ours.
-  auto *const device = module_of(reinterpret_cast<void const *>(&module_of)).dli_fbase;
+  std::filesystem::path const own = module_of(reinterpret_cast<void const *>(&module_of)).dli_fname;
   auto const first = std::find_if(frames.rbegin(), frames.rend(), [&](void *frame) {
-                       return module_of(frame).dli_fbase == device;
+                       std::filesystem::path const module = module_of(frame).dli_fname;
+                       return module == own || (module.parent_path() == own.parent_path() &&
+                                                module.filename() == "librdmacm.so.1");
                      }).base();
-  auto const count = static_cast<int>(frames.end() - first);
-  if (count == 0) return "";
-  std::unique_ptr<char *, decltype(&free)> const symbols(backtrace_symbols(&*first, count), free);
+  std::vector<std::string> places;
+  auto const add = [](void *list, void *frame, verbena_source_place const &place) {
+    static_cast<std::vector<std::string> *>(list)->push_back(describe(frame, place));
+  };
+  auto *const module = dlopen((own.parent_path() / "libverbena-symbols.so.1").c_str(), RTLD_NOW);
+  std::span const outside(first, frames.end());
+  if (module != nullptr) {
+    reinterpret_cast<decltype(&verbena_soft_symbolize)>(dlsym(module, "verbena_soft_symbolize"))(
+        outside.data(), outside.size(), &places, add);
+  } else {
+    for (auto *const frame : outside) add(&places, frame, {module_of(frame).dli_sname});
+  }
   std::string all;
-  for (int index = 0; symbols && index < count; ++index)
-    all += fmt::format("{}#{} {}\n", indent, index, text::harmless(symbols.get()[index]));
+  for (std::size_t index = 0; index < places.size(); ++index)
+    all += fmt::format("{}#{} {}\n", indent, index, text::harmless(places[index]));
   return all;
 }
 

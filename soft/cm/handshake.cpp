@@ -1,4 +1,4 @@
-#include "abi/for_cm.h"
+#include "abi/for_siblings.h"
 #include "cm/identifier.h"
 #include "cm/manager.h"
 

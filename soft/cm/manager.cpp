@@ -1,13 +1,19 @@
 #include "cm/manager.h"
 
+#include "check/layer.h"
+
 namespace soft::cm {
 namespace {
+
+// What the ids in an event become once it is acknowledged, under --check. librdmacm frees the event then.
+rdma_cm_id of_freed_event{};
 
 template <class Table, class Handle>
 auto const &look_up(Table const &table, Handle const *handle, char const *noun) {
   auto const found = table.find(handle);
-  require(found != table.end(), "its {}, {}, is gone, is a parent process's, or never was one", noun,
-          fmt::ptr(handle));
+  if (found == table.end())
+    fail_for_misuse(EINVAL, "its {}, {}, is gone, is a parent process's, or never was one", noun,
+                    fmt::ptr(handle));
   return found->second;
 }
 
@@ -22,7 +28,11 @@ manager::manager(fabric_name const &fabric)
   start_thread();
 }
 
-identifier &manager::find(rdma_cm_id const *handle) const { return *look_up(identifiers_, handle, "id"); }
+identifier &manager::find(rdma_cm_id const *handle) const {
+  if (handle == &of_freed_event)
+    fail_for_misuse(EINVAL, "its id was read from an event after rdma_ack_cm_event, which frees that");
+  return *look_up(identifiers_, handle, "id");
+}
 
 std::shared_ptr<channel> const &manager::find(rdma_event_channel const *handle) const {
   return look_up(channels_, handle, "channel");
@@ -76,7 +86,10 @@ void manager::acknowledge(rdma_cm_event const *handle) {
   auto const &returned = *look_up(lent_, handle, "event");
   returned.owner->unacknowledged.erase(returned.serial);
   lent_serials_.erase(returned.serial);
+  auto *const memory = const_cast<rdma_cm_event *>(handle);
   lent_.erase(handle);
+  if (check::is_on() && quarantined<notice>::holds_memory_back)
+    memory->id = memory->listen_id = &of_freed_event;
   acknowledged_.notify_all();
 }
 

@@ -51,6 +51,7 @@ class manager {
 
   rdma_cm_event *lend(std::unique_ptr<notice> taken);
   void acknowledge(rdma_cm_event const *handle);
+  bool is_lent(rdma_cm_event const *handle) const { return lent_.contains(handle); }
 
   std::uint64_t next_serial() { return serial_++; }
   std::uint32_t random_psn() { return random_() & terms::max_24_bits; }

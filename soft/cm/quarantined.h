@@ -13,7 +13,10 @@ template <class Kind>
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): an aggregate derives from it.
 struct quarantined {
 // AddressSanitizer does the same, and also reports a program that reads through the handle.
-#ifndef __SANITIZE_ADDRESS__
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr bool holds_memory_back = false;
+#else
+  static constexpr bool holds_memory_back = true;
   static void *operator new(std::size_t size) { return ::operator new(size); }
   static void operator delete(void *freed) {
     static std::array<std::atomic<void *>, 64> held;

@@ -77,6 +77,8 @@ ibv_device &device_at(device_index device) {
   found.transport_type = is_rnic ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
   device_name(device).copy(found.name, sizeof found.name);
   fmt::format_to(found.dev_name, "uverbs{}", device);
+  fmt::format_to(found.dev_path, "/sys/class/infiniband_verbs/uverbs{}", device);
+  fmt::format_to(found.ibdev_path, "/sys/class/infiniband/{}", device_name(device));
   return found;
 }
 

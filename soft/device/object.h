@@ -88,10 +88,12 @@ class unacknowledged {
     std::scoped_lock const lock(mutex_);
     ++count_;
   }
-  void acknowledge(std::int64_t events) {
+  // Gives how many are left, which is negative if too many were acknowledged.
+  std::int64_t acknowledge(std::int64_t events) {
     std::scoped_lock const lock(mutex_);
     count_ = static_cast<std::int32_t>(count_ - events);  // It wraps around, as theirs do.
     changed_.notify_all();
+    return count_;
   }
   void wait_for_none() {
     std::unique_lock lock(mutex_);

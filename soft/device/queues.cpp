@@ -11,7 +11,7 @@ std::uint32_t checked_capacity(int entries) {
   return static_cast<std::uint32_t>(entries);
 }
 
-ibv_srq_attr const &checked_sizes(ibv_srq_attr const &asked) {
+ibv_srq_attr checked_sizes(ibv_srq_attr const &asked) {
   auto const &most = device_limits();
   require(most.srq_depth != 0, EOPNOTSUPP, "the device has no SRQs");
   require(asked.max_wr != 0 && asked.max_wr <= most.srq_depth,

@@ -86,7 +86,6 @@ void service::abandon(std::shared_ptr<service> self) {
 }
 
 service::service() : node_(fault_injector::instance().fabric()) {
-  if (auto const *const watcher = observed_by.load()) node_.on_drop = watcher->on_drop;
   publish_addresses(node_.head());
   apply_faults();
   signals_blocked const blocked;
@@ -125,7 +124,7 @@ void service::turn() {
   if (has_faults) stir();
   auto sleep = node_.serve();
   if (has_faults) sleep = scheduler::quick_tick;
-  if (auto const *const watcher = observed_by.load()) {
+  if (auto const *const watcher = observer::current.load()) {
     watcher->patrol();
     sleep = sleep.value_or(watcher->period);
   }

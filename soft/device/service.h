@@ -33,14 +33,6 @@ class service {
   } used{};
   std::array<std::atomic<bool>, max_devices> is_port_down{};
 
-  // What --check adds to the device. Set before the first is opened.
-  struct observer {
-    void (*patrol)();
-    std::chrono::milliseconds period;
-    void (*on_drop)(std::uint32_t qp_number, ibv_send_wr const &request, outcome result);
-  };
-  static inline std::atomic<observer const *> observed_by = nullptr;
-
   // Makes a change of the settings take effect before it returns.
   void obey_settings();
 

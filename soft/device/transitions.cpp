@@ -16,9 +16,9 @@ struct row {
 };
 
 constexpr int placing = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-constexpr int receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-constexpr int sending =
+constexpr int to_receive = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int to_send =
     IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
 constexpr int adjustable =
     IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE;
@@ -32,8 +32,8 @@ constexpr int placing_datagrams = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
 constexpr std::array connected_rows{
     row{IBV_QPS_RESET, IBV_QPS_INIT, {placing, 0}},
     row{IBV_QPS_INIT, IBV_QPS_INIT, {0, placing}},
-    row{IBV_QPS_INIT, IBV_QPS_RTR, {receiving, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX}},
-    row{IBV_QPS_RTR, IBV_QPS_RTS, {sending, adjustable}},
+    row{IBV_QPS_INIT, IBV_QPS_RTR, {to_receive, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX}},
+    row{IBV_QPS_RTR, IBV_QPS_RTS, {to_send, adjustable}},
     row{IBV_QPS_RTS, IBV_QPS_RTS, {0, adjustable}},
     row{IBV_QPS_RTS, IBV_QPS_SQD, {0, IBV_QP_EN_SQD_ASYNC_NOTIFY}},
     row{IBV_QPS_SQD, IBV_QPS_SQD, {0, adjustable_when_drained}},

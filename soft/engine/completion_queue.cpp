@@ -209,7 +209,9 @@ void completion_queue::detach(receive_queue &lane) {
   if (node_.holds_completions[device()]) return 0;
   if (std::scoped_lock const lock(guard); concealed_ != 0 && fault_injector::instance().roll(8) == 0)
     reveal_locked();
-  return take_in_order(most, into);
+  int const count = take_in_order(most, into);
+  if (count == 0 && most > 0 && fault_injector::instance().is_chaotic()) into->status = no_completion;
+  return count;
 }
 
 void completion_queue::add(send_completion const &entry) {

@@ -62,6 +62,7 @@ class completion_queue {
 
   bool has_overrun() const { return row_.overrun; }
   bool is_armed() const { return (row_.arming & shm::completion_queue::armed) != 0; }
+  bool is_armed_for_any() const { return shm::completion_queue::is_woken(row_.arming, false); }
   bool holds_entries();
   std::uint32_t index() const { return index_.index; }
   bool keeps_times() const { return about_.keeps_times; }

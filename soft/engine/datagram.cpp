@@ -47,7 +47,7 @@ outcome datagram_sender::unicast(ibv_send_wr const &request, local_bytes const &
 outcome datagram_sender::multicast(ibv_send_wr const &request, local_bytes const &local, bool may_wait) {
   auto const &path = *static_cast<address const *>(request.wr.ud.ah);
   if (!path.is_global || !groups::is_multicast(path.route.dgid))
-    return outcome::unanswered("it goes to the multicast QP number, and its address has no multicast GID");
+    return outcome::misaddressed("it goes to the multicast QP number, and its address has no multicast GID");
   uncancellable const here;
   auto const group = groups::id_of(path.route.dgid);
   std::vector<std::pair<std::uint32_t, route>> members;
@@ -60,7 +60,9 @@ outcome datagram_sender::multicast(ibv_send_wr const &request, local_bytes const
   }
   for (auto &[number, found] : members) {
     aim(number, std::move(found));
-    responder_.execute(request, local);
+    auto const result = responder_.execute(request, local);
+    if (auto const *const watcher = observer::current.load(); watcher != nullptr && !result.is_success())
+      watcher->on_drop(responder_.link().number, request, IBV_QPT_UD, result);
   }
   return {};
 }

@@ -15,9 +15,9 @@ outcome responder::deliver(ibv_send_wr const &request, local_bytes const &local,
   if (is_datagram) {
     auto const &path = *static_cast<address const *>(request.wr.ud.ah);
     if (about_.qkey != request.wr.ud.remote_qkey)
-      return outcome::unanswered("its Q_Key is not that of the peer's QP");
+      return outcome::misaddressed("its Q_Key is not that of the peer's QP");
     if (request.wr.ud.remote_qpn != multicast_number && !arrives(path.destination, far.head(), about_.device))
-      return outcome::unanswered("its LID or GID is not one of the peer's port");
+      return outcome::misaddressed("its LID or GID is not one of the peer's port");
   }
   shm::next_receive receive;
   outcome verdict;
@@ -84,7 +84,7 @@ outcome responder::check_receive(shm::next_receive const &receive, std::uint64_t
 bool responder::travels_in_slot(shm::next_receive const &receive, local_bytes const &local) const {
   auto const is_plain = [](piece const &each) { return each.key.row == each.region.row; };
   return local.length() <= receive.slot->message.size() && std::ranges::all_of(pieces_, is_plain) &&
-         !(about_.keeps_times && receive.shared() == nullptr);
+         (!about_.keeps_times || receive.shared() != nullptr);
 }
 
 // Puts the message where it belongs, or where the receiver's poll will find it.

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "engine/outcome.h"
+#include "engine/observer.h"
 #include "engine/scheduler.h"
 #include "fabric/groups.h"
 #include "memory/backing.h"
@@ -66,9 +66,6 @@ class node {
   std::optional<std::chrono::milliseconds> serve();
   // In a forked child: closes what would keep the parent's names or memory alive after its death.
   void abandon();
-
-  // Under --check, it hears of each unreliable request that is dropped. A CQ's lock is held.
-  std::function<void(std::uint32_t qp_number, ibv_send_wr const &, outcome)> on_drop;
 
   soft::names names;
   std::uint64_t const fabric_digest = names.digest();

@@ -4,6 +4,9 @@
 
 namespace soft {
 
+// What an empty poll leaves in the first entry under chaos. No card has this status.
+inline constexpr auto no_completion = static_cast<ibv_wc_status>(31);
+
 // How one try of a request ended. Whatever is not a success has a cause, which --check prints.
 class outcome {
  public:
@@ -12,6 +15,12 @@ class outcome {
 
   // These three mean "not now". The first two become the request's status when its retries run out.
   static constexpr outcome unanswered(char const *cause) { return {IBV_WC_RETRY_EXC_ERR, cause}; }
+  // Unanswered, and not just because the peer has left.
+  static constexpr outcome misaddressed(char const *cause) {
+    auto made = unanswered(cause);
+    made.is_mistake = true;
+    return made;
+  }
   static constexpr outcome no_receive() {
     return {IBV_WC_RNR_RETRY_EXC_ERR, "the peer has no receive posted"};
   }
@@ -21,6 +30,7 @@ class outcome {
   bool is_under_way() const { return status == under_way().status; }
 
   ibv_wc_status status = IBV_WC_SUCCESS;
+  bool is_mistake = false;
   char const *why = nullptr;
 };
 

@@ -33,7 +33,7 @@ outcome responder::validate() {
   known.keys.clear();
   is_cacheable_ = false;
   if (from_.type != IBV_QPT_UD && from_.address.leads_to == shm::destination::kind::nowhere)
-    return outcome::unanswered(
+    return outcome::misaddressed(
         "its address leads nowhere: no port has that LID, or its two GIDs are of different families");
   if (!target_.host) target_ = directory_.find(from_.target_number);
   if (!target_.host) return outcome::unanswered("no process on the fabric has a QP of that number");
@@ -44,7 +44,7 @@ outcome responder::validate() {
   auto *const row = segment.find(&shm::header::queue_pairs, target_.index);
   auto const now = row != nullptr ? row->now.load() : shm::queue_pair::status{};
   if (now.state == IBV_QPS_RESET) return outcome::unanswered("no QP has that number, or it is in RESET");
-  if (now.state == IBV_QPS_INIT) return outcome::unanswered("the peer's QP is still in INIT");
+  if (now.state == IBV_QPS_INIT) return outcome::misaddressed("the peer's QP is still in INIT");
   if (!now.accepts_requests()) return outcome::unanswered("the peer's QP is in ERR");
   auto const about = row->attributes.read();
   if (!about || about->value() != now.incarnation) return outcome::under_way();
@@ -71,16 +71,17 @@ outcome responder::validate() {
 outcome responder::check_connection() const {
   auto &far = target_.host->segment.head();
   if (far.links[about_.device].down) return outcome::unanswered("the peer's link is down");
-  if (about_.type != from_.type) return outcome::unanswered("the peer's QP is of another type");
+  if (about_.type != from_.type) return outcome::misaddressed("the peer's QP is of another type");
   if (!port::can_talk(from_.pkey, about_.pkey))
-    return outcome::unanswered("the two P_Keys are not of one partition, or both are of limited members");
+    return outcome::misaddressed("the two P_Keys are not of one partition, or both are of limited members");
   if (from_.type == IBV_QPT_UD) return {};
   if (!arrives(from_.address, far, about_.device))
-    return outcome::unanswered("its LID or GID is not one of the peer's port");
-  if (about_.peer_number != from_.number) return outcome::unanswered("the peer's QP is connected to another");
+    return outcome::misaddressed("its LID or GID is not one of the peer's port");
+  if (about_.peer_number != from_.number)
+    return outcome::misaddressed("the peer's QP is connected to another");
   if (from_.type == IBV_QPT_RC &&
       !arrives(about_.peer_address, directory_.self().segment.head(), from_.device))
-    return outcome::unanswered(
+    return outcome::misaddressed(
         "the peer's own address has a wrong LID or GID, so its acknowledgements are lost");
   return {};
 }

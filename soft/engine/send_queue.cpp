@@ -6,8 +6,6 @@
 namespace soft {
 namespace {
 
-constexpr char const *full =
-    "the send queue is full: a slot comes free when its completion, or a later one, is polled";
 constexpr char const *injected = "the fault was asked for";
 
 bool may_pass_a_read(ibv_send_wr const &request) {
@@ -52,12 +50,13 @@ send_queue::refusal send_queue::vet(ibv_send_wr const &request) const {
   if (owner_.row.state() < IBV_QPS_RTS) return {EINVAL, "a QP takes sends only from RTS on"};
   if (!carries(about_.type, request.opcode)) return {EINVAL, "a QP of its type does not carry that opcode"};
   if (is_atomic(request) && device_limits().atomics == 0) return {EINVAL, "the device has no atomics"};
-  if (about_.type == IBV_QPT_UD && (request.wr.ud.ah == nullptr || is_stale(request.wr.ud.ah->context)))
+  if (about_.type == IBV_QPT_UD &&
+      (request.wr.ud.ah == nullptr || is_stale.load()(request.wr.ud.ah->context)))
     return {EINVAL, "wr.ud.ah is null, or has been destroyed"};
   if (request.opcode == IBV_WR_BIND_MW) {
     auto const &[window, key, range] = request.bind_mw;
-    if (window == nullptr || is_stale(window->context) ||
-        (range.mr != nullptr && is_stale(range.mr->context)))
+    if (window == nullptr || is_stale.load()(window->context) ||
+        (range.mr != nullptr && is_stale.load()(range.mr->context)))
       return {EINVAL, "its window or its region has been destroyed"};
   }
   if (is_local(request)) return {};
@@ -146,7 +145,7 @@ void send_queue::admit(ibv_send_wr const &request) {
   warm_epoch_ = 0;
   if (must_wait(posted) || run(posted, posted_ + 1) == progress::waiting) {
     is_stranded_ |= full_at_ - posted_ == about_.sizes.max_send_wr && owner_.misses_flush();
-    pending_.push(posted, device_clock::now());
+    pending_.push(posted, {device_clock::now(), pending_.has_fills() ? std::nullopt : digest(posted)});
   } else if (responder.is_cacheable() && keys_epoch_ == epoch && owner_.row.state() == IBV_QPS_RTS &&
              !fault_injector::is_on() && !completions_.keeps_times() && !completions_.has_overrun()) {
     warm_epoch_ = epoch;
@@ -212,7 +211,8 @@ outcome send_queue::execute(ibv_send_wr const &request, local_bytes const &local
                       : about_.type == IBV_QPT_UD ? datagrams_.execute(request, local, owner_.about.qkey)
                                                   : responder.execute(request, local);
   if (about_.type == IBV_QPT_RC || result.is_success() || result.is_under_way()) return result;
-  if (node_.on_drop) node_.on_drop(about_.number, request, result);
+  if (auto const *const watcher = observer::current.load())
+    watcher->on_drop(about_.number, request, about_.type, result);
   return {};
 }
 
@@ -227,7 +227,7 @@ outcome send_queue::change_key(ibv_send_wr const &request) {
 
 send_queue::progress send_queue::conclude(ibv_send_wr const &request, std::uint32_t sequence, outcome result,
                                           std::size_t length) {
-  last_cause = result.why;
+  last_outcome = result;
   if (may_wait(result)) return progress::waiting;
   waiting_for_ = {};
   due_ = 0;
@@ -245,6 +245,8 @@ bool send_queue::may_wait(outcome result) {
   bool const is_rnr = result.status == IBV_WC_RNR_RETRY_EXC_ERR;
   if (!is_rnr && result.status != IBV_WC_RETRY_EXC_ERR && !result.is_under_way()) return false;
   bool const is_new = std::exchange(waiting_for_, result).status != result.status;
+  if (auto const *const watcher = observer::current.load(); watcher != nullptr && is_rnr && is_new)
+    watcher->on_missing_receive(about_.number, rnr_delay(responder.rnr_timer()));
   if (is_rnr && fault_injector::is_on() && fault_injector::instance().is_chaotic())
     rnr_timer_end_ = clock::now() + rnr_delay(responder.rnr_timer());
   if (result.is_under_way() || (is_rnr ? retrying.rnr_retries == endless_rnr_retries : retrying.timeout == 0))
@@ -294,17 +296,33 @@ bool send_queue::is_due() {
     auto *const near = &head_.links[completions_.device()];
     auto *const far = about_.type != IBV_QPT_UD ? responder.far_link() : nullptr;
     if (!near->is_slow() && (far == nullptr || !far->is_slow())) return true;
-    auto const left = occupy(*near, pending_.front_time(), length_of(request));
+    auto const left = occupy(*near, pending_.front_notes().time, length_of(request));
     due_ = left + near->delay;
     if (far != nullptr && far != near)
-      due_ =
-          std::max(left, occupy(*far, pending_.front_time(), length_of(request))) + near->delay + far->delay;
+      due_ = std::max(left, occupy(*far, pending_.front_notes().time, length_of(request))) + near->delay +
+             far->delay;
   }
   return due_ == 0 || device_clock::now() >= due_;
 }
 
+// Of the bytes that it would send now, if anybody asks.
+std::optional<std::size_t> send_queue::digest(ibv_send_wr const &request) {
+  if (observer::current == nullptr || is_local(request) || is_inline(request) ||
+      opcodes[request.opcode].fills_local_memory || owner_.row.state() == IBV_QPS_ERR ||
+      !gather(request).is_success())
+    return std::nullopt;
+  std::size_t sum = 0;
+  for (auto const part : completions_.scratch.local.parts())
+    sum =
+        sum * 31 + std::hash<std::string_view>()({reinterpret_cast<char const *>(part.data()), part.size()});
+  return sum;
+}
+
 send_queue::progress send_queue::run_first() {
   auto const result = run(pending_.front(), first_waiting());
+  if (auto const posted = pending_.front_notes().digest;
+      result == progress::done && posted && digest(pending_.front()).value_or(*posted) != posted)
+    observer::current.load()->on_changed_bytes(about_.number, pending_.front(), about_.type);
   if (result != progress::waiting) pending_.pop();
   return result;
 }
@@ -340,7 +358,7 @@ void send_queue::clear() {
   warm_epoch_ = due_ = 0;
   waiting_for_ = {};
   is_stranded_ = false;
-  last_cause = nullptr;
+  last_outcome = {};
 }
 
 }  // namespace soft

@@ -58,6 +58,8 @@ class send_queue {
   void clear();
   void forget_retries() { waiting_for_ = {}; }
 
+  static constexpr char const *full =
+      "the send queue is full: a slot comes free when its completion, or a later one, is polled";
   // Why a request may not be posted, however empty the queue.
   struct refusal {
     int code = 0;
@@ -69,7 +71,7 @@ class send_queue {
   retry_attributes retrying;
   // For --check: why the last post was refused, and why the QP's request failed or is waiting.
   char const *last_refusal = nullptr;
-  char const *last_cause = nullptr;
+  outcome last_outcome;
   // Whether a handle in a request has been destroyed, or is a forked child's copy.
   static inline std::atomic<bool (*)(ibv_context const *)> is_stale = nullptr;
 
@@ -114,6 +116,7 @@ class send_queue {
   outcome change_key(ibv_send_wr const &request);
   progress conclude(ibv_send_wr const &request, std::uint32_t sequence, outcome result, std::size_t length);
   bool may_wait(outcome result);
+  std::optional<std::size_t> digest(ibv_send_wr const &request);
   progress run_first();
   progress run_first_out_of_order();
   bool is_due();

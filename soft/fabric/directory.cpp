@@ -177,6 +177,8 @@ bool directory::take_greeting(pending_link &link) try {
     auto const made = std::make_shared<remote_peer>(id(), link.pid, theirs, handed);
     watch(made->inbox(), 0, theirs.sender);
     known = peers_.emplace(theirs.sender, made).first;
+    // It may know us already, and have mapped a file whose withdrawal we could not yet tell it of.
+    made->ring();
   }
   if (handed[2]) known->second->take_file(message::memory_file, 0, std::move(handed[2]));
   known->second->has_our_memory |= link.lends_memory;

@@ -52,7 +52,7 @@ class key_cache {
         {}, region.start, region.length, reinterpret_cast<std::uint64_t>(bytes) - region.start, hazard};
     kept.key_for.fill(~key);
     rights &= region.access;
-    for (std::uint32_t const right : {0, 1 << 0, 1 << 1, 1 << 2, 1 << 3}) {
+    for (std::uint32_t const right : {0U, 1U << 0, 1U << 1, 1U << 2, 1U << 3}) {
       if (bytes != nullptr && (rights & right) == right) kept.key_for[use_of(right)] = key;
     }
     if ((rights & IBV_ACCESS_LOCAL_WRITE) != 0 && region.start == region.address && !region.is_device_memory)

@@ -25,7 +25,7 @@ bool is_supported(ibv_device *device) try {
 
 // Every context can make indirect keys, so asking for DEVX changes nothing.
 ibv_context *open_device(ibv_device *device, mlx5dv_context_attr *asked) {
-  int const error = status_of("", [&] {
+  int const error = status_of("mlx5dv_open_device", [&] {
     require(is_supported(device), EOPNOTSUPP, "the device plays a card that is no mlx5");
     require(asked == nullptr ||
                 (asked->comp_mask == 0 && (asked->flags & ~std::uint32_t{MLX5DV_CONTEXT_FLAGS_DEVX}) == 0),
@@ -40,6 +40,18 @@ int query_device(ibv_context *handle, mlx5dv_context *into) {
     check_supported(find<context>(handle).native()->device);
     into->version = 0;
     into->flags = into->comp_mask = 0;
+  });
+}
+
+// A program that could open the device for DEVX asks what it can do, and is told: nothing.
+int run_command(ibv_context *handle, void const *command, std::size_t size, void *answer, std::size_t room) {
+  constexpr std::array<std::uint8_t, 2> query_hca_cap{0x01, 0x00};
+  return status_of("mlx5dv_devx_general_cmd", [&] {
+    check_supported(find<context>(handle).native()->device);
+    require(
+        size >= query_hca_cap.size() && std::memcmp(command, query_hca_cap.data(), query_hca_cap.size()) == 0,
+        EOPNOTSUPP, "the device has no DEVX command but QUERY_HCA_CAP");
+    std::memset(answer, 0, room);
   });
 }
 
@@ -74,7 +86,7 @@ ibv_qp *create_qp(ibv_context *handle, ibv_qp_init_attr_ex *asked, mlx5dv_qp_ini
 }
 
 mlx5dv_qp_ex *extend_qp(ibv_qp_ex *qp) {
-  return pointer_from("", [&]() -> mlx5dv_qp_ex * {
+  return pointer_from("mlx5dv_qp_ex_from_ibv_qp_ex", [&]() -> mlx5dv_qp_ex * {
     auto *builder = dynamic_cast<umr_builder *>(find<queue_pair>(qp).builder.get());
     require(builder != nullptr, EOPNOTSUPP, "the QP was not made by mlx5dv_create_qp with send operations");
     return builder;
@@ -107,8 +119,8 @@ int destroy_mkey(mlx5dv_mkey *key) {
   return destroy<indirect_key>("mlx5dv_destroy_mkey", key);
 }
 
-constexpr verbena_mlx5_calls calls{is_supported, open_device, query_device, create_qp,
-                                   extend_qp,    create_mkey, destroy_mkey};
+constexpr verbena_mlx5_calls calls{is_supported, open_device, query_device, run_command,
+                                   create_qp,    extend_qp,   create_mkey,  destroy_mkey};
 
 }  // namespace
 }  // namespace soft::mlx5

@@ -7,6 +7,7 @@ struct verbena_mlx5_calls {
   decltype(&mlx5dv_is_supported) is_supported;
   decltype(&mlx5dv_open_device) open_device;
   decltype(&mlx5dv_query_device) query_device;
+  decltype(&mlx5dv_devx_general_cmd) run_command;
   decltype(&mlx5dv_create_qp) create_qp;
   decltype(&mlx5dv_qp_ex_from_ibv_qp_ex) extend_qp;
   decltype(&mlx5dv_create_mkey) create_mkey;

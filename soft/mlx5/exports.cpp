@@ -18,6 +18,11 @@ int mlx5dv_query_device(ibv_context *ctx_in, mlx5dv_context *attrs_out) {
   return verbena_soft_mlx5()->query_device(ctx_in, attrs_out);
 }
 
+int mlx5dv_devx_general_cmd(ibv_context *context, void const *in, size_t inlen, void *out, size_t outlen) {
+  TRACE_VERB(mlx5dv_devx_general_cmd, context, in, inlen, out, outlen);
+  return verbena_soft_mlx5()->run_command(context, in, inlen, out, outlen);
+}
+
 ibv_qp *mlx5dv_create_qp(ibv_context *context, ibv_qp_init_attr_ex *qp_attr,
                          mlx5dv_qp_init_attr *mlx5_qp_attr) {
   TRACE_VERB(mlx5dv_create_qp, context, qp_attr, mlx5_qp_attr);

@@ -15,6 +15,7 @@ class failure {
  public:
   int code;
   std::string why;
+  bool is_misuse = false;  // no correct program would try that
 
  private:
   friend void fail_because(int code, fmt::string_view why, fmt::format_args values);
@@ -38,6 +39,14 @@ void require(bool holds, int code, reason<Values...> why, Values const &...value
 template <class... Values>
 void require(bool holds, reason<Values...> why, Values const &...values) {
   if (!holds) fail_because(EINVAL, why, fmt::make_format_args(values...));
+}
+
+template <class... Values>
+[[noreturn]] void fail_for_misuse(int code, reason<Values...> why, Values const &...values) try {
+  fail(code, why, values...);
+} catch (failure &refusal) {
+  refusal.is_misuse = true;
+  throw;
 }
 
 // With errno, and the limit of the process that it points at.

@@ -172,7 +172,7 @@ bool grant_registry::revoke_locked(std::unique_lock<std::mutex> &lock, lent_key 
     if (is_dead) {
       lent.window = nullptr;
       lent.registration = nullptr;
-      if (lent.indirect) static_cast<void>(lent.indirect->handle.release());
+      if (lent.indirect) std::ignore = lent.indirect->handle.release();
     }
   }
   lent.on_region::unlink();

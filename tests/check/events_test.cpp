@@ -121,6 +121,19 @@ TEST(Events, AThreadThatSleepsThroughCompletionsIsReported) {
   });
 }
 
+TEST(Events, ASleepOnCompletionsThatCameBeforeTheArmingIsReported) {
+  is_reported("missed-completions", [] {
+    support::soft_control("nic", "minimal");
+    support::soft_control("limit", "inline_size=64");
+    notifying const one;
+    one.complete_one();
+    one.arm();
+    std::jthread const sleeper([&] { ibv_ack_cq_events(one.sleep(), 1); });
+    error_is_counted();
+    one.complete_one();
+  });
+}
+
 TEST(Events, AThreadMaySleepWhileAnotherPolls) {
   is_clean([] {
     notifying const one;

@@ -67,7 +67,7 @@ TEST(Room, AQueueJammedByUnsignalledWorkIsReported) {
 }
 
 TEST(Room, AFullQueueThatWillDrainIsNoMistake) {
-  is_clean([] {
+  is_noted("refused", [] {
     circuit both;
     both.a.post(both.write());
     while (both.a.try_post(unsignalled(both.write())) == 0) continue;
@@ -182,7 +182,7 @@ TEST(Peers, DifferentPsnsAfterAResetAreReportedWhenARequestFails) {
 }
 
 TEST(Peers, OneThatExitsIsNoMistake) {
-  is_clean([] {
+  is_noted("failed-request", [] {
     support::child mortal([](support::line &peer) {
       device nic;
       endpoint end(nic);

@@ -77,6 +77,14 @@ void is_clean(Program program) {
   EXPECT_THAT(result.output, testing::Not(testing::HasSubstr("verbena[")));
 }
 
+// The program gets a note of that kind, which sets no exit code.
+template <class Program>
+void is_noted(std::string const &kind, Program program) {
+  auto const result = run_checked(program);
+  EXPECT_EQ(result.exit_code(), 0) << result.output;
+  EXPECT_THAT(result.output, testing::HasSubstr(": note: " + kind + ": "));
+}
+
 // Like circuit, for a program that changes the ends before it joins them.
 struct loose_ends {
   explicit loose_ends(qp_options const &options = {}) : a(nic, options), b(nic, options) {}

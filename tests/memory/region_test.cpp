@@ -112,6 +112,7 @@ TEST(Region, LeavesABorrowedRegistrationToItsOwner) {
     EXPECT_EQ(view.serialize(), owner->serialize());
   }
   // The device refuses to free a domain that still has a region.
+  support::expected_mistake const early("wrong-call");
   EXPECT_EQ(ibv_dealloc_pd(domain->native_handle()), EBUSY);
 }
 

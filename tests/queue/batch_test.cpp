@@ -109,6 +109,7 @@ TASK_TEST(Batch, ThatIsLongLetsAnotherTasksOperationThrough) {
   batch work(both.near);
   work.write_pages(theirs->remote(), shuffled(count, 1), mine, shuffled(count, 2), 1);
   auto const seen = both.buffer(count);
+  support::expected_mistake const racing("missing-fence");
   co_await when_all(work.submit(), both.near->read(theirs->remote(), seen));
   EXPECT_LT(std::ranges::count(seen->bytes(), std::byte{1}), count / 2);
   EXPECT_EQ(std::ranges::count(theirs->bytes(), std::byte{1}), count);

@@ -63,6 +63,7 @@ TASK_TEST(Datagrams, WithAnotherKeyAreDroppedAndACancelledWaitLosesNothing) {
   auto const right = sender.resolve(receiver.serialize());
   auto wrong = right;
   wrong.qkey = 78;
+  support::expected_mistake const lost("unreachable-peer");
   co_await sender.send(wrong, "lost", 4);
   EXPECT_EQ((co_await failure_of(verbena::with_timeout(support::a_moment, receiver.receive()))).code(),
             std::errc::timed_out);

@@ -136,11 +136,15 @@ TEST(a_stopped_sender, of_a_datagram_leaves_the_receives_completing_in_order) {
     device const far;
     mailbox const a(far);
     stumbling_block const source(far, parent);
+    // A first datagram to a process may be sent by the device's thread, which cannot stumble.
+    a.run(a.letter(parent.get<std::uint32_t>()));
     auto work = a.letter(parent.get<std::uint32_t>());
     work.local = {source.across()};
     a.run(work);
   });
   device const nic;
+  mailbox const bystander(nic);
+  sender.put(bystander.self.qpn);
   mailbox const b(nic);
   for (std::uint64_t id = 0; id < 2; ++id)
     b.receive({b.memory.local(4096 * (id + 1), 2048), b.memory.local(4096 * (id + 1) + 2048, 2048)}, id);

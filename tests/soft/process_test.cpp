@@ -151,7 +151,8 @@ TEST(nothing_is_left, of_memory_that_a_live_peer_has_deregistered) {
   write_read_and_add(a, peer.get<ibv_sge>());
   EXPECT_EQ(footprint::count_shared_mappings(), before + 1);
   peer.signal();
-  EXPECT_TRUE(eventually([&] { return footprint::count_shared_mappings() == before; }));
+  EXPECT_TRUE(eventually([&] { return footprint::count_shared_mappings() == before; }))
+      << footprint::count_shared_mappings() - before << " are left";
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "check/rules/rules.h"
+#include "check/text/words.h"
 #include "memory/address_space.h"
 
 namespace soft::check::buffers {
@@ -18,6 +19,14 @@ bool can_receive(qp_shadow const &qp) {
   if (qp.type == IBV_QPT_UD) return true;
   auto const far = qp.find_far_end();
   return far && far->is_listening();
+}
+
+finding changed(char const *summary, std::string request) {
+  return {mistake::buffer_changed, summary, std::move(request),
+          "the device may read a buffer at any time until its request's completion, or a later one of its "
+          "queue, is polled",
+          "poll the completion before you reuse the buffer, or give each request its own, or use "
+          "IBV_SEND_INLINE"};
 }
 
 finding withdrawn(region const &doomed, std::string const &request) {
@@ -87,12 +96,13 @@ std::optional<finding> judge_completed(qp_shadow const &qp, posted_send const &s
   // The second look is for what arrived during the reading, or is still arriving.
   if (digest(qp, send).value_or(*send.digest) == send.digest || may_be_answered(qp, send))
     return std::nullopt;
-  return finding{
-      mistake::buffer_changed, "a buffer changed between its post and its completion", qp.describe(send),
-      "the device may read a buffer at any time until its request's completion, or a later one of its "
-      "queue, is polled",
-      "poll the completion before you reuse the buffer, or give each request its own, or use "
-      "IBV_SEND_INLINE"};
+  return changed("a buffer changed between its post and its completion", qp.describe(send));
+}
+
+void on_changed_bytes(std::uint32_t qp_number, ibv_send_wr const &request, ibv_qp_type type) {
+  report(changed("a buffer changed while its request waited, and the device sent the new bytes",
+                 fmt::format("QP {}: {}", qp_number, text::describe_send(request, list_of(request), type))),
+         scene::in("ibv_post_send or ibv_wr_complete, earlier"));
 }
 
 void check_withdrawal(region const &doomed, char const *call) {

@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <fstream>
 #include <thread>
-#include <unordered_set>
 
 #include "check/layer.h"
 #include "check/per_process.h"
@@ -28,7 +27,8 @@ struct sleepers {
   std::mutex mutex;
   std::unordered_map<std::thread::id, sleeper> asleep;
   // Armed since their last event was read. The device's flag falls a moment before the event shows.
-  std::unordered_set<ibv_cq const *> armed;
+  // With the patrols for which each has held completions that nobody polls.
+  std::unordered_map<ibv_cq const *, unsigned> armed;
 };
 
 struct survey {
@@ -72,20 +72,28 @@ finding unarmed(completion_channel const &channel, survey const &seen) {
       "sleeping"};
 }
 
+// A sleep in poll or epoll does not show here, so without a sleeper it is only a note.
+void report_missed(cq_handle const &armed) {
+  auto const &asleep = sleepers::get().asleep;
+  auto const found =
+      std::ranges::find_if(asleep, [&](auto const &each) { return each.second.channel == armed.channel; });
+  bool const has_sleeper = found != asleep.end();
+  report({has_sleeper ? mistake::missed_completions : mistake::unpolled_completions,
+          has_sleeper ? "a thread has slept for a second on a CQ that holds completions"
+                      : "an armed CQ has held completions for a second, and no event will tell of them",
+          fmt::format("CQ {} is armed, and they came before that",
+                      fmt::ptr(static_cast<ibv_cq const *>(&armed))),
+          "an arming need fire only for a completion that comes after it",
+          "after ibv_req_notify_cq, poll until the CQ is empty, and only then sleep"},
+         has_sleeper ? scene{"ibv_get_cq_event", found->second.caller}
+                     : scene{"ibv_req_notify_cq, earlier", {}, "created", leftovers::origin_of(armed)});
+}
+
 // Another thread may be about to acknowledge them, which is what the destruction waits for.
 void check_count(unacknowledged &events, child const &doomed, std::string_view noun, std::string_view verb) {
   auto const count = events.wait_for_none(patience);
-  if (count == 0) return;
+  if (count <= 0) return;  // One too many has been reported already.
   auto const kind = leftovers::kind_of(doomed);
-  if (count < 0) {
-    return report(
-        {mistake::unacknowledged_events,
-         fmt::format("{} hangs, since more events were acknowledged than read", kind.destroyer),
-         fmt::format("the {} has {} acknowledgement(s) of {} events too many", kind.noun, -count, noun),
-         "destroying an object waits until as many of its events are acknowledged as were read",
-         fmt::format("call {} once for each event, and for the object that it came from", verb)},
-        scene::in(kind.destroyer));
-  }
   report({mistake::unacknowledged_events,
           fmt::format("{} hangs on events that were read and never acknowledged", kind.destroyer),
           fmt::format("the {} has {} unacknowledged {} event(s)", kind.noun, count, noun),
@@ -104,7 +112,7 @@ void check_acknowledged(child &doomed) {
 
 void note_armed(ibv_cq const *queue) {
   std::scoped_lock const lock(sleepers::get().mutex);
-  sleepers::get().armed.insert(queue);
+  sleepers::get().armed[queue] = 0;
 }
 
 void note_disarmed(ibv_cq const *queue) {
@@ -112,10 +120,11 @@ void note_disarmed(ibv_cq const *queue) {
   sleepers::get().armed.erase(queue);
 }
 
-void note_polled(ibv_comp_channel const &channel) {
+void note_polled(ibv_cq const &queue) {
   std::scoped_lock const lock(sleepers::get().mutex);
+  if (sleepers::get().armed.contains(&queue)) sleepers::get().armed[&queue] = 0;
   for (auto &[thread, each] : sleepers::get().asleep) {
-    if (each.channel == &channel) each.patrols = 0;
+    if (each.channel == queue.channel) each.patrols = 0;
   }
 }
 
@@ -148,9 +157,26 @@ void patrol() {
     if (each.patrols == patient_patrols)
       report(unarmed(*each.channel, seen), {"ibv_get_cq_event", each.caller});
   }
+  for (auto &[handle, patrols] : sleepers::get().armed) {
+    auto &armed = static_cast<cq_handle &>(*const_cast<ibv_cq *>(handle));
+    patrols = armed.channel != nullptr && armed.queue.is_armed_for_any() && armed.queue.holds_entries()
+                  ? patrols + 1
+                  : 0;
+    if (patrols == patient_patrols) report_missed(armed);
+  }
 }
 
 }  // namespace soft::check::events
+
+void soft::check::after_acknowledgement(std::int64_t left, char const *call) {
+  if (left >= 0) return;
+  report({mistake::unacknowledged_events,
+          "more events were acknowledged than read, so destroying their object will hang",
+          fmt::format("it has {} acknowledgement(s) too many", -left),
+          "destroying an object waits until as many of its events are acknowledged as were read",
+          "acknowledge each event once, and on the object that it came from"},
+         scene::in(call));
+}
 
 void verbena_soft_report_cm_events(std::size_t unacknowledged) {
   using namespace soft::check;

@@ -20,9 +20,32 @@ std::optional<finding> judge_receive(qp_shadow const &qp, posted_receive const &
 namespace buffers {
 std::optional<std::size_t> digest(qp_shadow const &qp, posted_send const &send);
 std::optional<finding> judge_completed(qp_shadow const &qp, posted_send const &send);
+void on_changed_bytes(std::uint32_t qp_number, ibv_send_wr const &request, ibv_qp_type type);
 // Before a region loses its memory.
 void check_withdrawal(region const &doomed, char const *call);
 }  // namespace buffers
+
+namespace pages {
+void watch(region const &made);
+void forget(region const &doomed);
+// Before a request uses a range of one of this process's keys.
+void check_use(node &own, ibv_sge const &used, std::function<std::string()> const &describe,
+               char const *call);
+}  // namespace pages
+
+namespace requests {
+// Of the request at that place among the QP's.
+std::optional<finding> judge_fence(qp_shadow const &qp, std::size_t index);
+std::optional<finding> judge_flags(qp_shadow const &qp, posted_send const &send);
+}  // namespace requests
+
+namespace causes {
+// Where no rule has more to say than the device.
+finding failed(qp_shadow const &qp, posted_send const &send, ibv_wc_status status);
+finding flushed(qp_shadow const &qp);
+void on_drop(std::uint32_t qp_number, ibv_send_wr const &request, ibv_qp_type type, outcome result);
+void on_missing_receive(std::uint32_t qp_number, std::chrono::microseconds delay);
+}  // namespace causes
 
 namespace room {
 finding missing_receive(qp_shadow const &qp, posted_send const &send, bool has_failed);
@@ -54,8 +77,8 @@ void check_acknowledged(child &doomed);
 void note_armed(ibv_cq const *queue);
 // Its event was read, or it is gone.
 void note_disarmed(ibv_cq const *queue);
-// A completion was taken from one of its CQs.
-void note_polled(ibv_comp_channel const &channel);
+// A completion was taken from it.
+void note_polled(ibv_cq const &queue);
 void begin_sleep(completion_channel &channel);
 void end_sleep();
 void forget(completion_channel const &doomed);

@@ -8,19 +8,21 @@ namespace {
 
 // Runs a call that ends in an event. A synchronous id waits for that, keeps it, and fails with its status.
 template <class Body>
-int with_outcome(rdma_cm_id *handle, Body body) {
-  return result_of([&] {
-    manager::access state;
-    auto &own = state->find(handle);
-    body(own);
-    if (!own.is_synchronous) return;
-    release_event(state, own);
-    own.event = state->lend(state.wait_for_event(own.channel));
-    require(own.event->event != RDMA_CM_EVENT_REJECTED, ECONNREFUSED,
-            "the request was rejected, with reason {}", own.event->status);
-    require(own.event->status == 0, std::abs(own.event->status), "it ended with {}",
-            rdma_event_str(own.event->event));
-  });
+int with_outcome(rdma_cm_id *handle, Body body, char const *call = __builtin_FUNCTION()) {
+  return result_of(
+      [&] {
+        manager::access state;
+        auto &own = state->find(handle);
+        body(own);
+        if (!own.is_synchronous) return;
+        release_event(state, own);
+        own.event = state->lend(state.wait_for_event(own.channel));
+        require(own.event->event != RDMA_CM_EVENT_REJECTED, ECONNREFUSED,
+                "the request was rejected, with reason {}", own.event->status);
+        require(own.event->status == 0, std::abs(own.event->status), "it ended with {}",
+                rdma_event_str(own.event->event));
+      },
+      call);
 }
 
 ibv_qp_type qp_type_of(rdma_port_space space) {
@@ -62,7 +64,7 @@ int rdma_destroy_id(rdma_cm_id *id) {
     auto &own = state->find(id);
     require(!std::exchange(own.is_being_destroyed, true), "another thread is destroying the id");
     // A program that acknowledged this event itself has still asked for the id to go.
-    result_of([&] { release_event(state, own); });
+    if (state->is_lent(own.event)) release_event(state, own);
     state->close(own);
     state.wait_for_acknowledgements(own);
     state->discard(own);
