@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from case import Case, Check, Program, never, prints
 from sandbox import ADDRESS
+from stacks import STACK_PACKAGES, stacks
 
 PACKAGES = ["fio", "ibverbs-utils", "iproute2", "libfabric-bin", "perftest", "python3-pyverbs", "qperf", "rdmacm-utils",
-            "ucx-utils", "util-linux"]
+            "ucx-utils", "util-linux", *STACK_PACKAGES]
 
 # A number above zero: neither 0.00, nor inf or nan.
 POSITIVE = r"(?=[\d.]*[1-9])\d+(?:\.\d+)?"
@@ -138,9 +139,8 @@ def what_does_not_run() -> Iterator[Case]:
     """They must fail at once and in the way that docs/compatibility.md says."""
     yield Case("unsupported/rsockets",
                Program("rstream", prints("rsocket failed: Operation not supported"), status=255))
-    yield Case("unsupported/ucx", Program("ucx_info -d", prints("Transport: self"), never("verbena0")))
 
 
 def all_cases() -> list[Case]:
-    groups = ibverbs_utils, rdmacm_utils, perftest, qperf, libfabric, fio, pyverbs, what_does_not_run
+    groups = ibverbs_utils, rdmacm_utils, perftest, qperf, libfabric, fio, pyverbs, stacks, what_does_not_run
     return [case for group in groups for case in group()]

@@ -36,6 +36,7 @@ def staged(tree: Path) -> Iterator[Path]:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, copy)
         shutil.copytree(Path(__file__).resolve().parents[1] / "pyverbs", stage / "pyverbs")
+        shutil.copytree(Path(__file__).resolve().parent / "programs", stage / "programs")
         subprocess.run(["chmod", "-R", "a+rX", stage], check=True)
         yield stage
 
