@@ -14,9 +14,10 @@ constexpr char const *behind_colour = "#9aa2ad";
 
 constexpr char const *chart_title = "Verbena's speed as a multiple of each rival's";
 
-constexpr int chart_width = 860;
-constexpr double bars_left = 250;
-constexpr double bars_width = 340;
+// The labels have room in DejaVu Sans, the widest font that commonly stands in for Helvetica.
+constexpr int chart_width = 980;
+constexpr double bars_left = 330;
+constexpr double bars_width = 320;
 constexpr double bars_right = bars_left + bars_width;
 constexpr double bars_top = 62;
 constexpr double bar_pitch = 38;
@@ -75,10 +76,10 @@ std::string bar(outcome const &found, axis across, double middle) {
                      middle - 10, across.x_of(speed.median) - bars_left,
                      speed.median >= 1 ? ahead_colour : behind_colour);
   svg += stroke(across.x_of(speed.least), middle + 13, across.x_of(speed.most), middle + 13, 1);
-  svg += label(bars_right + 58, middle + 5, "text-anchor='end' font-weight='bold'",
+  svg += label(bars_right + 68, middle + 5, "text-anchor='end' font-weight='bold'",
                fmt::format("{:.2f}×", speed.median));
   svg += label(
-      bars_right + 72, middle + 5, "font-size='13'",
+      bars_right + 82, middle + 5, "font-size='13'",
       fmt::format("{} against {}", quantity(*found.ours, what.unit), quantity(*found.theirs, what.unit)));
   return svg;
 }

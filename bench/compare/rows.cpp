@@ -84,9 +84,10 @@ row cost_of_device(std::string const &name, std::string title, side which, std::
 }  // namespace
 
 std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
-  auto const ucx = [&](std::string const &test) {
-    return rival{"UCX " + test,
-                 ucx_programs.empty() ? workload() : std::bind_front(fastest_ucx, ucx_programs, test), true};
+  auto const ucx = [&](std::string const &test, ucx_transport over = ucx_transport::shared_memory) {
+    return rival{(over == ucx_transport::rc_verbs ? "UCX rc " : "UCX ") + test,
+                 ucx_programs.empty() ? workload() : std::bind_front(fastest_ucx, ucx_programs, over, test),
+                 true};
   };
   auto const by_hand = [](workload run) { return rival{"verbs by hand", std::move(run)}; };
   auto const itself = [](std::string name, workload run, void (*change)(load &)) {
@@ -150,6 +151,12 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
        channel::small_sends, ucx("ucp_am_bw"), at_least(2)},
       {"channel-1m", "1 MiB messages on a channel", bandwidth, {mebibyte, 2, 1000},
        channel::sends, on_bare_qp(sends), at_least(0.9)},
+      {"same-device", "8 B message on a channel", us, {8, 8, 50'000},
+       channel::ping_pong, ucx("ucp_am_lat", ucx_transport::rc_verbs), at_most(0.5)},
+      {"same-device-rate", "8 B messages, enqueued by one task", rate, {8, 64, 300'000},
+       channel::enqueues, ucx("ucp_am_bw", ucx_transport::rc_verbs), at_least(10)},
+      {"same-device-1m", "1 MiB messages on a channel", bandwidth, {mebibyte, 2, 1000},
+       channel::sends, ucx("tag_bw", ucx_transport::rc_verbs), at_least(1)},
       {"call", "32 B call, there and back", us, {32, 1, 200'000},
        rpc::calls, {.name = "a channel", .run = round_trip(channel::ping_pong), .is_verbena = true}, at_most(1.5)},
       {"call-rate", "32 B calls, 64 in flight", rate, {32, 64, 2'000'000},

@@ -25,6 +25,7 @@ std::string free_port() {
 
 // UCX would open the soft device, and register its memory there too.
 void hide_soft_device() {
+  unsetenv("LD_PRELOAD");
   char const *const path = std::getenv("LD_LIBRARY_PATH");
   std::istringstream folders(path != nullptr ? path : "");
   std::vector<std::string> kept;
@@ -35,23 +36,24 @@ void hide_soft_device() {
 }
 
 // Its output is made line-buffered, so that we see when the server is listening.
-[[noreturn]] void become_ucx(std::vector<std::string> words, int core) {
-  hide_soft_device();
-  setenv("UCX_TLS", "sm,self", 1);
+[[noreturn]] void become_ucx(std::vector<std::string> words, ucx_transport over, int core) {
+  if (over == ucx_transport::shared_memory) hide_soft_device();
+  setenv("UCX_TLS", over == ucx_transport::shared_memory ? "sm,self" : "rc_v", 1);
   words.insert(words.begin(), {"stdbuf", "-oL"});
   words.insert(words.end(), {"-c", std::to_string(core)});
   become(std::move(words));
 }
 
-double run_ucx(std::string const &program, std::vector<std::string> const &arguments, cores const &on) {
+double run_ucx(std::string const &program, ucx_transport over, std::vector<std::string> const &arguments,
+               cores const &on) {
   auto const port = free_port();
-  child const server([&](line_socket const &) { become_ucx({program, "-p", port}, on[1]); });
+  child const server([&](line_socket const &) { become_ucx({program, "-p", port}, over, on[1]); });
   while (server.read_line().find("Waiting") == std::string::npos) {
   }
   child client([&](line_socket const &) {
     std::vector<std::string> words{program, "127.0.0.1", "-p", port, "-f", "-v"};
     words.insert(words.end(), arguments.begin(), arguments.end());
-    become_ucx(words, on[0]);
+    become_ucx(words, over, on[0]);
   });
   // The last column of the line of numbers is the overall rate, of messages or of one-way trips.
   auto line = client.read_line();
@@ -63,7 +65,8 @@ double run_ucx(std::string const &program, std::vector<std::string> const &argum
 
 }  // namespace
 
-double fastest_ucx(std::vector<std::string> const &programs, std::string const &test, load const &work) {
+double fastest_ucx(std::vector<std::string> const &programs, ucx_transport over, std::string const &test,
+                   load const &work) {
   using std::to_string;
   auto best = std::numeric_limits<double>::infinity();
   for (auto const &program : programs) {
@@ -71,10 +74,10 @@ double fastest_ucx(std::vector<std::string> const &programs, std::string const &
                                        "-s", to_string(work.size),
                                        "-n", to_string(work.count),
                                        "-w", to_string(work.count / 10 + 1)};
-    best = std::min(best, run_ucx(program, arguments, work.on));
+    best = std::min(best, run_ucx(program, over, arguments, work.on));
     if (!test.ends_with("_bw")) continue;
     arguments.insert(arguments.end(), {"-O", to_string(work.depth)});
-    best = std::min(best, run_ucx(program, arguments, work.on));
+    best = std::min(best, run_ucx(program, over, arguments, work.on));
   }
   return best;
 }
