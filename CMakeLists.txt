@@ -76,6 +76,7 @@ function(verbena_unite_by_folder target)
   endforeach()
 endfunction()
 
+string(COMPARE NOTEQUAL "${VERBENA_SANITIZE}" "" verbena_is_sanitized)
 add_subdirectory(src)
 add_subdirectory(compat)
 add_subdirectory(soft ${on_demand})

@@ -23,7 +23,7 @@ set_target_properties(verbena_cli PROPERTIES
 file(RELATIVE_PATH soft_from_bin "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/verbena")
 target_compile_definitions(verbena_cli PRIVATE
   VERBENA_VERSION="${PROJECT_VERSION}" VERBENA_SOFT_FROM_BIN="${soft_from_bin}"
-  VERBENA_SOFT_IS_SANITIZED=$<BOOL:${VERBENA_SANITIZE}>)
+  VERBENA_SOFT_IS_SANITIZED=${verbena_is_sanitized})
 target_link_libraries(verbena_cli PRIVATE
   verbena_bench verbena_cp verbena_doctor verbena_terminal verbena_soft_settings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(verbena_cli verbena_soft_verbs verbena_soft_cm)

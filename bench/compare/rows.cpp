@@ -12,6 +12,8 @@ constexpr std::size_t mebibyte = 1 << 20;
 // Long enough to drown the spinning of a run's set-up. A multiple of 64 even when its warm-up is added, so
 // that every chain is whole.
 constexpr load counted_run{.count = 128'000};
+// Setting up varies by some 40,000 instructions, which shows in a row with few for each operation.
+constexpr load long_counted_run{.count = 8 * counted_run.count};
 
 // The same workload, with a change to its load.
 workload changed(workload run, void (*change)(load &)) {
@@ -45,11 +47,11 @@ workload counting(event counted, std::vector<std::string> const &names, side whi
 }
 
 row cost(std::string name, std::string title, event counted, std::vector<std::string> const &names,
-         double bound) {
+         double bound, load const &work = counted_run) {
   return {std::move(name),
           std::move(title),
           unit::count,
-          counted_run,
+          work,
           counting(counted, names, side::verbena),
           {"verbs by hand", counting(counted, names, side::rival)},
           at_most(bound),
@@ -171,7 +173,7 @@ std::vector<row> all_rows(std::vector<std::string> const &ucx_programs) {
       cost("cost-read", "instructions, 8 B read", event::instruction, {"local-read"}, 120),
       cost("cost-write", "instructions, 8 B write", event::instruction, {"local-write"}, 120),
       cost("cost-send", "instructions, send and recv (two)", event::instruction, {"local-send"}, 280),
-      cost("cost-write-64", "instructions, write, 64 in flight", event::instruction, {"local-write-64"}, 85),
+      cost("cost-write-64", "instructions, write, 64 in flight", event::instruction, {"local-write-64"}, 85, long_counted_run),
       cost("cost-batch", "instructions, write, batch of 64", event::instruction, {"local-batch"}, 20),
       cost_of_region("read", "the read, with a shared_ptr"),
       cost_of_region("write", "the write, with a shared_ptr"),

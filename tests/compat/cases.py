@@ -81,7 +81,8 @@ def perftest() -> Iterator[Case]:
     for verb in "send", "write", "read", "atomic":
         for kind, unit in ("lat", "latency"), ("bw", "bandwidth"):
             variants = {"": "", "/cm": "-R"}
-            if verb != "write":
+            # ib_atomic_lat -e takes any event for its completion; see docs/compatibility.md.
+            if verb != "write" and (verb, kind) != ("atomic", "lat"):
                 variants["/events"] = "-e"
             if verb != "atomic":
                 variants["/sizes"] = "-a"

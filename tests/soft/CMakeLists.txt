@@ -1,6 +1,6 @@
 verbena_suite(soft FOLDERS . LIBRARIES PkgConfig::VERBS verbena_soft_settings fmt::fmt)
 target_compile_definitions(soft_tests PRIVATE VERBENA_LAUNCHER="$<TARGET_FILE:verbena_cli>"
-  VERBENA_SOFT_IS_SANITIZED=$<BOOL:${VERBENA_SANITIZE}>)
+  VERBENA_SOFT_IS_SANITIZED=${verbena_is_sanitized})
 add_dependencies(soft_tests verbena_cli)
 
 # Only root can play another user.

@@ -78,7 +78,7 @@ struct stopped_at_random : testing::TestWithParam<std::tuple<std::string, bool>>
     endpoint passing(nic, {.srq = srq.get(), .shared_cq = cq.get()});
     passing.connect(passing.self);
     passing.move(IBV_QPS_ERR);
-    must(ibv_resize_cq(cq.get(), 2 * depth + static_cast<int>(healthy.sent % 2)), "ibv_resize_cq");
+    must(ibv_resize_cq(cq.get(), static_cast<int>(healthy.sent % 2 + 2UL * depth)), "ibv_resize_cq");
   }
 
   support::child victim{[](support::line &parent) {

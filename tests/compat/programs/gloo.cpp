@@ -1,5 +1,6 @@
 // An all-reduce between two threads, over Gloo's verbs transport.
 #include <gloo/allreduce_ring.h>
+#include <gloo/barrier_all_to_all.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/hash_store.h>
 #include <gloo/transport/ibverbs/device.h>
@@ -18,6 +19,10 @@ int main() {
     std::vector<int> values(count, rank + 1);
     gloo::AllreduceRing<int> sum(context, {values.data()}, count);
     sum.run();
+    // The ring does not await its last send, but aborts if it is destroyed before. A barrier awaits a later
+    // one.
+    gloo::BarrierAllToAll barrier(context);
+    barrier.run();
     // Neither may leave while the other still waits for its acknowledgement.
     store.set(std::to_string(rank) + " is done", {'.'});
     store.wait({"0 is done", "1 is done"});
