@@ -47,8 +47,7 @@ def ucx(name: str, folder: str) -> Iterator[Case]:
 
 
 def mpi(name: str, compiler: str, launch: str, *checks: Check) -> Case:
-    # conda's compiler wrappers would take the launcher's library path for their own.
-    script = f"env -u LD_LIBRARY_PATH {compiler} {{stage}}/programs/mpi.c -o mpi && {launch} -n 4 ./mpi"
+    script = f"{compiler} {{stage}}/programs/mpi.c -o mpi && {launch} -n 4 ./mpi"
     return traced(name, Program(f"sh -c '{script}'", prints(r"rank \d of 4 is right", 4), *checks))
 
 
@@ -65,7 +64,6 @@ def mpis(name: str, mpich: str, openmpi: str, over_ofi: str) -> Iterator[Case]:
               "--mca btl self --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any", posts("SEND"), large)
     yield mpi(f"{name}openmpi/libfabric", compiler, f"{run} --mca pml cm --mca mtl ofi "
               f"--mca mtl_ofi_provider_include \"verbs;ofi_rxm\" {over_ofi}", posts("SEND"))
-    yield mpi(f"{name}openmpi/defaults", compiler, run)
 
 
 def others() -> Iterator[Case]:
@@ -83,8 +81,13 @@ def stacks() -> Iterator[Case]:
     yield from ucx("ucx", "")
     # Open MPI 4's one-sided operations over btl/ofi go wrong on any provider, and Open MPI 5 has no osc/pt2pt.
     yield from mpis("", "{}.mpich", "{}.openmpi", "--mca btl self --mca osc pt2pt")
+    yield mpi("openmpi/defaults", "OMPI_CC=gcc mpicc.openmpi", "mpirun.openmpi --oversubscribe")
     yield from others()
     if CONDA:
         yield from ucx("conda/ucx", f"{CONDA}/mpich/bin/")
-        yield from mpis("conda/", f"{CONDA}/mpich/bin/{{}}", f"{CONDA}/openmpi/bin/{{}}",
-                        "--mca btl self,ofi --mca btl_ofi_provider_include \"verbs;ofi_rxm\" --mca osc rdma")
+        # conda's MPICH leaves the run path to conda's own compiler.
+        mpich = f"LD_RUN_PATH={CONDA}/mpich/lib {CONDA}/mpich/bin/{{}}"
+        yield from mpis("conda/", mpich, f"{CONDA}/openmpi/bin/{{}}", "--mca btl self,sm")
+        # With no options it hangs in ofi_rxd, as it does over UDP with no RDMA device.
+        yield mpi("conda/openmpi/without-rxd", f"OMPI_CC=gcc {CONDA}/openmpi/bin/mpicc",
+                  f"FI_PROVIDER=^ofi_rxd {CONDA}/openmpi/bin/mpirun --oversubscribe")
