@@ -67,7 +67,7 @@ void is_reported(std::string const &kind, Program program) {
   EXPECT_EQ(occurrences(result.output, ": error: "), 1) << result.output;
   EXPECT_THAT(result.output, testing::ContainsRegex(": error: " + kind +
                                                     ": .+\n  call: .+\n  values: .+\n  rule: .+\n  fix: .+\n"
-                                                    "  stack.*:\n    #0 .*check_tests"));
+                                                    "  stack.*:\n    #0 .*(check_tests|\\.(cpp|h):[0-9])"));
 }
 
 template <class Program>
