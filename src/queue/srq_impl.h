@@ -1,5 +1,6 @@
 #pragma once
 
+#include <verbena/qp.h>
 #include <verbena/srq.h>
 
 #include <unordered_map>
