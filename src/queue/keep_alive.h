@@ -1,5 +1,6 @@
 #pragma once
 
+#include "queue/qp_impl.h"
 #include "queue/srq_impl.h"
 
 namespace verbena::detail {
