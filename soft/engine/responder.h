@@ -129,13 +129,14 @@ class responder {
   bool is_cacheable_ = false;
 };
 
-// The atomic, on a word in our address space. Gives what it held.
+// The atomic, on a word in our address space. Gives what it held. Built-ins take on their caller's
+// sanitizers.
 [[gnu::always_inline]] inline std::uint64_t apply_atomic(ibv_wr_opcode opcode, std::byte *place,
                                                          std::uint64_t compare_add, std::uint64_t swap) {
-  std::atomic_ref const word(*reinterpret_cast<std::uint64_t *>(place));
-  if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) return word.fetch_add(compare_add);
-  if (opcode == IBV_WR_ATOMIC_WRITE) return word.exchange(swap);
-  word.compare_exchange_strong(compare_add, swap);
+  auto *const word = reinterpret_cast<std::uint64_t *>(place);
+  if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) return __atomic_fetch_add(word, compare_add, __ATOMIC_SEQ_CST);
+  if (opcode == IBV_WR_ATOMIC_WRITE) return __atomic_exchange_n(word, swap, __ATOMIC_SEQ_CST);
+  __atomic_compare_exchange_n(word, &compare_add, swap, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
   return compare_add;
 }
 

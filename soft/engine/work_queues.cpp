@@ -119,8 +119,9 @@ bool work_queues::advance(prompter who) {
   return (row.state() != IBV_QPS_ERR || flush_receives()) && is_sent && is_answered;
 }
 
-// Tells whether none is left to answer.
-bool work_queues::answer_atomic() {
+// Tells whether none is left to answer. The peer orders this against the program's own use of the word,
+// which ThreadSanitizer cannot see.
+__attribute__((no_sanitize("thread"))) bool work_queues::answer_atomic() {
   auto &delegated = row.atomic;
   auto const asked = delegated.asked.load();
   if (asked == delegated.answered) return true;

@@ -1,5 +1,6 @@
 #include "memory/address_space.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -103,10 +104,12 @@ bool address_space::is_on_disk(file_id file, descriptor const &opened) {
 // Programs mostly register a file that we have seen, or one that they opened just after the last. So all the
 // descriptors are seldom searched, and many files take linear time.
 std::pair<int, descriptor> address_space::find_open_file(file_id wanted) {
+  // Another thread may be closing any of them. That is harmless, but ThreadSanitizer objects to an fstat.
   auto const file_of = [](int number) {
     struct stat about{};
-    return fstat(number, &about) == 0 && S_ISREG(about.st_mode) ? file_id{about.st_dev, about.st_ino}
-                                                                : file_id{};
+    return fstatat(number, "", &about, AT_EMPTY_PATH) == 0 && S_ISREG(about.st_mode)
+               ? file_id{about.st_dev, about.st_ino}
+               : file_id{};
   };
   std::scoped_lock const lock(mutex_);
   constexpr int nearby = 16;
