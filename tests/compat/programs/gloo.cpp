@@ -1,12 +1,12 @@
 // An all-reduce between two threads, over Gloo's verbs transport.
 #include <gloo/allreduce_ring.h>
-#include <gloo/barrier_all_to_all.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/hash_store.h>
 #include <gloo/transport/ibverbs/device.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 int main() {
@@ -19,16 +19,14 @@ int main() {
     std::vector<int> values(count, rank + 1);
     gloo::AllreduceRing<int> sum(context, {values.data()}, count);
     sum.run();
-    // The ring does not await its last send, but aborts if it is destroyed before. A barrier awaits a later
-    // one.
-    gloo::BarrierAllToAll barrier(context);
-    barrier.run();
-    // Neither may leave while the other still waits for its acknowledgement.
+    if (std::count(values.begin(), values.end(), 3) == count) std::printf("rank %d of 2 is right\n", rank);
+    std::fflush(stdout);
     store.set(std::to_string(rank) + " is done", {'.'});
     store.wait({"0 is done", "1 is done"});
-    if (std::count(values.begin(), values.end(), 3) == count) std::printf("rank %d of 2 is right\n", rank);
+    // Gloo's destructors race with its device thread: they abort unless that has seen the last send complete,
+    // which none of its algorithms awaits. So the process ends without them.
+    std::_Exit(0);
   };
-  std::thread other(take_part, 1);
+  std::thread(take_part, 1).detach();
   take_part(0);
-  other.join();
 }
