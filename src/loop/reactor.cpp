@@ -185,6 +185,8 @@ void reactor::wake_up(bool block) {
   asleep_ = false;
   descriptors.collect(ready_, block);
   last_collected_ = now_ = clock::now();
+  // A loop that sleeps may have a budget of few turns, and only the housekeeping sees that end.
+  until_housekeeping_ = between_housekeeping_ = 4;
   timers.take_due(now_, ready_);
   take_inbox();
 }
