@@ -29,10 +29,9 @@ char const *add(snapshot const &region, bool is_own, key_use const &use, shm::ed
 }
 
 // The window or indirect key alone decides on remote rights. Its region need only allow the local access.
-char const *add_beneath(shm::segment &host, bool is_own, key_use use, shm::edition named,
+char const *add_beneath(std::optional<snapshot> const &region, bool is_own, key_use &use, shm::edition named,
                         std::vector<piece> &into) {
   use.rights = use.writes() ? IBV_ACCESS_LOCAL_WRITE : 0;
-  auto const region = host.find_key(use.key);
   if (check_use(region, use) != nullptr || !region->is_region())
     return "the memory beneath its window or indirect key is gone, or does not allow that";
   return add(*region, is_own, use, named, into);
@@ -47,6 +46,7 @@ char const *add_layout(shm::segment &host, bool is_own, key_use use, snapshot co
   for (auto &entry : entries) period += (entry = shared++->load()).size;
   if (!key.stands() || period == 0) return "its indirect key changed meanwhile";
   auto skipped = use.address % period;
+  std::optional<snapshot> region;
   for (auto round = use.address / period, left = use.length; left != 0; ++round) {
     for (auto const &entry : entries) {
       auto const before = std::min<std::uint64_t>(skipped, entry.size);
@@ -55,8 +55,9 @@ char const *add_layout(shm::segment &host, bool is_own, key_use use, snapshot co
       use.address = entry.address + round * (std::uint64_t{entry.size} + entry.gap) + before;
       use.length = std::min(entry.size - before, left);
       left -= use.length;
-      if (auto const *refusal = use.length != 0 ? add_beneath(host, is_own, use, key, into) : nullptr)
-        return refusal;
+      if (use.length == 0) continue;
+      if (!region || region->value() != use.key) region = host.find_key(use.key);
+      if (auto const *refusal = add_beneath(region, is_own, use, key, into)) return refusal;
     }
   }
   return nullptr;
@@ -73,10 +74,8 @@ char const *translate(shm::segment &host, bool is_own, key_use const &use, std::
   if (use.arriving_on == 0) return "a window's key is no local key";
   if (key->kind == shm::key_kind::window_2 && key->queue_pair != use.arriving_on)
     return "its window serves only the QP that bound it";
-  return add_beneath(
-      host, is_own,
-      {key->source, key->address + (use.address - key->start), use.length, use.domain, use.rights}, *key,
-      into);
+  key_use beneath{key->source, key->address + (use.address - key->start), use.length, use.domain, use.rights};
+  return add_beneath(host.find_key(key->source), is_own, beneath, *key, into);
 }
 
 }  // namespace soft
