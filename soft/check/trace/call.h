@@ -41,6 +41,8 @@ Result call(std::string_view verb, std::string_view names, Result (*function)(Pa
       print_call(verb, names, {show(arguments)...},
                  result == nullptr ? null_text(error.value()) : show_created(result));
     } else if constexpr (std::is_signed_v<Result>) {
+      // A channel that had no event: programs ask in a loop.
+      if (result == -1 && error.value() == EAGAIN) return result;
       print_call(verb, names, {result == 0 ? show_output(arguments) : show(arguments)...},
                  status_text(result, error.value()));
     } else {
