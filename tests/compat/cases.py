@@ -81,8 +81,7 @@ def perftest() -> Iterator[Case]:
     for verb in "send", "write", "read", "atomic":
         for kind, unit in ("lat", "latency"), ("bw", "bandwidth"):
             variants = {"": "", "/cm": "-R"}
-            # ib_atomic_lat -e takes any event for its completion; see docs/compatibility.md.
-            if verb != "write" and (verb, kind) != ("atomic", "lat"):
+            if verb != "write":
                 variants["/events"] = "-e"
             if verb != "atomic":
                 variants["/sizes"] = "-a"
@@ -92,7 +91,11 @@ def perftest() -> Iterator[Case]:
                 # Without --output it wants a PCI bus in sysfs. With it, it prints one figure for each size.
                 command = f"ib_{verb}_{kind} -F --output {unit} -n {5 if flags == '-a' else 100} {flags}"
                 figures = prints(rf"^{POSITIVE}$", sizes_up_to_8_mib if flags == "-a" else 1)
-                yield Case(f"ib_{verb}_{kind}{suffix}", Program(f"{command} 127.0.0.1", figures), Program(command))
+                case = Case(f"ib_{verb}_{kind}{suffix}", Program(f"{command} 127.0.0.1", figures), Program(command))
+                # This one takes any event for its completion; see docs/compatibility.md.
+                if case.name == "ib_atomic_lat/events":
+                    case = with_flags(case, "strict-arming", "--nic minimal --limit atomics=1")
+                yield case
 
 
 def qperf() -> Iterator[Case]:
