@@ -155,8 +155,7 @@ void add_run(CLI::App &app) {
       ->expected(1);
   add_setting(command, "--fault", soft::fault_variable, soft::fault::parse,
               "fail=VERB:N; or hold-completions, drop-link, port-down, stale-connection, delay=TIME or "
-              "rate=BYTES, each "
-              "with an optional verbenaN: before it and @START[-END] in ms after it")
+              "rate=BYTES, each with an optional verbenaN: before it and @START[-END] in ms after it")
       ->type_name("FAULT");
   add_setting(
       command, "--limit", soft::limit_variable, [](std::string const &text) { soft::limits().set(text); },

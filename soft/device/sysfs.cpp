@@ -18,6 +18,11 @@ namespace {
 namespace files = std::filesystem;
 using listing = std::map<std::string, std::string>;  // the text of each file, by its path
 
+// What a symbolic link's text begins with, before its target.
+constexpr std::string_view arrow = "-> ";
+
+std::string link_to(std::string_view target) { return fmt::format("{}{}", arrow, target); }
+
 // With its fabric in the system image's GUID, each test would leave a tree of its own.
 constexpr std::uint64_t no_fabric = 0;
 
@@ -54,9 +59,13 @@ void add_port(listing &all, std::string const &folder, port const &of) {
 }
 
 listing list_devices() {
+  // A device node is any character device that can be opened.
+  auto const node = link_to("/dev/null");
+  auto const driver = fmt::format("bus/pci/drivers/{}", fault_injector::instance().nic().driver);
   listing all{{"sys/class/infiniband_verbs/abi_version", "6"},
               {"sys/class/infiniband_mad/abi_version", "5"},
-              {"dev/infiniband/rdma_cm", ""}};
+              {"sys/" + driver + "/uevent", ""},
+              {"dev/infiniband/rdma_cm", node}};
   for (port each; each.device < fault_injector::instance().devices(); ++each.device) {
     auto const &device = device_at(each.device);
     auto const about = device_attributes(each, no_fabric).orig_attr;
@@ -67,9 +76,10 @@ listing list_devices() {
     all[folder + "hw_rev"] = "0";
     all[folder + "node_guid"] = in_groups(&about.node_guid, sizeof about.node_guid);
     all[folder + "sys_image_guid"] = in_groups(&about.sys_image_guid, sizeof about.sys_image_guid);
+    all[folder + "device/driver"] = link_to("../../../../" + driver);
     add_port(all, folder + "ports/1/", each);
     all[fmt::format("{}/ibdev", device.dev_path + 1)] = device.name;
-    all[fmt::format("dev/infiniband/{}", device.dev_name)] = "";
+    all[fmt::format("dev/infiniband/{}", device.dev_name)] = node;
   }
   return all;
 }
@@ -85,12 +95,11 @@ files::path own_folder() {
   return folder;
 }
 
-// A device node is any character device that can be opened.
 void write_tree(files::path const &root, listing const &all) {
   for (auto const &[name, text] : all) {
     files::create_directories((root / name).parent_path());
-    if (text.empty()) {
-      files::create_symlink("/dev/null", root / name);
+    if (text.starts_with(arrow)) {
+      files::create_symlink(text.substr(arrow.size()), root / name);
     } else {
       require(!(std::ofstream(root / name) << text << '\n'
                                            << std::flush)

@@ -35,6 +35,7 @@ struct nic {
   std::string_view name;
   std::string_view summary;
   std::string_view sources;
+  std::string_view driver;  // of its PCI function, by which programs choose a transport
   std::uint32_t vendor_id;
   std::uint32_t part_id;
   soft::limits limits;

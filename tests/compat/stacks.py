@@ -59,9 +59,9 @@ def mpis(name: str, mpich: str, openmpi: str, over_ofi: str) -> Iterator[Case]:
               large)
     compiler = f"OMPI_CC=gcc {openmpi.format('mpicc')}"
     run = f"{openmpi.format('mpirun')} --oversubscribe"
-    # Without DEVX, UCX's strong fence reads with a key that is not valid. Open MPI takes UCX only for known cards.
+    # Without DEVX, UCX's strong fence reads with a key that is not valid.
     yield mpi(f"{name}openmpi/ucx", compiler, f"UCX_TLS=rc,self UCX_FENCE_MODE=weak {run} --mca pml ucx --mca osc ucx "
-              "--mca btl self --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any", posts("SEND"), large)
+              "--mca btl self", posts("SEND"), large)
     yield mpi(f"{name}openmpi/libfabric", compiler, f"{run} --mca pml cm --mca mtl ofi "
               f"--mca mtl_ofi_provider_include \"verbs;ofi_rxm\" {over_ofi}", posts("SEND"))
 
@@ -88,6 +88,5 @@ def stacks() -> Iterator[Case]:
         # conda's MPICH leaves the run path to conda's own compiler.
         mpich = f"LD_RUN_PATH={CONDA}/mpich/lib {CONDA}/mpich/bin/{{}}"
         yield from mpis("conda/", mpich, f"{CONDA}/openmpi/bin/{{}}", "--mca btl self,sm")
-        # With no options it hangs in ofi_rxd, as it does over UDP with no RDMA device.
-        yield mpi("conda/openmpi/without-rxd", f"OMPI_CC=gcc {CONDA}/openmpi/bin/mpicc",
-                  f"FI_PROVIDER=^ofi_rxd {CONDA}/openmpi/bin/mpirun --oversubscribe")
+        yield mpi("conda/openmpi/defaults", f"OMPI_CC=gcc {CONDA}/openmpi/bin/mpicc",
+                  f"{CONDA}/openmpi/bin/mpirun --oversubscribe")
