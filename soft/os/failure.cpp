@@ -4,9 +4,7 @@
 
 namespace soft {
 
-void fail_because(int code, fmt::string_view why, fmt::format_args values) {
-  throw failure(code, fmt::vformat(why, values));
-}
+void fail_because(int code, std::string why) { throw failure(code, std::move(why)); }
 
 void fail_in(char const *system_call) {
   int const code = errno;

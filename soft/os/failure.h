@@ -7,7 +7,7 @@
 
 namespace soft {
 
-[[noreturn, gnu::cold]] void fail_because(int code, fmt::string_view why, fmt::format_args values);
+[[noreturn, gnu::cold]] void fail_because(int code, std::string why);
 
 // How a verb is refused. The exported function turns the code into its own convention, and --check prints the
 // reason. Only fail() makes one, so none can lack a reason.
@@ -18,7 +18,7 @@ class failure {
   bool is_misuse = false;  // no correct program would try that
 
  private:
-  friend void fail_because(int code, fmt::string_view why, fmt::format_args values);
+  friend void fail_because(int code, std::string why);
   failure(int number, std::string reason) : code(number), why(std::move(reason)) {}
 };
 
@@ -26,19 +26,19 @@ template <class... Values>
 using reason = fmt::format_string<Values const &...>;
 
 template <class... Values>
-[[noreturn]] void fail(int code, reason<Values...> why, Values const &...values) {
-  fail_because(code, why, fmt::make_format_args(values...));
+[[noreturn, gnu::cold]] void fail(int code, reason<Values...> why, Values const &...values) {
+  fail_because(code, fmt::format(why, values...));
 }
 
 template <class... Values>
 void require(bool holds, int code, reason<Values...> why, Values const &...values) {
-  if (!holds) fail_because(code, why, fmt::make_format_args(values...));
+  if (!holds) fail(code, why, values...);
 }
 
 // With EINVAL.
 template <class... Values>
 void require(bool holds, reason<Values...> why, Values const &...values) {
-  if (!holds) fail_because(EINVAL, why, fmt::make_format_args(values...));
+  if (!holds) fail(EINVAL, why, values...);
 }
 
 template <class... Values>
