@@ -164,7 +164,6 @@ char const *staging::try_staging() {
   if (size > impl_of(*pair_.domain()).port.limits.max_mr_size)
     return "it is longer than the device's regions";
   buffer_ = borrow(pair_.domain(), size);
-  if (!fills()) shape.pack(buffer_.slice().bytes().first(size));
   use_slice(buffer_.slice().slice(0, size));
   return nullptr;
 }

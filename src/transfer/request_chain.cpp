@@ -182,6 +182,7 @@ void request_chain::unlink_for_change() {
 void request_chain::clear() {
   unlink_for_change();
   requests_.clear();
+  has_fence_ = false;
   completed_ = 0;
 }
 
@@ -193,7 +194,9 @@ void request_chain::add(request const &model, local_slice const &local, std::uin
     added.set_entry(
         local.slice(offset, std::min<std::size_t>(local.length() - offset, pair_->sends.limits.longest)));
     if (is_one_sided(model.what)) added.wr.rdma.remote_addr += remote_offset + offset;
-    if (added.length > pair_->sends.limits.inline_size || !added.slice().is_host_memory())
+    // Inline bytes are copied during the post, which no fence delays.
+    has_fence_ = has_fence_ || (model.send_flags & IBV_SEND_FENCE) != 0;
+    if (has_fence_ || added.length > pair_->sends.limits.inline_size || !added.slice().is_host_memory())
       added.send_flags &= ~unsigned{IBV_SEND_INLINE};
     offset += added.length;
   } while (offset != local.length());

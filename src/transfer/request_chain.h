@@ -38,6 +38,7 @@ class request_chain {
   std::vector<std::uint64_t> bytes_by_step_;  // empty unless they are linked
   std::size_t step_ = 0;
   std::size_t completed_ = 0;
+  bool has_fence_ = false;
   std::atomic<bool> is_running_ = false;
 };
 

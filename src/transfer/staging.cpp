@@ -63,6 +63,28 @@ staging::staging(qp::impl &through, operation &given, memory const &local)
   if (local.given == form::unregistered) use_unregistered();
   if (local.given == form::list) use_list(list_in(local));
   if (local.given == form::layout) use_layout(layout_in(local));
+  given.awaits_reads() && !pieces ? hold_behind_reads() : copy_in();
+}
+
+void staging::copy_in() const {
+  if (!buffer_ || fills()) return;
+  auto const into = buffer_.slice().bytes().first(length_);
+  if (layout_) return impl_of(*layout_).shape.pack(into);
+  std::ranges::copy(local_.range.bytes(), into.begin());
+}
+
+// A fence delays only the device. The CPU copies inline and staged bytes, so here it waits too.
+void staging::hold_behind_reads() {
+  single.held_by = this;
+  single.plays = request::role::custom;
+  single.post_itself = [](request &own, ibv_qp * /*handle*/) {
+    bool is_reading = false;
+    queue_of(own).posted().for_each(
+        [&](request const &each) { is_reading |= each.what == verb::read || is_atomic(each.what); });
+    if (is_reading) return request::not_yet;
+    static_cast<keyed_request &>(own).held_by->copy_in();
+    return request::as_usual;
+  };
 }
 
 // A receive's buffer may be longer than any message.
@@ -82,7 +104,6 @@ void staging::use_unregistered() {
     return use_slice(registration_->slice());
   }
   buffer_ = borrow(pair_.domain(), bytes.size());
-  if (!fills()) std::ranges::copy(bytes, buffer_.slice().bytes().begin());
   use_slice(buffer_.slice().slice(0, bytes.size()));
 }
 

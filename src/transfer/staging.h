@@ -21,6 +21,7 @@ class staging {
   struct keyed_request final : request {
     explicit keyed_request(request const &model) : request(model) {}
     std::shared_ptr<configured_key> key;  // of a layout
+    staging *held_by = nullptr;
   };
 
   keyed_request single;
@@ -28,6 +29,8 @@ class staging {
 
  private:
   bool fills() const { return single.what >= verb::read; }
+  void copy_in() const;
+  void hold_behind_reads();
   void use_slice(local_slice const &buffer);
   void use_unregistered();
   void use_list(std::span<local_slice const> slices);

@@ -37,7 +37,7 @@ TASK_TEST_NEEDING(atomics, Batch, DoesEveryKindInOrderAndCanBeSubmittedAgain) {
         co_await when_all(both.far->receive(), both.far->receive(), both.far->receive(), work.submit());
     EXPECT_EQ(words[1], round);
     EXPECT_EQ(words[2], round + 1);
-    EXPECT_EQ(first.length(), 8U);
+    EXPECT_TRUE(std::ranges::equal(first.bytes(), mine->slice(16, 8).bytes()));
     EXPECT_EQ(second.immediate(), 5U);
     EXPECT_EQ(third.immediate(), 6U);
     EXPECT_THAT(theirs->as<std::uint64_t>().first(3), testing::ElementsAre(round + 1, 9, round));

@@ -45,6 +45,8 @@ class operation : public request {
 
   bool takes_any_sender() const { return what == verb::receive && is_unusual; }
   bool passes_remote_end() const { return is_one_sided(what) && is_unusual && length > remote_length; }
+  // Whether the reads and atomics ahead of it may yet write the bytes that it sends.
+  bool awaits_reads() const { return what < verb::read && (send_flags & IBV_SEND_FENCE) != 0; }
 
   std::uint64_t remote_length;  // if it is unusual
 
@@ -108,7 +110,8 @@ class operation : public request {
 
  private:
   VERBENA_DETAIL_INLINE bool is_sound() const {
-    if (given > form::unregistered || now != stage::idle || passes_remote_end()) return false;
+    if (given > form::unregistered || now != stage::idle || passes_remote_end() || awaits_reads())
+      return false;
     return !is_atomic(what) ||
            (queue->has_atomics && length == atomic_size && wr.atomic.remote_addr % atomic_size == 0);
   }

@@ -1,0 +1,58 @@
+// A fenced request sends what the read before it has fetched. Under chaos that read is still to come when the
+// request starts, as it is on a NIC.
+#include "support/library.h"
+
+namespace {
+
+using support::connected;
+using verbena::task;
+using verbena::when_all;
+
+// Inline, staged, and registered for the operation.
+constexpr std::array sizes{std::size_t{8}, std::size_t{4096}, std::size_t{100'000}};
+
+// Each function gives the same bytes, in the form in which that operation is to take them.
+task<void> read_and_write_back(auto for_reading, auto for_writing) {
+  auto const both = co_await connected();
+  for (auto const size : sizes) {
+    auto const mine = both.buffer(size);
+    auto const theirs = both.target(2 * size);
+    auto const source = theirs->slice(0, size).bytes();
+    for (int round = 1; round <= 10; ++round) {
+      std::ranges::fill(source, static_cast<std::byte>(round));
+      co_await when_all(both.near->read(theirs->remote(), for_reading(*mine)),
+                        both.near->write(theirs->remote().slice(size), for_writing(*mine)).fenced());
+      EXPECT_TRUE(std::ranges::equal(theirs->slice(size).bytes(), source)) << size << " bytes";
+    }
+  }
+}
+
+verbena::local_slice registered(verbena::local_mr const &region) { return region.slice(); }
+std::span<std::byte> plain(verbena::local_mr const &region) { return region.slice().bytes(); }
+
+TASK_TEST(Fence, HoldsForRegisteredMemory) { co_await read_and_write_back(registered, registered); }
+
+TASK_TEST(Fence, HoldsForPlainMemory) { co_await read_and_write_back(plain, plain); }
+
+TASK_TEST(Fence, HoldsBetweenTheTwoKindsOfMemory) {
+  co_await read_and_write_back(registered, plain);
+  co_await read_and_write_back(plain, registered);
+}
+
+TASK_TEST(Fence, HoldsForAllThatFollowsItInABatch) {
+  auto const both = co_await connected();
+  auto const mine = both.buffer(16);
+  auto const theirs = both.target(24);
+  verbena::batch work(both.near);
+  work.read(theirs->remote(), mine->slice(0, 8));
+  work.fence();
+  work.write(theirs->remote().slice(8), mine->slice(8, 8));
+  work.write(theirs->remote().slice(16), mine->slice(0, 8));
+  for (std::uint64_t round = 1; round <= 10; ++round) {
+    theirs->as<std::uint64_t>()[0] = round;
+    co_await work.submit();
+    EXPECT_EQ(theirs->as<std::uint64_t>()[2], round);
+  }
+}
+
+}  // namespace
