@@ -16,7 +16,8 @@ target_compile_options(verbena_soft_verbs PRIVATE -fno-semantic-interposition -f
 # ThreadSanitizer does not model the fence between a read's copy and its second check, which orders only loads.
 target_compile_options(verbena_soft_verbs PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 target_link_libraries(verbena_soft_verbs PRIVATE verbena_soft_check verbena_soft_settings fmt::fmt-header-only Threads::Threads)
-set(own_symbols verbena_soft_control verbena_soft_explain verbena_soft_is_stale verbena_soft_locate verbena_soft_report_cm_events)
+set(own_symbols verbena_soft_control verbena_soft_explain verbena_soft_is_stale verbena_soft_locate
+    verbena_soft_report_cm_events verbena_soft_unlock_pages)
 
 find_library(verbena_soft_mlx5_original mlx5)
 if(verbena_soft_mlx5_original AND EXISTS "${VERBS_INCLUDEDIR}/infiniband/mlx5dv.h")

@@ -86,7 +86,9 @@ listing list_devices() {
 
 // Another user could otherwise tell our programs what devices they have.
 files::path own_folder() {
-  auto folder = files::temp_directory_path() / fmt::format("verbena-{}", geteuid());
+  std::error_code missing;
+  auto const temporary = files::temp_directory_path(missing);
+  auto folder = (temporary.is_absolute() ? temporary : "/tmp") / fmt::format("verbena-{}", geteuid());
   mkdir(folder.c_str(), 0700);
   struct stat about{};
   checked(lstat(folder.c_str(), &about), "mkdir");
@@ -105,6 +107,7 @@ void write_tree(files::path const &root, listing const &all) {
                                            << std::flush)
                    .fail(),
               EIO, "cannot write to {:?}", root.string());
+      files::permissions(root / name, files::perms::owner_read);
     }
   }
 }

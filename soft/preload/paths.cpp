@@ -1,16 +1,14 @@
 // Shows the soft device to programs that look for one in /sys and /dev. Each of the C library's functions
 // that takes a path gets those paths from the device's own tree, and any other as it was given.
 //
-// This is loaded into every program, so it allocates nothing and has no constructor. Its functions are
+// This is loaded into every program, so it allocates nothing. Its functions are
 // declared here, by their symbols, since the library's headers rename them in too many ways.
-#include <dlfcn.h>
-
 #include <array>
-#include <atomic>
 #include <climits>
 #include <cstring>
 
 #include "abi/for_siblings.h"
+#include "preload/next.h"
 
 namespace {
 
@@ -30,21 +28,15 @@ auto with_path(char const *path, auto call) {
   return is_ours ? with_own_path(path, call) : call(path);
 }
 
-template <class Function>
-Function *find_next(std::atomic<Function *> &known, char const *name) {
-  if (known == nullptr) known = reinterpret_cast<Function *>(dlsym(RTLD_NEXT, name));
-  return known;
-}
-
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses, bugprone-reserved-identifier): they take types, and glibc's own
 // names.
-#define FORWARD(Result, name, parameters, target, Target, ...)                                        \
-  [[gnu::visibility("default")]] Result own_##name parameters asm(#name);                             \
-  Result own_##name parameters {                                                                      \
-    static constinit std::atomic<Result(*) Target> next = nullptr;                                    \
-    return with_path(given, [&](char const *path) { return find_next(next, #target)(__VA_ARGS__); }); \
+#define FORWARD(Result, name, parameters, target, Target, ...)                             \
+  DEFINE_NEXT(name, target, Result, Target)                                                \
+  [[gnu::visibility("default")]] Result own_##name parameters asm(#name);                  \
+  Result own_##name parameters {                                                           \
+    return with_path(given, [&](char const *path) { return next_##name()(__VA_ARGS__); }); \
   }
 #define WRAP(Result, name, parameters, ...) FORWARD(Result, name, parameters, name, parameters, __VA_ARGS__)
 #define WRAP_BOTH(Result, name, parameters, ...) \
@@ -66,6 +58,7 @@ WRAP_BOTH(int, fstatat, (int at, char const *given, void *about, int flags), at,
 WRAP(int, statx, (int at, char const *given, int flags, unsigned mask, void *about), at, path, flags, mask,
      about)
 WRAP(int, access, (char const *given, int mode), path, mode)
+WRAP(int, eaccess, (char const *given, int mode), path, mode)
 WRAP(int, euidaccess, (char const *given, int mode), path, mode)
 WRAP(int, faccessat, (int at, char const *given, int mode, int flags), at, path, mode, flags)
 WRAP(int, chdir, (char const *given), path)

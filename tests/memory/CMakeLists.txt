@@ -9,5 +9,7 @@ if(NOT VERBENA_SANITIZE MATCHES thread)
   target_link_options(stale_view PRIVATE -fsanitize=address)
   target_link_libraries(stale_view PRIVATE verbena::verbena)
   verbena_test(stale_view COMMAND $<TARGET_FILE:stale_view>)
-  set_tests_properties(stale_view PROPERTIES PASS_REGULAR_EXPRESSION "live views were read.*use-after-poison")
+  verbena_test(stale_view_with_own_options COMMAND env ASAN_OPTIONS=detect_leaks=0 $<TARGET_FILE:stale_view>)
+  set_tests_properties(stale_view stale_view_with_own_options PROPERTIES
+                       PASS_REGULAR_EXPRESSION "live views were read.*use-after-poison")
 endif()

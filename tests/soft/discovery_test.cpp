@@ -1,4 +1,5 @@
 // For programs that look for a device themselves.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -20,6 +21,12 @@ TEST(Discovery, TheDeviceShowsInSysAndDev) {
     EXPECT_EQ(access("/dev/infiniband/uverbs0", R_OK | W_OK), 0);
     EXPECT_NE(access("/sys/class/infiniband/verbena2", F_OK), 0);
   });
+}
+
+TEST(Discovery, LookingAtAFileLeavesTheLoadersErrorAlone) {
+  EXPECT_EQ(dlopen("/no/such/library.so", RTLD_NOW), nullptr);
+  EXPECT_EQ(eaccess("/", F_OK), 0);
+  EXPECT_NE(dlerror(), nullptr);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "abi/for_siblings.h"
 #include "check/per_process.h"
 #include "check/rules/rules.h"
 #include "os/kept_errno.h"
@@ -14,10 +15,22 @@
 namespace soft::check::pages {
 namespace {
 
+// A page that we have locked. There are few, since each splits a mapping and counts against `ulimit -l`.
+struct mark {
+  enum class fate { locked, given_up, replaced };
+
+  std::atomic<std::uint64_t> page;
+  std::atomic<fate> now;
+  unsigned regions;  // under the watchlist's lock
+};
+// An allocator's madvise looks through them, so that takes no lock and no memory.
+constinit std::array<mark, 256> marks{};
+constinit std::atomic<bool> has_marked = false;
+
 struct watched_region {
   std::uint64_t page;
   std::optional<shared_mapping> shared;
-  std::shared_ptr<bool> is_still_locked;  // null if it could not be locked
+  mark *marked;  // null if it could not be
   stack origin;
 };
 
@@ -26,7 +39,6 @@ struct watchlist {
 
   std::mutex mutex;
   std::unordered_map<std::uint32_t, watched_region> by_key;
-  std::unordered_map<std::uint64_t, std::weak_ptr<bool>> locks;  // ours, by page
 };
 
 // EBUSY if a page of the range is locked, else ENOMEM if one is not mapped, else 0.
@@ -38,19 +50,34 @@ int probe(std::uint64_t address, std::uint64_t length, int flags) {
 bool is_locked(std::uint64_t page) { return probe(page, 1, MS_INVALIDATE) == EBUSY; }
 
 // A page that the program has locked itself is left alone.
-std::shared_ptr<bool> lock_page(std::uint64_t page) {
-  auto &known = watchlist::get().locks[page];
-  auto held = known.lock();
-  if (is_locked(page)) return held;
-  if (held) *held = false;
-  if (syscall(SYS_mlock2, page, page_size(), MLOCK_ONFAULT) != 0) return nullptr;
-  known = held = std::make_shared<bool>(true);
-  return held;
+mark *mark_page(std::uint64_t page) {
+  auto *found = std::ranges::find_if(
+      marks, [&](mark const &each) { return each.page == page && each.now == mark::fate::locked; });
+  if (!is_locked(page)) {
+    if (found != marks.end()) found->now = mark::fate::replaced;
+    found = std::ranges::find(marks, 0U, &mark::regions);
+    if (found == marks.end() || syscall(SYS_mlock2, page, page_size(), MLOCK_ONFAULT) != 0) return nullptr;
+    found->now = mark::fate::locked;
+    found->page = page;
+    has_marked = true;
+  }
+  if (found == marks.end()) return nullptr;
+  ++found->regions;
+  return found;
+}
+
+void end(mark &ended, mark::fate reason) {
+  if (auto locked = mark::fate::locked; ended.now.compare_exchange_strong(locked, reason))
+    syscall(SYS_munlock, ended.page.load(), page_size());
 }
 
 bool is_replaced(node &own, watched_region const &watched) {
-  if (!watched.shared)
-    return watched.is_still_locked && !(*watched.is_still_locked && is_locked(watched.page));
+  if (!watched.shared) {
+    // In this order, since a mark is given up before it is unlocked.
+    return watched.marked != nullptr &&
+           (watched.marked->now == mark::fate::replaced ||
+            (!is_locked(watched.page) && watched.marked->now != mark::fate::given_up));
+  }
   auto const now = own.backings.space().shared_mapping_at(watched.page);
   return !now || now->file != watched.shared->file ||
          now->file_offset - now->start != watched.shared->file_offset - watched.shared->start;
@@ -66,7 +93,7 @@ void watch(region const &made) {
   watched_region watched{middle - middle % page_size(),
                          made.node().backings.space().shared_mapping_at(middle), nullptr, stack::here()};
   std::scoped_lock const lock(watchlist::get().mutex);
-  if (!watched.shared) watched.is_still_locked = lock_page(watched.page);
+  if (!watched.shared) watched.marked = mark_page(watched.page);
   watchlist::get().by_key[made.lkey] = std::move(watched);
 }
 
@@ -75,9 +102,8 @@ void forget(region const &doomed) {
   auto &all = watchlist::get();
   std::scoped_lock const lock(all.mutex);
   auto const gone = all.by_key.extract(doomed.lkey);
-  if (!gone || gone.mapped().is_still_locked.use_count() != 1 || !*gone.mapped().is_still_locked) return;
-  syscall(SYS_munlock, gone.mapped().page, page_size());
-  all.locks.erase(gone.mapped().page);
+  auto *const marked = gone ? gone.mapped().marked : nullptr;
+  if (marked != nullptr && --marked->regions == 0) end(*marked, mark::fate::given_up);
 }
 
 void check_use(node &own, ibv_sge const &used, std::function<std::string()> const &describe,
@@ -108,3 +134,15 @@ void check_use(node &own, ibv_sge const &used, std::function<std::string()> cons
 }
 
 }  // namespace soft::check::pages
+
+void verbena_soft_unlock_pages(void const *address, std::size_t length, bool replaces) {
+  using namespace soft::check::pages;
+  if (!has_marked) return;
+  soft::kept_errno const kept;
+  auto const first = reinterpret_cast<std::uint64_t>(address);
+  for (auto &each : marks) {
+    if (auto const page = each.page.load();
+        page != 0 && page + soft::page_size() > first && (page <= first || page - first < length))
+      end(each, replaces ? mark::fate::replaced : mark::fate::given_up);
+  }
+}
