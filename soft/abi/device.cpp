@@ -114,6 +114,7 @@ ibv_context *ibv_open_device(ibv_device *device) {
     add_queue_operations(operations);
     add_extended_cq_operations(operations);
     add_extended_qp_operations(operations);
+    add_unsupported_operations(operations);
     add_layers(operations);
     auto opened = std::make_unique<context>(device, operations);
     auto *handle = opened->native();

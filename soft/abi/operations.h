@@ -9,5 +9,6 @@ void add_memory_operations(verbs_context &table);
 void add_queue_operations(verbs_context &table);
 void add_extended_cq_operations(verbs_context &table);
 void add_extended_qp_operations(verbs_context &table);
+void add_unsupported_operations(verbs_context &table);
 
 }  // namespace soft::abi

@@ -152,6 +152,7 @@ void cover(ibv_cq_ex &table) {
   using starting = checked_slot<&ibv_cq_ex::start_poll>;
   using continuing = checked_slot<&ibv_cq_ex::next_poll>;
   starting::replace(table, [](ibv_cq_ex *cq, ibv_poll_cq_attr *asked) {
+    if (asked->comp_mask != 0) explain_refusal("ibv_start_poll", EINVAL, "comp_mask must be 0", true);
     return follow_step(cq, starting::beneath()(cq, asked), "ibv_start_poll");
   });
   continuing::replace(

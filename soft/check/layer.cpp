@@ -63,6 +63,7 @@ void follow_transition(qp_shadow &qp, ibv_qp_state from, ibv_qp_attr const &aske
 void after_creation(object &created) {
   leftovers::add(created);
   if (auto const *memory = dynamic_cast<region *>(&created)) pages::watch(*memory);
+  if (auto const *queue = dynamic_cast<cq_handle *>(&created)) events::watch(*queue);
   if (auto *qp = dynamic_cast<queue_pair *>(&created))
     qp_shadows().add(qp->qp_num, std::make_shared<qp_shadow>(*qp));
   if (auto *srq = dynamic_cast<srq_handle *>(&created))
@@ -75,7 +76,7 @@ void before_destruction(object &doomed) {
   if (auto const *channel = dynamic_cast<completion_channel *>(&doomed)) events::forget(*channel);
   if (auto const *queue = dynamic_cast<cq_handle *>(&doomed)) {
     room::check_overrun(*queue, "ibv_destroy_cq");
-    events::note_disarmed(queue);
+    events::forget(*queue);
   }
   // Closing the device takes everything down at once, and waits for no event.
   if (auto *made = dynamic_cast<child *>(&doomed); made != nullptr && !made->owner().is_closing()) {

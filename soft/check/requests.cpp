@@ -114,6 +114,14 @@ void follow_failed_receive(qp_shadow &qp, posted_receive const &receive, ibv_wc_
   explain(qp, *found, scene::in(call));
 }
 
+// Or for minutes: nobody waits to see that fail.
+bool retries_for_ever(qp_shadow const &qp) {
+  constexpr std::uint8_t a_minute = 24;
+  std::scoped_lock const lock(qp.queues().send_completions.guard);
+  auto const timeout = qp.queues().sends.retrying.timeout;
+  return timeout == 0 || timeout >= a_minute;
+}
+
 // A failed completion does not say which queue it is from, and one CQ may serve both.
 bool is_of_send(qp_shadow &qp, ibv_cq const *polled, ibv_wc const &completion) {
   if (completion.status == IBV_WC_SUCCESS)
@@ -150,8 +158,10 @@ void posting::conclude(std::size_t accepted, int error, std::size_t refused, cha
     if (qp_.type == IBV_QPT_RC && !is_local(send.request))
       qp_.next_psn +=
           static_cast<std::uint32_t>((std::max<std::uint64_t>(send.list.length(), 1) - 1) / qp_.mtu + 1);
+    if ((send.request.send_flags & IBV_SEND_FENCE) != 0) qp_.unfenced_fills = 0;
     if (send.fills_memory()) {
       ++qp_.fills;
+      ++qp_.unfenced_fills;
       ++qp_.fills_in_flight;
     }
     send.origin = qp_.posts++ < posts_with_stacks ? stack::here() : stack{{return_address_}};
@@ -203,11 +213,12 @@ void posting::check_pages(posted_send const &send) const {
 
 // Here each has finished before the next is posted. On a NIC they would be on the wire together.
 void posting::check_read_depth() {
-  if (qp_.fills_in_flight <= qp_.most_fills_in_flight || qp_.is_explained) return;
-  qp_.most_fills_in_flight = qp_.fills_in_flight;
+  auto const together = qp_.unfenced_fills = std::min(qp_.unfenced_fills, qp_.fills_in_flight);
+  if (together <= qp_.most_fills_in_flight || qp_.is_explained) return;
+  qp_.most_fills_in_flight = together;
   auto const far = qp_.find_far_end();
-  if (!far || qp_.fills_in_flight <= far->about.read_depth) return;
-  if (auto const found = peers::judge_read_depth(qp_, *far)) explain(qp_, *found, scene::in(call_));
+  if (!far || together <= far->about.read_depth) return;
+  if (auto const found = peers::judge_read_depth(qp_, *far)) report(*found, scene::in(call_));
 }
 
 void posting::check_local_keys(posted_send const &send) {
@@ -272,12 +283,16 @@ void check_progress(qp_shadow &qp) {
   auto *const send =
       qp.state() == IBV_QPS_RTS && !qp.sends.empty() && !qp.is_explained ? qp.first_unsent() : nullptr;
   auto const far = send != nullptr ? qp.find_far_end() : std::nullopt;
-  bool const is_stuck = far && far->is_listening() && !far->link().down && !qp.link_state().down &&
-                        std::exchange(qp.stalled_psn, send->psn) == send->psn;
+  bool const is_lost = send != nullptr && retries_for_ever(qp) && qp.last_outcome().is_mistake;
+  bool const is_stuck =
+      (is_lost || (far && far->is_listening() && !far->link().down && !qp.link_state().down)) &&
+      std::exchange(qp.stalled_psn, send->psn) == send->psn;
   qp.stalled_patrols = is_stuck ? qp.stalled_patrols + 1 : 0;
   if (qp.stalled_patrols != patient_patrols) return;
   auto const where = send->seen_from({"ibv_post_send or ibv_wr_complete, earlier"});
-  if (auto const found = peers::judge_psn(qp, *far)) {
+  if (is_lost) {
+    explain(qp, causes::lost(qp, *send), where);
+  } else if (auto const found = peers::judge_psn(qp, *far)) {
     explain(qp, *found, where);
   } else if (send->needs_receive() && !far->has_receive()) {
     send->has_stalled = true;

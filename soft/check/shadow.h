@@ -132,6 +132,7 @@ struct qp_shadow {
   std::uint64_t posts = 0;
   std::uint32_t fills = 0;  // reads and atomics, counted when posted
   std::uint32_t fills_in_flight = 0;
+  std::uint32_t unfenced_fills = 0;  // since the last fence
 
   // A mistake that dooms it has been reported, so what follows from it is no news.
   std::atomic<bool> is_explained = false;

@@ -44,13 +44,19 @@ outcome responder::validate() {
   auto *const row = segment.find(&shm::header::queue_pairs, target_.index);
   auto const now = row != nullptr ? row->now.load() : shm::queue_pair::status{};
   if (now.state == IBV_QPS_RESET) return outcome::unanswered("no QP has that number, or it is in RESET");
-  if (now.state == IBV_QPS_INIT) return outcome::misaddressed("the peer's QP is still in INIT");
+  // A QP that has served us, and has since been reset for another use, has left.
+  bool const is_reused = from_.type != IBV_QPT_UD && incarnation_ != 0 && incarnation_ != now.incarnation;
+  constexpr auto has_left =
+      outcome::unanswered("the peer's QP has been reset, and is not connected to this one again");
+  if (now.state == IBV_QPS_INIT)
+    return is_reused ? has_left : outcome::misaddressed("the peer's QP is still in INIT");
   if (!now.accepts_requests()) return outcome::unanswered("the peer's QP is in ERR");
   auto const about = row->attributes.read();
   if (!about || about->value() != now.incarnation) return outcome::under_way();
   about_ = *about;
   known.row = row;
-  if (auto const refusal = check_connection(); !refusal.is_success()) return refusal;
+  if (auto const refusal = check_connection(); !refusal.is_success())
+    return is_reused && about_.peer_number != from_.number ? has_left : refusal;
   known.hazard = shm::hazard::of(directory_.id(), now.incarnation);
   known.slots = about_.shared == 0 ? &segment.at<shm::receive_slot>(about_.slots) : nullptr;
   known.mask = about_.mask;

@@ -319,9 +319,11 @@ std::optional<std::size_t> send_queue::digest(ibv_send_wr const &request) {
 }
 
 send_queue::progress send_queue::run_first() {
+  // Before the run, after which the peer's answer may land in the buffer.
+  auto const posted = pending_.front_notes().digest;
+  bool const has_changed = posted && digest(pending_.front()).value_or(*posted) != posted;
   auto const result = run(pending_.front(), first_waiting());
-  if (auto const posted = pending_.front_notes().digest;
-      result == progress::done && posted && digest(pending_.front()).value_or(*posted) != posted)
+  if (result == progress::done && has_changed)
     observer::current.load()->on_changed_bytes(about_.number, pending_.front(), about_.type);
   if (result != progress::waiting) pending_.pop();
   return result;

@@ -9,7 +9,8 @@ namespace soft::shm {
 
 // A writer says in its target's QP what it is about to touch, and only then checks that it still may. The
 // owner withdraws a key or a QP, and only then looks for writers. Both orders are sequentially consistent.
-// A reader takes none: it checks again after its copy.
+// A reader takes none: it checks again after its copy. Taking a slot needs a locked instruction anyway, and
+// membarrier would add microseconds to every deregistration.
 //
 //   63      38 37          30 29         15 14            0
 //   ┌─────────┬──────────────┬─────────────┬───────────────┐

@@ -44,6 +44,40 @@ TEST(Causes, ExhaustedRetriesNameAPeerThatIsConnectedToAnother) {
   });
 }
 
+TEST(Causes, EndlessRetriesNameTheirCause) {
+  is_reported("unreachable-peer", [] {
+    loose_ends both;
+    both.a.attr.timeout = 0;
+    both.a.connect(both.b.self);
+    both.b.advance(IBV_QPS_INIT);
+    both.a.post({IBV_WR_RDMA_WRITE});
+    EXPECT_TRUE(error_is_counted());
+    must_say("INIT");
+  });
+}
+
+TEST(Causes, APeerThatReusesItsQpHasOnlyLeft) {
+  is_noted("failed-request", [] {
+    loose_ends both;
+    both.a.be_impatient();
+    join(both.a, both.b);
+    EXPECT_EQ(both.a.run({IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
+    both.b.move(IBV_QPS_RESET);
+    both.b.advance(IBV_QPS_INIT);
+    EXPECT_EQ(both.a.run({IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
+    must_say("has been reset");
+  });
+}
+
+TEST(Causes, AnInlineVerbThatTheDeviceLacksSaysSo) {
+  is_noted("refused", [] {
+    device const nic;
+    EXPECT_EQ(ibv_alloc_null_mr(nic.pd.get()), nullptr);
+    EXPECT_EQ(errno, EOPNOTSUPP);
+    must_say("ibv_alloc_null_mr is refused");
+  });
+}
+
 TEST(Causes, AnUnreliableSendThatFindsNoReceiveIsANote) {
   is_noted("dropped", [] {
     circuit const both({.type = IBV_QPT_UC});

@@ -39,6 +39,24 @@ TEST(Events, ADestructionThatHangsOnOneIsReported) {
   });
 }
 
+TEST(Events, ACqMayBeArmedWhileItsDestructionWaitsForTheEvent) {
+  is_clean([] {
+    notifying one;
+    one.arm();
+    one.complete_one();
+    std::jthread const reader([fired = one.sleep()] {
+      std::this_thread::sleep_for(100ms);
+      ibv_req_notify_cq(fired, 0);
+      ibv_ack_cq_events(fired, 1);
+    });
+    one.end.qp.reset();
+    one.end.send_cq.reset();
+    // The CQ's memory is used again after this many handles, and then the patrol must have forgotten it.
+    for (int count = 0; count < 5000; ++count) own(ibv_alloc_pd(one.nic.context.get()));
+    std::this_thread::sleep_for(300ms);
+  });
+}
+
 TEST(Events, ADestructionThatHangsOnAnAcknowledgementTooManyIsReported) {
   is_reported("unacknowledged-events", [] {
     notifying one;

@@ -43,6 +43,15 @@ finding failed(qp_shadow const &qp, posted_send const &send, ibv_wc_status statu
           "none, if the peer was meant to leave"};
 }
 
+finding lost(qp_shadow const &qp, posted_send const &send) {
+  auto const last = qp.last_outcome();
+  return {mistake::unreachable_peer,
+          fmt::format("a request has been retried for a second, and its timeout lets that go on: {}",
+                      last.is_mistake ? last.why : "its peer did not answer"),
+          fmt::format("{}; to QP {}", qp.describe(send), qp.link().target_number), addressing_rule,
+          addressing_fix};
+}
+
 finding flushed(qp_shadow const &qp) {
   auto const last = qp.last_outcome();
   bool const is_own = !last.is_success() && !last.is_under_way() && last.status != IBV_WC_RNR_RETRY_EXC_ERR;

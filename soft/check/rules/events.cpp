@@ -21,14 +21,25 @@ struct sleeper {
   unsigned patrols = 0;
 };
 
+struct arming {
+  // Since its last event was read. The device's flag falls a moment before the event shows.
+  bool is_armed = false;
+  unsigned patrols = 0;  // for which it has held completions that nobody polls
+};
+
 struct sleepers {
   static sleepers &get() { return per_process<sleepers>::get(); }
 
   std::mutex mutex;
   std::unordered_map<std::thread::id, sleeper> asleep;
-  // Armed since their last event was read. The device's flag falls a moment before the event shows.
-  // With the patrols for which each has held completions that nobody polls.
-  std::unordered_map<ibv_cq const *, unsigned> armed;
+  // The CQs that have a channel, until their destruction begins. An event's reader may arm one after that.
+  std::unordered_map<ibv_cq const *, arming> queues;
+
+  arming &of(ibv_cq const *queue) {
+    auto const found = queues.find(queue);
+    return found != queues.end() ? found->second : ignored = {};
+  }
+  arming ignored;
 };
 
 struct survey {
@@ -42,7 +53,7 @@ survey look_at(completion_channel &channel) {
   survey seen;
   channel.for_each_queue([&](cq_handle &each) {
     ++seen.queues;
-    seen.can_wake |= each.queue.is_armed() || sleepers::get().armed.contains(&each);
+    seen.can_wake |= each.queue.is_armed() || sleepers::get().of(&each).is_armed;
     seen.has_completions |= each.queue.holds_entries();
   });
   pollfd event{channel.fd, POLLIN, 0};
@@ -110,19 +121,29 @@ void check_acknowledged(child &doomed) {
     check_count(queue->completion_events, doomed, "completion", "ibv_ack_cq_events");
 }
 
+void watch(ibv_cq const &made) {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  if (made.channel != nullptr) sleepers::get().queues[&made] = {};
+}
+
+void forget(ibv_cq const &doomed) {
+  std::scoped_lock const lock(sleepers::get().mutex);
+  sleepers::get().queues.erase(&doomed);
+}
+
 void note_armed(ibv_cq const *queue) {
   std::scoped_lock const lock(sleepers::get().mutex);
-  sleepers::get().armed[queue] = 0;
+  sleepers::get().of(queue) = {.is_armed = true};
 }
 
 void note_disarmed(ibv_cq const *queue) {
   std::scoped_lock const lock(sleepers::get().mutex);
-  sleepers::get().armed.erase(queue);
+  sleepers::get().of(queue) = {};
 }
 
 void note_polled(ibv_cq const &queue) {
   std::scoped_lock const lock(sleepers::get().mutex);
-  if (sleepers::get().armed.contains(&queue)) sleepers::get().armed[&queue] = 0;
+  sleepers::get().of(&queue).patrols = 0;
   for (auto &[thread, each] : sleepers::get().asleep) {
     if (each.channel == queue.channel) each.patrols = 0;
   }
@@ -157,12 +178,12 @@ void patrol() {
     if (each.patrols == patient_patrols)
       report(unarmed(*each.channel, seen), {"ibv_get_cq_event", each.caller});
   }
-  for (auto &[handle, patrols] : sleepers::get().armed) {
-    auto &armed = static_cast<cq_handle &>(*const_cast<ibv_cq *>(handle));
-    patrols = armed.channel != nullptr && armed.queue.is_armed_for_any() && armed.queue.holds_entries()
-                  ? patrols + 1
-                  : 0;
-    if (patrols == patient_patrols) report_missed(armed);
+  for (auto &[handle, each] : sleepers::get().queues) {
+    auto &watched = static_cast<cq_handle &>(*const_cast<ibv_cq *>(handle));
+    bool const is_unheeded =
+        each.is_armed && watched.queue.is_armed_for_any() && watched.queue.holds_entries();
+    each.patrols = is_unheeded ? each.patrols + 1 : 0;
+    if (each.patrols == patient_patrols) report_missed(watched);
   }
 }
 

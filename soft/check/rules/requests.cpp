@@ -11,10 +11,11 @@ bool overlap(std::uint64_t one, std::uint64_t one_length, std::uint64_t other, s
 }
 
 bool sends_what_it_fills(posted_send const &later, posted_send const &earlier) {
-  if (later.fills_memory() || is_inline(later.request)) return false;
+  if (later.fills_memory()) return false;
   for (auto const &source : later.list.entries()) {
     for (auto const &sink : earlier.list.entries()) {
-      if (source.lkey == sink.lkey && overlap(source.addr, source.length, sink.addr, sink.length))
+      if ((is_inline(later.request) || source.lkey == sink.lkey) &&
+          overlap(source.addr, source.length, sink.addr, sink.length))
         return true;
     }
   }
@@ -37,19 +38,25 @@ std::optional<finding> judge_fence(qp_shadow const &qp, std::size_t index) {
   constexpr std::size_t furthest = 256;
   auto const &later = qp.sends[index];
   if (qp.fills_in_flight == 0 || later.request.opcode == IBV_WR_RDMA_READ) return std::nullopt;
-  for (auto before = index; before != 0 && index - before < furthest &&
-                            (qp.sends[before].request.send_flags & IBV_SEND_FENCE) == 0;) {
+  // Inline bytes are copied during the post, which no fence delays.
+  bool const is_copied = is_inline(later.request);
+  bool is_fenced = false;
+  for (auto before = index; before != 0 && index - before < furthest;) {
+    is_fenced |= (qp.sends[before].request.send_flags & IBV_SEND_FENCE) != 0;
+    if (is_fenced && !is_copied) break;
     auto const &earlier = qp.sends[--before];
     if (!earlier.fills_memory()) continue;
     bool const is_early = sends_what_it_fills(later, earlier);
-    if (!is_early && !changes_what_it_reads(later, earlier)) continue;
+    if (!is_early && (is_fenced || !changes_what_it_reads(later, earlier))) continue;
     return finding{
         mistake::missing_fence,
         is_early ? "a request sends a buffer that an unfinished read or atomic is to fill"
                  : "a request changes remote memory that an unfinished read is to fetch",
         fmt::format("{}; behind {}", qp.describe(later), qp.describe(earlier)),
         "without a fence, a request may run before the reads and atomics ahead of it have finished",
-        "give it IBV_SEND_FENCE, or poll the earlier completion first"};
+        is_early && is_copied
+            ? "poll the earlier completion first, since no fence delays an inline request's copy"
+            : "give it IBV_SEND_FENCE, or poll the earlier completion first"};
   }
   return std::nullopt;
 }

@@ -42,6 +42,8 @@ std::optional<finding> judge_flags(qp_shadow const &qp, posted_send const &send)
 namespace causes {
 // Where no rule has more to say than the device.
 finding failed(qp_shadow const &qp, posted_send const &send, ibv_wc_status status);
+// A request that is retried without end.
+finding lost(qp_shadow const &qp, posted_send const &send);
 finding flushed(qp_shadow const &qp);
 void on_drop(std::uint32_t qp_number, ibv_send_wr const &request, ibv_qp_type type, outcome result);
 void on_missing_receive(std::uint32_t qp_number, std::chrono::microseconds delay);
@@ -74,8 +76,10 @@ void excuse(qp_shadow const &qp, far_end const &far);
 namespace events {
 // Before an object is destroyed.
 void check_acknowledged(child &doomed);
+void watch(ibv_cq const &made);
+void forget(ibv_cq const &doomed);
 void note_armed(ibv_cq const *queue);
-// Its event was read, or it is gone.
+// Its event was read.
 void note_disarmed(ibv_cq const *queue);
 // A completion was taken from it.
 void note_polled(ibv_cq const &queue);

@@ -9,7 +9,8 @@ struct verbena_source_place {
   int line;
 };
 
-// In libverbena-symbols. Calls `each` for the frames in turn; a place is good only during that call.
+// In libverbena-symbols. Calls `each` for the frames in turn, inlined ones too; a place is good only during
+// that call.
 extern "C" void verbena_soft_symbolize(void *const *frames, std::size_t count, void *context,
                                        void (*each)(void *context, void *frame,
                                                     verbena_source_place const &place));

@@ -78,7 +78,8 @@ int rdma_getaddrinfo(char const *node, char const *service, rdma_addrinfo const 
     if (asked.ai_src_len != 0) answer->set_source(asked.ai_src_addr, asked.ai_src_len);
     if (asked.ai_dst_len != 0) answer->set_destination(asked.ai_dst_addr, asked.ai_dst_len);
     if (is_named) status = look_up_name(node, service, *answer);
-    if (status == 0) *res = answer.release();
+    if (status != 0) return verbena_soft_explain("rdma_getaddrinfo", EINVAL, gai_strerror(status), false);
+    *res = answer.release();
   });
   return result != 0 ? result : status;
 }
