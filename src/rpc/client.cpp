@@ -73,10 +73,17 @@ task<void> client_core::open_link() {
       .via = options_.via, .pd = domain, .qp = options_.qp, .timeout = options_.timeout};
   auto const connection = co_await verbena::connect(address_, way);
   if (!domain) domain = connection->pd_ptr();
-  auto opened = co_await with_deadline(until, greet(connection, rpc::client_limits(), SIZE_MAX));
+  auto opened = co_await as_result(with_deadline(until, greet(connection, rpc::client_limits(), SIZE_MAX)));
+  if (!opened && opened.error().code() == std::errc::timed_out && clock::now() >= until) {
+    co_yield fail_with(
+        failure(opened.error().code(),
+                "{} took the connection, and then said nothing: is it an rpc service, and does it serve()?",
+                address_));
+  }
+  if (!opened) co_yield fail_with(opened.error());
   if (is_closed_) co_yield fail_with(client_closed());
   links_.remove_if([](client_link const &each) { return each.is_unused(); });
-  tasks_->spawn(links_.emplace_back(std::move(opened), *tasks_).read_replies());
+  tasks_->spawn(links_.emplace_back(std::move(*opened), *tasks_).read_replies());
 }
 
 // The pauses vary, so that a server's clients do not all come back at once.
@@ -101,6 +108,9 @@ task<void> client_core::await_link() {
   }
   auto const waited = co_await as_result(reconnected_.wait());
   if (is_closed_) co_yield fail_with(client_closed());
+  if (!waited && unreachable_)
+    co_yield fail_with(failure(waited.error().code(), "{}; the last try to connect gave: {}",
+                               waited.error().what(), unreachable_->what()));
   if (!waited) co_yield fail_with(waited.error());
   if (unreachable_)
     co_yield fail_with(
@@ -110,6 +120,7 @@ task<void> client_core::await_link() {
 task<void> client_core::start(outgoing_call &asked) {
   if (reactor::current() == home_) [[likely]]
     return call(asked);
+  mark_.refuse_if_inherited("this client");  // The child may have destroyed our loop.
   if (is_closed_) throw client_closed();
   return [](std::shared_ptr<client_core> self, outgoing_call &foreign) -> task<void> {
     co_await run_on(self->home_->face(), task<void>(self->call(foreign)));

@@ -305,16 +305,15 @@ client_link::pending *client_link::accept(channel::message &&frame) {
 void client_link::accept_failure(pending &call, protocol::fault cause, std::string_view text) {
   using enum protocol::fault;
   auto const effect =
-      cause >= reply_too_long && cause <= cancelled ? error::effect::possible : error::effect::none;
+      cause >= reply_too_long && cause != stopping ? error::effect::possible : error::effect::none;
   auto const code = cause == unknown_method ? errc::unknown_method
                     : cause == wrong_type   ? errc::wrong_type
                     : cause == stopping     ? errc::unavailable
                     : cause >= thrown       ? errc::handler_failed
                                             : errc::too_long;
   call.fail(code, fmt::format("({}) failed, and the server says {:?}", call.asked.types->text, text), effect);
-  if (cause != stopping) return;
-  call.so_far = setback::did_not_run;
-  takes_calls_ = false;
+  if (cause == stopping) call.so_far = setback::did_not_run;
+  if (cause >= stopping) takes_calls_ = false;
 }
 
 void client_link::end(error const &cause, setback so_far) {

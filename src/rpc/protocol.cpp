@@ -58,7 +58,7 @@ message parse(bytes whole) {
     parsed.offset = take_word<std::uint64_t>(whole);
   } else if (parsed.what == kind::failure) {
     auto const cause = static_cast<fault>(parsed.detail);
-    if (cause < fault::unknown_method || cause > fault::stopping) refuse("names no known failure");
+    if (cause < fault::unknown_method || cause > fault::cut_off) refuse("names no known failure");
     if (whole.size() > longest_failure) refuse("has too long a text");
   }
   parsed.body = whole;

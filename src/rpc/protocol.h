@@ -25,7 +25,8 @@ enum class fault : std::uint8_t {
   reply_too_long,
   thrown,
   cancelled,
-  stopping
+  stopping,
+  cut_off
 };
 // A request's flags.
 inline constexpr std::uint8_t has_bulk = 1;

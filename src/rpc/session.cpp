@@ -127,6 +127,10 @@ void session::fail_with_exception(call_state &call) {
   } catch (undecodable const &cause) {
     refuse(call.request.id, fault::wrong_type, "the request " + cause.why);
   } catch (std::exception const &thrown) {
+    // The connection ends next, so the client must send no call into it.
+    if (is_stopping_ && call.cancelled == std::errc() && call.handler != nullptr &&
+        call.handler->is_cancelled())
+      return refuse(call.request.id, fault::cut_off, "it has stopped before the handler ended");
     refuse(call.request.id, call.cancelled != std::errc() ? fault::cancelled : fault::thrown, thrown.what());
   } catch (...) {
     refuse(call.request.id, fault::thrown, "something that is no std::exception");

@@ -42,7 +42,12 @@ TASK_TEST(Stopping, CancelsWhatOutlastsTheDrain) {
   constexpr rpc::method<void, void> for_ever{"for_ever"};
   far.service.handle(for_ever, [&] { return far.service.stop(a_moment), sleep_for(1h); });
   auto client = co_await far.connect(impatient);
-  EXPECT_TRUE((co_await failure_of(client.call(for_ever))).may_have_taken_effect());
+  auto const cut_off = co_await failure_of(client.call(for_ever));
+  EXPECT_TRUE(cut_off.may_have_taken_effect());
+  EXPECT_THAT(cut_off.what(), testing::ContainsRegex("stopped before the handler ended|was lost"));
+  auto const next = co_await failure_of(client.call(for_ever));
+  EXPECT_EQ(next.code(), errc::unavailable);
+  EXPECT_FALSE(next.may_have_taken_effect());
   co_await far.serving.join();
 }
 

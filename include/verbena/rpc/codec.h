@@ -20,7 +20,11 @@ namespace verbena::rpc {
 /// - `decode(std::span<std::byte const>)` gives a `T` that owns its bytes, or throws. They come from the
 /// peer.
 template <class T>
-struct codec;
+struct codec {
+  static_assert(!std::same_as<T, T>,
+                "a request or reply is void, a string, a vector of bytes, or trivially copyable; for any "
+                "other type, specialise verbena::rpc::codec");
+};
 
 /// A value that is just its bytes, as this machine lays them out. It must hold no pointer, and any bytes must
 /// be a valid value. Padding travels too.
