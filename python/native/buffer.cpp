@@ -40,12 +40,20 @@ memory borrow_buffer(py::handle object, use wanted) {
     ~exported() { PyBuffer_Release(this); }
   };
   auto const view = std::make_shared<exported>();
-  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_FULL_RO) != 0) throw py::error_already_set();
+  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_FULL_RO) != 0) {
+    // No format names some of NumPy's types, such as dates and bfloat16.
+    py::error_already_set refusal;
+    auto const has_objects = py::getattr(py::getattr(object, "dtype", py::none()), "hasobject", py::none());
+    if (!has_objects.is(py::bool_(false))) throw std::move(refusal);
+    if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_INDIRECT) != 0) throw py::error_already_set();
+  }
   if (PyBuffer_IsContiguous(view.get(), 'C') == 0) refuse_strides();
   if (view->format != nullptr && holds_objects(view->format))
     throw py::type_error("the buffer holds Python objects, whose bytes are only pointers");
   if (wanted == use::destination && view->readonly != 0)
-    throw py::buffer_error("the buffer is read-only, and this would let the device write to it");
+    throw py::buffer_error(
+        "the buffer is read-only, and this would let the device write to it; to register it, give "
+        "Access.REMOTE_READ or Access.NONE");
   return {{view->buf, static_cast<std::size_t>(view->len), 0}, view};
 }
 

@@ -134,7 +134,8 @@ py::dict counters_by_method(std::vector<rpc::method_stats> const &all) {
 }
 
 void bind_clients(py::module_ &module) {
-  sealed_class<held_client>(module, "Client", "One server's caller, which reconnects by itself.")
+  closed_by_async_with(
+      sealed_class<held_client>(module, "Client", "One server's caller, which reconnects by itself."))
       .def("call", &make_call, "method"_a, "request"_a = py::bytes(), py::kw_only(), "into"_a = py::none(),
            "source"_a = py::none(), "idempotent"_a = false)
       .def("close", by_reference(&held_client::close))

@@ -30,7 +30,11 @@ std::optional<received> received_from(std::optional<channel::message> taken) {
 
 void bind_channels(py::module_ &module) {
   channel_options const defaults;
-  sealed_class<held_channel>(module, "Channel", "Messages of any size, in order. Dropping it closes its QP.")
+  closed_by_async_with(sealed_class<held_channel>(
+                           module, "Channel", "Messages of any size, in order. Dropping it closes its QP."),
+                       "close_channel")
+      .def("__aiter__", [](py::object self) { return self; })
+      .def("__anext__", [](py::object const &self) { return driver_function("next_message")(self); })
       .def_static("open", &open_channel, "qp"_a, py::kw_only(), "longest"_a = defaults.longest,
                   "small"_a = defaults.small, "window"_a = defaults.window)
       .def(
@@ -52,7 +56,7 @@ void bind_channels(py::module_ &module) {
           },
           "into"_a)
       .def("close",
-           [](held_channel const &self) { return coroutine(self.owner, self.open->close(), {self.open}); })
+           [](held_channel const &self) { return closing(self.owner, self.open->close(), {self.open}); })
       .def_property_readonly(
           "qp", [](held_channel const &self) { return connection{self.open->qp_ptr(), self.owner}; });
 }

@@ -78,7 +78,8 @@ py::dict counters_of(queue_stats const &queue) {
 }
 
 void bind_queue_pairs(py::module_ &module) {
-  sealed_class<connection>(module, "QueuePair", "A reliable connection. Dropping it closes it.")
+  closed_by_async_with(
+      sealed_class<connection>(module, "QueuePair", "A reliable connection. Dropping it closes it."))
       .def("send", &send_from, "data"_a, py::kw_only(), "immediate"_a = py::none())
       .def("receive", &next_message)
       .def("recv_into", &recv_into, "into"_a)
@@ -106,7 +107,7 @@ void bind_queue_pairs(py::module_ &module) {
       .def("close",
            [](connection const &self) {
              self.owner.check();  // It closes even if it is never awaited.
-             return coroutine(self.owner, self.pair->close(), {self.pair});
+             return closing(self.owner, self.pair->close(), {self.pair});
            })
       .def("closed",
            [](connection const &self) {
@@ -152,7 +153,8 @@ void bind_connections(py::module_ &module) {
   bind_queue_pairs(module);
 
   using held = resident<listener>;
-  sealed_class<held>(module, "Listener", "Accepts connections until it is closed or dropped.")
+  closed_by_async_with(
+      sealed_class<held>(module, "Listener", "Accepts connections until it is closed or dropped."))
       .def("accept",
            [](held &self) {
              return coroutine(self.owner, self.get()->accept(), {self.shared_from_this()}, &connection_of);

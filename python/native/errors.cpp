@@ -1,4 +1,7 @@
+#include <verbena/completion_status.h>
 #include <verbena/error.h>
+
+#include <array>
 
 #include "binding.h"
 
@@ -34,6 +37,19 @@ known_code describe(errc code) {
   return {"unknown", EIO};
 }
 
+// Those of `ibv_wc_status`, in its order.
+constexpr std::array status_names{
+    "SUCCESS",          "LOC_LEN_ERR",       "LOC_QP_OP_ERR",     "LOC_EEC_OP_ERR",
+    "LOC_PROT_ERR",     "WR_FLUSH_ERR",      "MW_BIND_ERR",       "BAD_RESP_ERR",
+    "LOC_ACCESS_ERR",   "REM_INV_REQ_ERR",   "REM_ACCESS_ERR",    "REM_OP_ERR",
+    "RETRY_EXC_ERR",    "RNR_RETRY_EXC_ERR", "LOC_RDD_VIOL_ERR",  "REM_INV_RD_REQ_ERR",
+    "REM_ABORT_ERR",    "INV_EECN_ERR",      "INV_EEC_STATE_ERR", "FATAL_ERR",
+    "RESP_TIMEOUT_ERR", "GENERAL_ERR"};
+static_assert(status_names.size() == IBV_WC_GENERAL_ERR + 1);
+
+bool is_status(std::error_code code) {
+  return code.category() == completion_code(IBV_WC_GENERAL_ERR).category();
+}
 bool is_errc(std::error_code code) { return code.category() == make_error_code(errc::closed).category(); }
 bool is_errno(std::error_code code) {
   return code.category() == std::generic_category() || code.category() == std::system_category();
@@ -41,15 +57,21 @@ bool is_errno(std::error_code code) {
 
 int errno_of(std::error_code code) {
   if (is_errc(code)) return describe(static_cast<errc>(code.value())).nearest_errno;
+  if (code == completion_code(IBV_WC_RETRY_EXC_ERR)) return ECONNRESET;
   return is_errno(code) ? code.value() : EIO;
+}
+
+// Whatever failed a connection, to an operation that it has flushed that connection is over.
+int errno_of(error const &failure) {
+  if (failure.code() != completion_code(IBV_WC_WR_FLUSH_ERR)) return errno_of(failure.code());
+  return errno_of(failure.cause()) == ECONNRESET ? ECONNRESET : ECONNABORTED;
 }
 
 void raise_in_python(error const &failure) try {
   // The text is bytes, because a peer may have chosen some of it.
-  auto const made =
-      py::module_::import("verbena._errors")
-          .attr("make")(errno_of(failure.code()), py::bytes(failure.what()), name_of(failure.code()),
-                        name_of(failure.cause()), failure.may_have_taken_effect());
+  auto const made = py::module_::import("verbena._errors")
+                        .attr("make")(errno_of(failure), py::bytes(failure.what()), name_of(failure.code()),
+                                      name_of(failure.cause()), failure.may_have_taken_effect());
   PyErr_SetObject(py::type::handle_of(made).ptr(), made.ptr());
 } catch (py::error_already_set &interruption) {
   interruption.restore();
@@ -59,6 +81,9 @@ void raise_in_python(error const &failure) try {
 
 std::string name_of(std::error_code code) {
   if (is_errc(code)) return describe(static_cast<errc>(code.value())).name;
+  if (auto const status = static_cast<std::size_t>(code.value());
+      is_status(code) && status < status_names.size())
+    return status_names[status];
   if (!is_errno(code)) return code.message();
   return py::str(py::module_::import("errno").attr("errorcode").attr("get")(code.value(), code.message()));
 }

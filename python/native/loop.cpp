@@ -2,6 +2,8 @@
 
 #include <verbena/cancellation.h>
 
+#include <atomic>
+
 namespace verbena::python {
 namespace {
 
@@ -23,7 +25,14 @@ void end(operation &ended) {
   }
   ended.has_ended = true;
   ended.kept.clear();
-  if (auto const callback = std::move(ended.on_end)) callback();
+  auto const callback = std::move(ended.on_end);
+  try {
+    if (callback) callback();
+  } catch (py::error_already_set const &) {
+    // A signal's handler has raised in it, and its task must still wake.
+    guest_loop::defer([callback] { callback(); });
+    throw;
+  }
 }
 
 task<void> perform(task<void> work, std::shared_ptr<operation> started) {
@@ -37,8 +46,14 @@ task<void> perform(task<void> work, std::shared_ptr<operation> started) {
 
 }  // namespace
 
+std::uint64_t owner::this_thread() {
+  static std::atomic<std::uint64_t> threads = 0;
+  thread_local std::uint64_t const serial = ++threads;
+  return serial;
+}
+
 void owner::check() const {
-  if (thread_ != std::this_thread::get_id())
+  if (thread_ != this_thread())
     throw std::runtime_error("this object belongs to another thread: use it on the thread that made it");
 }
 
@@ -58,6 +73,17 @@ bool guest_loop::start(std::shared_ptr<operation> const &started) {
   if (deferred_.empty()) spin();
   run_deferred();
   return started->has_ended;
+}
+
+// The exception's traceback holds the operation, which must not hold the buffers for as long.
+void guest_loop::discard(std::shared_ptr<operation> const &cancelled) {
+  cancelled->stop.request_stop();
+  if (cancelled->closes) {
+    start(cancelled);
+  } else {
+    cancelled->work.reset();
+    cancelled->kept.clear();
+  }
 }
 
 bool guest_loop::turn() {
@@ -108,10 +134,12 @@ void guest_loop::close() {
   auto const dropped = std::exchange(deferred_, {});
 }
 
+py::object driver_function(char const *name) { return py::module_::import("verbena._driver").attr(name); }
+
 py::object coroutine_of(std::shared_ptr<operation> made) {
   // It is never released, because a static's destructor would run after the interpreter's end.
   static py::handle run;
-  if (!run) run = py::object(py::module_::import("verbena._driver").attr("run")).release();
+  if (!run) run = driver_function("run").release();
   return run(std::move(made));
 }
 
@@ -132,6 +160,7 @@ void bind_loop(py::module_ &module) {
       .def_static("open", [] { return std::make_shared<guest_loop>(); })
       .def("fileno", by_reference(&guest_loop::fd))
       .def("start", by_reference(&guest_loop::start), py::arg("operation").none(false))
+      .def("discard", by_reference(&guest_loop::discard), py::arg("operation").none(false))
       .def("turn", by_reference(&guest_loop::turn))
       .def("close", by_reference(&guest_loop::close));
 }

@@ -5,7 +5,6 @@
 #include <deque>
 #include <functional>
 #include <stop_token>
-#include <thread>
 
 #include "binding.h"
 
@@ -17,7 +16,10 @@ class owner {
   void check() const;
 
  private:
-  std::thread::id thread_ = std::this_thread::get_id();
+  // Not its id, which a later thread may get.
+  static std::uint64_t this_thread();
+
+  std::uint64_t thread_ = this_thread();
 };
 
 // One awaitable of the library's, as Python sees it.
@@ -32,6 +34,7 @@ struct operation {
   py::object value;
   py::object on_end;
   bool has_ended = false;
+  bool closes = false;  // It must run even if it is cancelled first.
 };
 
 // A thread's loop, which asyncio steps. No Python code runs during a turn, and the GIL is held throughout. So
@@ -48,6 +51,8 @@ class guest_loop {
   int fd() { return opened().fd(); }
   // Tells whether it has ended already.
   bool start(std::shared_ptr<operation> const &started);
+  // For one that is cancelled before its start.
+  void discard(std::shared_ptr<operation> const &cancelled);
   // Tells whether there was work. If not, `fd()` becomes readable when there is.
   bool turn();
   // Cancels what is left, and waits for the device to let go.
@@ -90,16 +95,42 @@ task<void> keep_value(Work work, Convert convert, operation &into) {
 }
 
 py::object coroutine_of(std::shared_ptr<operation> made);
+// A function of verbena._driver.
+py::object driver_function(char const *name);
+
+template <awaitable Work, class Convert = as_it_is>
+std::shared_ptr<operation> operation_of(owner const &thread, Work work, std::vector<keeper> kept,
+                                        Convert convert = {}) {
+  auto made = std::make_shared<operation>();
+  made->owner = thread;
+  made->kept = std::move(kept);
+  made->work = keep_value(std::move(work), std::move(convert), *made);
+  return made;
+}
 
 // A Python coroutine that awaits `work`, and gives its value through `convert`. What `convert` captures must
 // be in `kept` too.
 template <awaitable Work, class Convert = as_it_is>
 py::object coroutine(owner const &thread, Work work, std::vector<keeper> kept = {}, Convert convert = {}) {
-  auto made = std::make_shared<operation>();
-  made->owner = thread;
-  made->kept = std::move(kept);
-  made->work = keep_value(std::move(work), std::move(convert), *made);
+  return coroutine_of(operation_of(thread, std::move(work), std::move(kept), std::move(convert)));
+}
+
+// The same for a `close`, which closes even when it is cancelled.
+template <awaitable Work>
+py::object closing(owner const &thread, Work work, std::vector<keeper> kept = {}) {
+  auto made = operation_of(thread, std::move(work), std::move(kept));
+  made->closes = true;
   return coroutine_of(std::move(made));
+}
+
+// Lets `async with` close an object, by the driver's function `exit`.
+template <class Class>
+Class closed_by_async_with(Class bound, char const *exit = "close") {
+  bound.def("__aenter__", [](py::object const &self) { return driver_function("itself")(self); })
+      .def("__aexit__", [exit](py::object const &self, py::args const &raised) {
+        return driver_function(exit)(self, *raised);
+      });
+  return bound;
 }
 
 }  // namespace verbena::python

@@ -16,8 +16,20 @@ std::shared_ptr<local_mr> register_memory(pd &domain, memory const &borrowed, ac
 }
 
 template <class Range>
-Range part_of(Range const &range, std::size_t offset, std::optional<std::size_t> length) {
-  return length ? range.slice(offset, *length) : range.slice(offset);
+Range part_of(Range const &range, py::ssize_t offset, std::optional<py::ssize_t> length) {
+  if (offset < 0 || length.value_or(0) < 0)
+    throw error(errc::out_of_bounds, "a slice has no negative offset or length");
+  auto const rest = range.slice(static_cast<std::size_t>(offset));
+  return length ? range.slice(static_cast<std::size_t>(offset), static_cast<std::size_t>(*length)) : rest;
+}
+
+// C++ may be given a longer buffer. Here the bytes are a message, which may be anything else.
+remote_mr deserialize_remote(py::handle data) {
+  auto const bytes = copy_of(data);
+  if (bytes.size() != remote_mr::serialized_size && bytes.size() != remote_grant::serialized_size)
+    throw py::value_error(std::to_string(bytes.size()) +
+                          " bytes are not what a region's or a grant's serialize() gives");
+  return remote_mr::deserialize(bytes);
 }
 
 remote_mr remote_of(region const &local) {
@@ -30,19 +42,22 @@ py::buffer_info describe_bytes(std::span<std::byte> bytes, bool is_writable) {
 
 void bind_regions(py::module_ &module) {
   sealed_class<remote_mr>(module, "RemoteRegion", "A range of a peer's memory, and the key to it.")
-      .def_static(
-          "deserialize", [](py::handle data) { return remote_mr::deserialize(copy_of(data)); }, "data"_a)
+      .def_static("deserialize", &deserialize_remote, "data"_a)
+      .def("__repr__",
+           [](remote_mr const &self) { return py::str("<RemoteRegion of {} bytes>").format(self.length()); })
       .def("serialize", [](remote_mr const &self) { return to_bytes(self.serialize()); })
       .def("slice", &part_of<remote_mr>, "offset"_a, "length"_a = py::none())
       .def("__len__", [](remote_mr const &self) { return self.length(); });
 
   sealed_class<region>(module, "Region", "Registered memory, and a buffer of bytes.", py::buffer_protocol())
       .def_buffer([](region &self) { return describe_bytes(self.range.bytes(), self.is_writable); })
+      .def("__repr__",
+           [](region const &self) { return py::str("<Region of {} bytes>").format(self.range.length()); })
       .def("remote", &remote_of)
       .def("serialize", [](region const &self) { return to_bytes(remote_of(self).serialize()); })
       .def(
           "slice",
-          [](region const &self, std::size_t offset, std::optional<std::size_t> length) {
+          [](region const &self, py::ssize_t offset, std::optional<py::ssize_t> length) {
             return region{self.whole, part_of(self.range, offset, length), self.domain, self.is_writable};
           },
           "offset"_a, "length"_a = py::none())

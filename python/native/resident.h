@@ -30,7 +30,7 @@ class resident : public std::enable_shared_from_this<resident<T>> {
     return state_->object;
   }
 
-  py::object close() { return coroutine(owner, release(state_)); }
+  py::object close() { return closing(owner, release(state_)); }
 
   python::owner owner;
 

@@ -7,7 +7,7 @@ import weakref
 from time import monotonic
 from typing import Any
 
-from ._native import Loop, Operation
+from ._native import Channel, Client, Listener, Loop, Message, Operation, QueuePair
 
 # Operations that end at once do not suspend their task. After this many seconds of them, asyncio gets a turn.
 LONGEST_HOLD = 0.0005
@@ -32,13 +32,21 @@ class Driver:
 
     def turn(self) -> None:
         self.scheduled_at = None
-        if self.loop.turn():
-            self.schedule_turn()
+        has_work = True  # if a signal's handler raises
+        try:
+            has_work = self.loop.turn()
+        finally:
+            if has_work:
+                self.schedule_turn()
 
-    async def give_way(self) -> None:
+    async def give_way(self, operation: Operation) -> None:
         self.ahead += 1
         try:
             await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            self.schedule_turn()
+            self.loop.discard(operation)
+            raise
         finally:
             self.ahead -= 1
 
@@ -120,8 +128,28 @@ async def run(operation: Operation) -> Any:
     """The coroutine that each of the module's awaitable methods gives."""
     driver = current_driver()
     if driver.ahead or (driver.scheduled_at is not None and monotonic() - driver.scheduled_at > LONGEST_HOLD):
-        await driver.give_way()
+        await driver.give_way(operation)
     driver.schedule_turn()
     if not driver.loop.start(operation):
         await driver.wait(operation)
     return operation.result()
+
+
+async def itself(entered: object) -> object:
+    return entered
+
+
+async def close(opened: Client | Listener | QueuePair, *_raised: object) -> None:
+    await opened.close()
+
+
+async def close_channel(channel: Channel, raised: object, *_details: object) -> None:
+    """After an exception the peer must not see an orderly end, and nobody waits for it."""
+    await (channel.close() if raised is None else channel.qp.close())
+
+
+async def next_message(channel: Channel) -> Message:
+    message = await channel.recv()
+    if message is None:
+        raise StopAsyncIteration
+    return message

@@ -7,7 +7,7 @@ class Error(OSError):
     """Every failure of the library. `strerror` says what was tried, and the likely remedy."""
 
     code: str
-    """Such as "peer_lost" or "ECONNREFUSED", or the text of a completion status."""
+    """Such as "peer_lost", "ECONNREFUSED" or "REM_ACCESS_ERR"."""
     cause: str
     """The connection's first failure, for an operation that it flushed. Otherwise the same as `code`."""
     may_have_taken_effect: bool
@@ -26,12 +26,17 @@ class Aborted(Error, ConnectionAbortedError):
     pass
 
 
+class Unavailable(Error, ConnectionError):
+    pass
+
+
 class TimedOut(Error, TimeoutError):
     pass
 
 
 # So that code which was written for sockets catches them.
-KINDS = {errno.ECONNREFUSED: Refused, errno.ECONNRESET: Reset, errno.ECONNABORTED: Aborted, errno.ETIMEDOUT: TimedOut}
+KINDS = {errno.ECONNREFUSED: Refused, errno.ECONNRESET: Reset, errno.ECONNABORTED: Aborted,
+         errno.EHOSTDOWN: Unavailable, errno.ETIMEDOUT: TimedOut}
 
 
 def make(number: int, text: bytes, code: str, cause: str, may_have_taken_effect: bool) -> Error:

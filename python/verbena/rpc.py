@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import inspect
+import logging
+import traceback
 from collections.abc import Callable
 from typing import Literal
 
@@ -45,7 +47,11 @@ class Service:
 
         def begin(method: str, request: bytes, call: Call) -> None:
             task = answering[call] = asyncio.create_task(self._answer(method, request, call), context=context.copy())
-            task.add_done_callback(lambda _: answering.pop(call))
+            task.add_done_callback(lambda _: end(call))
+
+        def end(call: Call) -> None:
+            if answering.pop(call).cancelled():
+                call._fail(b"the handler was cancelled")
 
         def abandon(call: Call) -> None:
             if call in answering:
@@ -71,9 +77,10 @@ class Service:
                 reply = await reply
             call._reply(b"" if reply is None else reply)
         except BaseException as error:
-            call._fail(f"{type(error).__name__}: {error}".encode(errors="replace"))
+            call._fail("".join(traceback.format_exception_only(error)).strip().encode(errors="replace"))
             if not isinstance(error, Exception):
                 raise
+            logging.getLogger("verbena.rpc").error("the handler of %r has raised", method, exc_info=error)
 
 
 async def listen(address: str, *, via: Literal["rdma_cm", "tcp"] = "rdma_cm", pd: Domain | None = None,

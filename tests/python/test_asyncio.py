@@ -95,3 +95,49 @@ def test_objects_outlive_an_event_loop_but_stay_on_their_thread():
 
     with pytest.raises(RuntimeError, match="another thread"):
         asyncio.run(elsewhere())
+
+
+async def cancelled_as_it_gives_way(coroutine):
+    driver = verbena._driver.current_driver()
+    driver.ahead += 1
+    task = asyncio.create_task(coroutine)
+    await asyncio.sleep(0)
+    driver.ahead -= 1
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError) as caught:
+        await task
+    return caught
+
+
+async def test_an_operation_that_is_cancelled_before_it_starts_lets_go_of_its_buffer():
+    near, _far = await pair()
+    data = bytearray(8)
+    caught = await cancelled_as_it_gives_way(near.send(data))
+    data.clear()
+    assert caught.traceback and near.stats()["send_queue"]["operations"] == 0
+
+
+async def test_a_close_that_is_cancelled_before_it_starts_still_closes():
+    near, far = await channels()
+    await cancelled_as_it_gives_way(near.close())
+    assert await far.qp.closed() == "peer_closed"
+
+
+async def test_async_with_closes_a_channel_in_order_unless_its_block_raises():
+    async def send(channel, raises):
+        with contextlib.suppress(KeyError):
+            async with channel:
+                await channel.send(b"one")
+                if raises:
+                    raise KeyError
+
+    async def take_all(channel):
+        async with channel:
+            return [bytes(message) async for message in channel]
+
+    near, far = await channels()
+    assert await asyncio.gather(send(near, False), take_all(far)) == [None, [b"one"]]
+    near, far = await channels()
+    await send(near, True)
+    with pytest.raises(ConnectionError):
+        await take_all(far)

@@ -46,3 +46,12 @@ async def test_a_buffer_is_held_for_just_as_long_as_its_operation():
     await near.send(b"held")
     assert (await receiving, buffer) == (4, b"held")
     buffer.clear()
+
+
+async def test_an_array_whose_type_has_no_buffer_format_is_bytes_too():
+    near, far = await channels()
+    dates = np.arange(4).astype("datetime64[s]")
+    await near.send(dates)
+    assert await far.recv() == dates.tobytes()
+    with pytest.raises(ValueError):
+        near.send(np.zeros(1, [("when", "datetime64[s]"), ("what", object)]))

@@ -81,3 +81,24 @@ async def test_cancelling_a_call_cancels_its_handler_and_ends_its_access():
         with fails("ECANCELED"):
             await call.push(b"late")
         assert into == bytes(4)
+
+
+async def test_a_handlers_exception_is_logged_and_answered_even_if_it_has_no_text(caplog):
+    class Mute(Exception):
+        def __str__(self):
+            raise RuntimeError
+
+    def handler(request, call):
+        raise Mute
+
+    async with serving(mute=handler) as service, await verbena.rpc.connect(service.address) as client:
+        with fails("handler_failed") as caught:
+            await client.call("mute")
+    assert "Mute" in str(caught.value) and caplog.records[0].exc_info[0] is Mute
+
+
+async def test_an_unavailable_server_is_a_connection_error():
+    async with serving() as service:
+        client = await verbena.rpc.connect(service.address, reconnect_for=0)
+    with pytest.raises(ConnectionError):
+        await client.call("any")

@@ -120,3 +120,23 @@ async def test_errors_are_those_of_sockets_with_the_librarys_text():
     with pytest.raises(ConnectionRefusedError, match=address) as caught:
         await verbena.connect(address)
     assert (caught.value.errno, caught.value.may_have_taken_effect) == (errno.ECONNREFUSED, False)
+
+
+async def test_a_closed_connection_gives_connection_errors():
+    near, far = await pair()
+    await far.close()
+    for end, kind in (near, ConnectionResetError), (far, ConnectionAbortedError):
+        with pytest.raises(kind) as caught:
+            await end.receive()
+        assert caught.value.code == "WR_FLUSH_ERR"
+
+
+async def test_a_range_is_made_only_from_a_handle_and_sliced_only_within_itself():
+    near, _far = await pair()
+    region = near.pd.allocate(64)
+    with pytest.raises(ValueError):
+        verbena.RemoteRegion.deserialize(b"this is some other message, and longer")
+    with fails("out_of_bounds"):
+        region.slice(-1)
+    with pytest.raises(TypeError):
+        region.__class__ = verbena.QueuePair

@@ -52,6 +52,28 @@ def test_a_program_ends_cleanly_with_work_pending(ending, status):
     assert result.returncode == status, result.stderr
 
 
+def test_a_forked_child_is_refused_its_parents_client():
+    result = run("-c", """
+import asyncio, os, sys, verbena
+async def connect():
+    global service, serving
+    service = await verbena.rpc.listen("127.0.0.1:0")
+    serving = asyncio.create_task(service.serve())
+    return await verbena.rpc.connect(service.address)
+async def call():
+    try:
+        await client.call("any")
+    except verbena.Error as error:
+        print(error.code, flush=True)
+client = asyncio.run(connect())
+if os.fork() == 0:
+    asyncio.run(call())
+    os._exit(0)
+sys.exit(os.wait()[1] != 0)
+""")
+    assert (result.returncode, result.stdout) == (0, "EPERM\n"), result.stderr
+
+
 def test_the_manuals_programs_run():
     page = (HERE.parents[1] / "docs/python.md").read_text()
     programs = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
