@@ -30,7 +30,8 @@ struct block : link, loan {
 };
 
 // A pool's memory, for one thread at a time. Blocks are halved on demand, and joined again only when the cap
-// is in the way or a large pool would have to grow, so that a steady load is a pop and a push.
+// is in the way or a large pool would have to grow, so that a steady load is a pop and a push, and no size
+// starves another.
 //
 //   a chunk   [                64K                ]
 //             [       32K       ][    32K idle    ]

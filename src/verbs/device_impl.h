@@ -42,6 +42,7 @@ class device::impl {
   ibv_port_attr const at_opening;
   detail::event_hub events;
   // No verb tells whether it raises the last-WQE event, so this is learnt from the QPs that leave an SRQ.
+  // Several never do, and later QPs then wait only briefly.
   enum class answer : std::uint8_t { unknown, yes, no };
   std::atomic<answer> raises_last_wqe = answer::unknown;
   detail::process_mark const mark;
