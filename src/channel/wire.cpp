@@ -19,6 +19,8 @@ void refuse_header(std::uint32_t word) {
 }
 
 void check_packed(std::span<std::byte const> bytes, std::size_t longest) {
+  // The walk would miss the cache one line after another.
+  for (std::size_t offset = 0; offset < bytes.size(); offset += 64) __builtin_prefetch(&bytes[offset]);
   do {
     auto const length = bytes.size() >= length_size ? first_record(bytes).size() : bytes.size();
     if (length > longest || length_size + length > bytes.size()) {
