@@ -60,7 +60,7 @@ class receive_queue {
 
   // The peer's slot that a reply would fill, if the QP has sent since it last received. Asking for that line
   // as a message arrives hides the program's own work behind the transfer.
-  std::atomic<void const *> reply_slot = this;
+  std::atomic<void const *> reply_slot = nullptr;
 
   // For its CQ.
   struct {
