@@ -75,11 +75,7 @@ TEST(a_slow_link, delays_requests_from_its_process) {
 TEST(a_slow_link, delays_requests_to_its_process_without_using_up_their_retries) {
   support::child slow([](support::line &parent) {
     support::soft_control("fault", "delay=100ms");
-    device const nic;
-    endpoint b(nic);
-    meet(b, parent);
-    parent.put(b.memory.remote());
-    parent.wait();
+    lend_memory_to(parent);
   });
   device const nic;
   endpoint a(nic);

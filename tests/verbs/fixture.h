@@ -203,6 +203,15 @@ inline void meet(endpoint &self, support::line const &peer) {
   peer.wait();
 }
 
+// What a child does to be a target: it meets its parent, gives it its memory, and waits.
+inline void lend_memory_to(support::line const &parent) {
+  device const nic;
+  endpoint lender(nic);
+  meet(lender, parent);
+  parent.put(lender.memory.remote());
+  parent.wait();
+}
+
 // Two endpoints, not yet connected. By convention `a` initiates and `b` responds.
 struct two_ends : testing::Test {
   request operation(ibv_wr_opcode opcode, std::uint32_t length = 8, std::uint64_t id = 0) const {

@@ -129,13 +129,7 @@ TEST(two_processes, a_wrong_key_fails_both_and_wakes_the_sleeping_responder) {
 }
 
 TEST(two_processes, a_killed_peer_exhausts_the_retries) {
-  support::child peer([](support::line &parent) {
-    device const nic;
-    endpoint b(nic);
-    meet(b, parent);
-    parent.put(b.memory.remote());
-    parent.wait();
-  });
+  support::child peer(lend_memory_to);
   device const nic;
   endpoint a(nic);
   a.be_impatient();
