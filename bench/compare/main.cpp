@@ -64,9 +64,18 @@ void compare(std::vector<bench::row> const &rows, flags const &given) {
                                             : fmt::format("{}", fmt::join(given.ucx, ", ")));
   if (given.count) fmt::print("A trial: every count is cut to {}, whatever the row says.\n", *given.count);
   fmt::print("\n{}", bench::table_heading());
+  std::fflush(stdout);
+  std::vector<bench::samples> taken;
+  taken.reserve(rows.size());
+  for (auto const &each : rows) taken.push_back({&each});
+  // A round goes through every row, so that each meets the machine's slow spells and its fast ones.
+  for (unsigned round = 1; round < given.rounds; ++round) {
+    for (auto &each : taken) each.add_round();
+  }
   std::vector<bench::outcome> outcomes;
-  for (auto const &each : rows) {
-    outcomes.push_back(bench::measure(each, given.rounds));
+  for (auto &each : taken) {
+    each.add_round();
+    outcomes.push_back(each.medians());
     fmt::print("{}", bench::table_line(outcomes.back()));
     std::fflush(stdout);
   }

@@ -30,23 +30,23 @@ double in_unit(row const &what, double figure) {
   }
 }
 
-outcome measure(row const &what, unsigned rounds) {
-  if (!what.ours) return {&what};
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  std::vector<double> scores;
-  for (unsigned round = 0; round < (what.is_timed() ? rounds : 1); ++round) {
-    bool const rival_leads = round % 2 == 1;
-    if (!rival_leads) ours.push_back(run_once(what, what.ours));
-    if (what.against.run) theirs.push_back(run_once(what, what.against.run));
-    if (rival_leads) ours.push_back(run_once(what, what.ours));
-    if (what.against.run)
-      scores.push_back(what.is_timed() ? ours.back() / theirs.back() : ours.back() - theirs.back());
-  }
+void samples::add_round() {
+  auto const &what = *of;
+  if (!what.ours || (!what.is_timed() && !ours.empty())) return;
+  bool const rival_leads = ours.size() % 2 == 1;
+  if (!rival_leads) ours.push_back(run_once(what, what.ours));
+  if (what.against.run) theirs.push_back(run_once(what, what.against.run));
+  if (rival_leads) ours.push_back(run_once(what, what.ours));
+  if (what.against.run)
+    scores.push_back(what.is_timed() ? ours.back() / theirs.back() : ours.back() - theirs.back());
+}
+
+outcome samples::medians() const {
+  if (!of->ours) return {of};
   auto const own = spread_of(ours);
-  if (what.against.name.empty()) return {&what, own.median, std::nullopt, own};
-  if (!what.against.run) return {&what, own.median};
-  return {&what, own.median, spread_of(theirs).median, spread_of(scores)};
+  if (of->against.name.empty()) return {of, own.median, std::nullopt, own};
+  if (!of->against.run) return {of, own.median};
+  return {of, own.median, spread_of(theirs).median, spread_of(scores)};
 }
 
 }  // namespace bench

@@ -68,8 +68,17 @@ struct outcome {
   }
 };
 
-// A machine's speed drifts, so the two alternate in short runs, and each ratio is of one pair.
-outcome measure(row const &what, unsigned rounds);
+// A machine's speed drifts, so the two sides alternate in short runs, and each ratio is of one pair.
+struct samples {
+  void add_round();
+  outcome medians() const;
+
+  row const *of;
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  std::vector<double> scores;
+};
+
 double in_unit(row const &what, double figure);
 
 }  // namespace bench
