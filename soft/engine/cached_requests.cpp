@@ -52,7 +52,7 @@ template <ibv_wr_opcode Opcode>
   if constexpr (Opcode == IBV_WR_RDMA_READ) {
     if (!far.holds()) [[unlikely]]
       return false;
-    copy_bytes(local, remote, length);
+    length <= longest_short_copy ? copy_short(local, remote, length) : copy_in_order(local, remote, length);
     std::atomic_thread_fence(std::memory_order_acquire);  // keeps the second look behind the copy
     return far.holds();
   }

@@ -217,7 +217,7 @@ outcome responder::copy(direction way, local_bytes const &local, shm::hazard con
       } else if (way == direction::to_peer) {
         copy_in_order(far.mapped + done, near.data(), near.size());
       } else {
-        copy_bytes(near.data(), far.mapped + done, near.size());
+        copy_in_order(near.data(), far.mapped + done, near.size());
       }
       done += near.size();
       part = part.subspan(near.size());

@@ -54,7 +54,7 @@ template <class Word>
   return true;
 }
 
-// Programs poll on a write's last byte or word, so that lands last, and whole.
+// Programs poll on a transfer's last byte or word, so that lands last, and whole.
 [[gnu::always_inline]] inline void copy_in_order(std::byte *to, std::byte const *from, std::size_t size) {
   if (!copy_ending_in<std::uint64_t>(to, from, size) && !copy_ending_in<std::uint32_t>(to, from, size))
       [[unlikely]] {
