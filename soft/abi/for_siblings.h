@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 // What libibverbs, which has the settings and the checker, does for the device's other libraries.
 
@@ -14,7 +15,7 @@ bool verbena_soft_is_stale(ibv_device const *device);
 bool verbena_soft_locate(char const *path, char *into, std::size_t size);
 // --check marks regions by locking a page. This takes back the locks in a range, before the program's own
 // call would fail on them or undo them.
-void verbena_soft_unlock_pages(void const *address, std::size_t length, bool replaces);
+void verbena_soft_unlock_pages(std::uintptr_t first, std::size_t length, bool replaces);
 // Under --check, reports a call that was refused.
 void verbena_soft_explain(char const *call, int code, char const *why, bool is_misuse);
 }

@@ -1,6 +1,6 @@
 verbena_suite(check FOLDERS . LIBRARIES PkgConfig::RDMACM PkgConfig::VERBS fmt::fmt)
 target_compile_definitions(check_tests PRIVATE VERBENA_LAUNCHER="$<TARGET_FILE:verbena_cli>"
-  VERBENA_SOFT_IS_SANITIZED=${verbena_is_sanitized})
+  VERBENA_SOFT_IS_SANITIZED=${verbena_is_sanitized} VERBENA_HAS_LIBDW=$<TARGET_EXISTS:verbena_soft_symbols>)
 add_dependencies(check_tests verbena_cli)
 if(TARGET verbena_soft_mlx5)
   target_sources(check_tests PRIVATE mlx5/umr_test.cpp)

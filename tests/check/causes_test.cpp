@@ -99,6 +99,7 @@ TEST(Causes, ALongRnrTimerThatIsHitIsANote) {
 }
 
 TEST(Causes, AStackGivesTheFunction) {
+  if (VERBENA_HAS_LIBDW == 0) GTEST_SKIP() << "Verbena was built without libdw";
   auto const result = run_checked([] {
     circuit const both;
     auto work = both.write();

@@ -135,11 +135,10 @@ void check_use(node &own, ibv_sge const &used, std::function<std::string()> cons
 
 }  // namespace soft::check::pages
 
-void verbena_soft_unlock_pages(void const *address, std::size_t length, bool replaces) {
+void verbena_soft_unlock_pages(std::uintptr_t first, std::size_t length, bool replaces) {
   using namespace soft::check::pages;
   if (!has_marked) return;
   soft::kept_errno const kept;
-  auto const first = reinterpret_cast<std::uint64_t>(address);
   for (auto &each : marks) {
     if (auto const page = each.page.load();
         page != 0 && page + soft::page_size() > first && (page <= first || page - first < length))
