@@ -76,6 +76,12 @@ def rdmacm_utils() -> Iterator[Case]:
         yield on_roce(case)
 
 
+def timed_figures(count: int) -> Check:
+    """perftest measures the processor's clock after its run. On a busy machine that can fail, and it then scales by zero."""
+    positive, any_figure = prints(rf"^{POSITIVE}$", count), prints(r"^(?:\d+\.\d+|-?inf|-?nan)$", count)
+    return lambda output: (any_figure if "Correlation coefficient" in output else positive)(output)
+
+
 def perftest() -> Iterator[Case]:
     sizes_up_to_8_mib = 23
     for verb in "send", "write", "read", "atomic":
@@ -90,7 +96,7 @@ def perftest() -> Iterator[Case]:
             for suffix, flags in variants.items():
                 # Without --output it wants a PCI bus in sysfs. With it, it prints one figure for each size.
                 command = f"ib_{verb}_{kind} -F --output {unit} -n {5 if flags == '-a' else 100} {flags}"
-                figures = prints(rf"^{POSITIVE}$", sizes_up_to_8_mib if flags == "-a" else 1)
+                figures = timed_figures(sizes_up_to_8_mib if flags == "-a" else 1)
                 case = Case(f"ib_{verb}_{kind}{suffix}", Program(f"{command} 127.0.0.1", figures), Program(command))
                 # This one takes any event for its completion; see docs/compatibility.md.
                 if case.name == "ib_atomic_lat/events":
