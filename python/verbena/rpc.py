@@ -77,7 +77,8 @@ class Service:
                 reply = await reply
             call._reply(b"" if reply is None else reply)
         except BaseException as error:
-            call._fail("".join(traceback.format_exception_only(error)).strip().encode(errors="replace"))
+            text = "".join(traceback.format_exception_only(type(error), error))
+            call._fail(text.strip().encode(errors="replace"))
             if not isinstance(error, Exception):
                 raise
             logging.getLogger("verbena.rpc").error("the handler of %r has raised", method, exc_info=error)

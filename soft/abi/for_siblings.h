@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 
 // What libibverbs, which has the settings and the checker, does for the device's other libraries.
 
@@ -13,9 +12,6 @@ extern "C" {
 bool verbena_soft_is_stale(ibv_device const *device);
 // Gives the place, in the device's own tree, of a path in /sys/class/infiniband* or /dev/infiniband.
 bool verbena_soft_locate(char const *path, char *into, std::size_t size);
-// --check marks regions by locking a page. This takes back the locks in a range, before the program's own
-// call would fail on them or undo them.
-void verbena_soft_unlock_pages(std::uintptr_t first, std::size_t length, bool replaces);
 // Under --check, reports a call that was refused.
 void verbena_soft_explain(char const *call, int code, char const *why, bool is_misuse);
 }

@@ -51,3 +51,7 @@ void patrol();
 
 // For librdmacm, once a call has waited for `patience`.
 extern "C" void verbena_soft_report_cm_events(std::size_t unacknowledged);
+
+// For the preloaded library. Regions are marked by locking a page. This takes back the locks in a range,
+// before the program's own call would fail on them or undo them.
+extern "C" void verbena_soft_unlock_pages(std::uintptr_t first, std::size_t length, bool replaces);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "abi/for_siblings.h"
+#include "check/layer.h"
 #include "preload/next.h"
 
 DEFINE_NEXT(mlock, mlock, int, (void const *, std::size_t))

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "abi/for_siblings.h"
+#include "check/layer.h"
 #include "check/per_process.h"
 #include "check/rules/rules.h"
 #include "os/kept_errno.h"
