@@ -18,10 +18,11 @@ class staging {
   // After it has succeeded: copies what arrived in a buffer of ours to the caller's memory.
   void copy_back() const;
 
+  // One that fills a buffer of ours is `given` as unregistered, as no other queued read is.
   struct keyed_request final : request {
     explicit keyed_request(request const &model) : request(model) {}
     std::shared_ptr<configured_key> key;  // of a layout
-    staging *held_by = nullptr;
+    staging *of = nullptr;
   };
 
   keyed_request single;
