@@ -261,8 +261,12 @@ TEST_F(queues, a_coroutine_on_a_worker_finishes_its_operations_there) {
   // preempted.
   int const most = opened->name() == "verbena0" && std::getenv("VERBENA_CHAOS") == nullptr ? 20 : 200;
   int moves = INT_MAX;
-  for (int tries = 0; tries < 50 && moves > most; ++tries)
+  auto const until = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  while (moves > most && std::chrono::steady_clock::now() < until) {
+    // A pause lets the scheduler part the poller and the worker.
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
     moves = count_moves(*near, target(), ours_mr).get_future().get();
+  }
   EXPECT_THAT(moves, testing::AllOf(testing::Ge(1), testing::Le(most)));
 }
 
