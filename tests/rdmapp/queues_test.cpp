@@ -257,9 +257,11 @@ TEST_F(queues, a_coroutine_on_a_worker_finishes_its_operations_there) {
     }
     co_return moves;
   };
-  // Only the soft device without chaos is sure to complete so soon, and only while the poller is not
-  // preempted.
-  int const most = opened->name() == "verbena0" && std::getenv("VERBENA_CHAOS") == nullptr ? 20 : 200;
+  // Only the soft device without chaos or a sanitizer is sure to complete so soon, and only while the poller
+  // is not preempted.
+  bool const is_prompt =
+      opened->name() == "verbena0" && std::getenv("VERBENA_CHAOS") == nullptr && VERBENA_IS_SANITIZED == 0;
+  int const most = is_prompt ? 20 : 200;
   int moves = INT_MAX;
   auto const until = std::chrono::steady_clock::now() + std::chrono::seconds(20);
   while (moves > most && std::chrono::steady_clock::now() < until) {
