@@ -64,6 +64,9 @@ void copy_message(qp::impl &pair, message arrived, operation &receive, memory co
                                                 : 0U;
 }
 
+// The caller may be on another thread, and a fenced request must find these bytes in its memory.
+void copy_back_at_once(request &ended) { static_cast<staging::keyed_request &>(ended).of->copy_back(); }
+
 // Nothing suspends before the request is queued, so operations keep the order in which they were started.
 pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
   pair->mark.refuse_if_inherited("this QP");
@@ -81,15 +84,17 @@ pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
     std::unique_ptr<head_relay> relay;
     if (head_relay::is_needed(*pair, staged.single))
       relay = std::make_unique<head_relay>(*pair, staged.single);
-    auto const posted = co_await as_result(post_and_wait(staged.single));
+    auto const posted = co_await as_result(
+        post_and_wait(staged.single, given.what != verb::receive ? copy_back_at_once : nullptr));
     if (!posted) co_yield fail_with(posted.error());
-    if (*posted && given.what == verb::receive) {
+    if (given.what != verb::receive) co_return;
+    if (*posted) {
       if (relay) co_await relay->deliver(staged.single.completion);
       given.completion = staged.single.completion;
       if ((given.completion.wc_flags & impl_of(*pair->domain()).port.invalidation_flags()) != 0)
         given.completion.wc_flags |= IBV_WC_WITH_INV;
+      co_return staged.copy_back();
     }
-    if (*posted) co_return staged.copy_back();
   }
   check_copyable(given, local);
   auto next = co_await as_result(

@@ -12,8 +12,7 @@ using verbena::when_all;
 constexpr std::array sizes{std::size_t{8}, std::size_t{4096}, std::size_t{100'000}};
 
 // Each function gives the same bytes, in the form in which that operation is to take them.
-task<void> read_and_write_back(auto for_reading, auto for_writing) {
-  auto const both = co_await connected();
+task<void> read_and_write_back(support::ends const both, auto for_reading, auto for_writing) {
   for (auto const size : sizes) {
     auto const mine = both.buffer(size);
     auto const theirs = both.target(2 * size);
@@ -30,13 +29,21 @@ task<void> read_and_write_back(auto for_reading, auto for_writing) {
 verbena::local_slice registered(verbena::local_mr const &region) { return region.slice(); }
 std::span<std::byte> plain(verbena::local_mr const &region) { return region.slice().bytes(); }
 
-TASK_TEST(Fence, HoldsForRegisteredMemory) { co_await read_and_write_back(registered, registered); }
+TASK_TEST(Fence, HoldsForRegisteredMemory) {
+  co_await read_and_write_back(co_await connected(), registered, registered);
+}
 
-TASK_TEST(Fence, HoldsForPlainMemory) { co_await read_and_write_back(plain, plain); }
+TASK_TEST(Fence, HoldsForPlainMemory) { co_await read_and_write_back(co_await connected(), plain, plain); }
 
 TASK_TEST(Fence, HoldsBetweenTheTwoKindsOfMemory) {
-  co_await read_and_write_back(registered, plain);
-  co_await read_and_write_back(plain, registered);
+  co_await read_and_write_back(co_await connected(), registered, plain);
+  co_await read_and_write_back(co_await connected(), plain, registered);
+}
+
+TASK_TEST(Fence, HoldsForPlainMemoryFromAnotherLoop) {
+  auto const both = co_await connected();
+  verbena::loop_thread other;
+  co_await verbena::run_on(other.loop(), read_and_write_back(both, plain, plain));
 }
 
 TASK_TEST(Fence, HoldsForAllThatFollowsItInABatch) {
