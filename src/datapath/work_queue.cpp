@@ -93,6 +93,7 @@ void work_queue::enqueue(std::span<request> chain, std::uint64_t bytes) {
 #pragma GCC unroll 8
   for (auto &each : chain) each.number = ++number;
   queued_ = number;
+  if (chain.front().posts_itself()) window_ = 0;
   if (which == side::sends) bytes_queued += bytes;
   if (pending_.push_back(chain.front(), chain.back())) cq_->mark_dirty(*this);
 }
@@ -103,6 +104,21 @@ int work_queue::post_shared(request &receive) {
   int const number = ring_doorbell<true>(receive, receive);
   pending_.clear();
   return number;
+}
+
+void work_queue::hold_fences(fence_hold &held, std::size_t count) {
+  held.from = queued_ + count + 1;
+  holds_.push_back(held);
+  window_ = 0;
+}
+
+void work_queue::release(fence_hold &held) {
+  held.unlink();
+  if (!pending_.empty()) cq_->mark_dirty(*this);
+}
+
+bool work_queue::is_held(request const &next) const {
+  return !holds_.empty() && next.number >= holds_.front().from && (next.send_flags & IBV_SEND_FENCE) != 0;
 }
 
 std::uint32_t work_queue::free_slots() {
@@ -170,7 +186,7 @@ void work_queue::post_what_fits() {
   if (pending_.empty()) {
     if (posted_.empty()) retired_ = queued_;
     borrow_for(0);
-    if (!is_dirty()) window_ = share_ + borrowed_ + 1;
+    if (!is_dirty() && holds_.empty()) window_ = share_ + borrowed_ + 1;
   } else {
     waits_ += queued_ - std::max(std::exchange(last_counted_wait_, queued_), pending_.front().number - 1);
   }
@@ -179,13 +195,13 @@ void work_queue::post_what_fits() {
 // Posts one chain, of those numbered up to `through`. One that posts itself is a chain of its own.
 bool work_queue::post_some(std::uint64_t through) {
   auto *last = &pending_.front();
-  if (last->number > through) return false;
+  if (last->number > through || is_held(*last)) return false;
   refused_ = last;
   int number = last->posts_itself() ? last->post_itself(*last, qp_) : request::as_usual;
   if (number == request::not_yet) return false;
   if (number == request::as_usual) {
     while (last != &pending_.back() && last->following().number <= through &&
-           !last->following().posts_itself())
+           !last->following().posts_itself() && !is_held(last->following()))
       last = &last->following();
     auto *const rest = last->next;
     number = ring_doorbell(pending_.front(), *last);

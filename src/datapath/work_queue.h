@@ -44,6 +44,12 @@ class connection {
 struct borrower : link {};
 struct watched : link {};
 
+// A fence delays only the device. So from that number on, no fenced request is posted until the CPU has
+// copied a staged read to its caller's memory.
+struct fence_hold : link {
+  std::uint64_t from;
+};
+
 // One side of a QP, or an SRQ. Its requests are numbered as they come, and end in that order:
 //
 //   … ended ─── retired_ ─── posted_ ─── pending_ ─── queued_
@@ -86,6 +92,10 @@ class work_queue final : public queue_tail, public borrower, public watched {
   // For an SRQ, whose receives complete in any order. Gives an errno.
   int post_shared(request &receive);
   inline void complete(request &named, ibv_wc const &report, completion_queue &from);
+
+  // For the next `count` requests.
+  void hold_fences(fence_hold &held, std::size_t count);
+  void release(fence_hold &held);
 
   // How many more could be posted now.
   std::uint32_t free_slots();
@@ -141,6 +151,7 @@ class work_queue final : public queue_tail, public borrower, public watched {
   inline void post_all(request &first, request &last);
   inline void retire(request &last, ibv_wc const &report, completion_queue &from);
   void mark_posted(request &last) { posted_.push_terminated(pending_.pop_through(last), last); }
+  bool is_held(request const &next) const;
   void post_what_fits();
   bool post_some(std::uint64_t through);
   void post_after_refusal(int number);
@@ -161,6 +172,7 @@ class work_queue final : public queue_tail, public borrower, public watched {
   ibv_send_wr *refused_ = nullptr;
   std::uint32_t share_ = 0;
   std::uint32_t borrowed_ = 0;
+  list<fence_hold> holds_;
 
   std::uint64_t bytes_arrived_ = 0;
   std::uint64_t failures_ = 0;

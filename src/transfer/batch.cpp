@@ -27,7 +27,7 @@ class batch::impl final : public detail::request_chain {
   void add_pages(verb what, remote_mr const &remote, pages theirs, memory const &local, pages ours,
                  std::size_t page_size) {
     check_pages(remote, theirs, local.slice, ours, page_size);
-    described model(pair().sends, what, {}, remote);
+    described const model(pair().sends, what, {}, remote);
     // Longer requests would be no faster, and would make progress and cancelling coarse.
     auto const most_merged = std::min<std::size_t>(1 << 20, pair().sends.limits.longest) / page_size;
     for (std::size_t first = 0, count = 1; first != ours.size(); first += count) {
@@ -55,11 +55,10 @@ class batch::impl final : public detail::request_chain {
     if (local.region && (regions.empty() || regions.back() != local.region)) regions.push_back(local.region);
   }
 
-  void add(detail::request &model, local_slice const &local, std::uint64_t offset, std::size_t operations) {
+  void add(detail::request const &model, local_slice const &local, std::uint64_t offset,
+           std::size_t operations) {
     auto const before = done_with.empty() ? 0 : done_with.back();
-    if (is_fenced) model.send_flags |= IBV_SEND_FENCE;
-    request_chain::add(model, local, offset);
-    model.send_flags &= ~unsigned{IBV_SEND_FENCE};
+    request_chain::add(model, local, offset, is_fenced);
     is_fenced = false;
     done_with.resize(requests().size(), before);
     done_with.back() += operations;

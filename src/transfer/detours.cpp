@@ -64,8 +64,23 @@ void copy_message(qp::impl &pair, message arrived, operation &receive, memory co
                                                 : 0U;
 }
 
-// The caller may be on another thread, and a fenced request must find these bytes in its memory.
-void copy_back_at_once(request &ended) { static_cast<staging::keyed_request &>(ended).of->copy_back(); }
+// On the owner, where fenced requests wait for its bytes.
+pooled_task<> read_and_copy_back(qp::impl &pair, staging &staged) {
+  auto const release = [&pair](fence_hold *ended) {
+    if (!pair.mark.is_inherited()) pair.send_cq.call([&] { pair.sends.release(*ended); });
+  };
+  fence_hold held;
+  pair.sends.hold_fences(held, staged.pieces ? staged.pieces->requests().size() : 1);
+  std::unique_ptr<fence_hold, decltype(release)> const holding(&held, release);
+  if (staged.pieces) {
+    auto const ended = co_await as_result<task<void>>(request_chain::run(staged.pieces));
+    if (!ended) co_yield fail_with(ended.error());
+  } else {
+    auto const ended = co_await as_result(posting(staged.single));
+    if (!ended) co_yield fail_with(ended.error());
+  }
+  staged.copy_back();
+}
 
 // Nothing suspends before the request is queued, so operations keep the order in which they were started.
 pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
@@ -76,16 +91,17 @@ pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
   check_ranges(*pair, given);
   if (given.what != verb::receive || !pair->is_buffered) {
     staging staged(*pair, given, local);
-    if (staged.pieces) {
-      auto const ended = co_await as_result<task<void>>(request_chain::run(staged.pieces));
+    if (staged.pieces || staged.is_staged_read()) {
+      auto work =
+          staged.is_staged_read() ? read_and_copy_back(*pair, staged) : request_chain::run(staged.pieces);
+      auto const ended = co_await as_result(on_owner<task<void>>(pair->send_cq, std::move(work)));
       if (!ended) co_yield fail_with(ended.error());
-      co_return staged.copy_back();
+      co_return;
     }
     std::unique_ptr<head_relay> relay;
     if (head_relay::is_needed(*pair, staged.single))
       relay = std::make_unique<head_relay>(*pair, staged.single);
-    auto const posted = co_await as_result(
-        post_and_wait(staged.single, given.what != verb::receive ? copy_back_at_once : nullptr));
+    auto const posted = co_await as_result(post_and_wait(staged.single));
     if (!posted) co_yield fail_with(posted.error());
     if (given.what != verb::receive) co_return;
     if (*posted) {

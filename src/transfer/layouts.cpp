@@ -134,24 +134,25 @@ char const *staging::try_umr() {
   auto const &body = impl_access::pointer_of(*layout_);
   if (auto const *const obstacle = obstacle_to_umr(pair_, body->shape)) return obstacle;
   bool const is_receive = single.what == verb::receive;
-  auto &key = single.key = body->key_for(
-      *impl_of(*pair_.domain()).shared, !is_receive || would_post_unhindered(pair_) ? &pair_.sends : nullptr);
-  if (!key) {
+  key_ = body->key_for(*impl_of(*pair_.domain()).shared,
+                       !is_receive || would_post_unhindered(pair_) ? &pair_.sends : nullptr);
+  if (!key_) {
     if (!pair_.can_send() && !pair_.has_failed()) return "the QP is not connected yet";
     is_receive ? pair_.drive_here() : pair_.send_cq.attach_to_current_loop();
     // If two peers each held a receive back behind a send to the other, neither would ever go on.
     if (is_receive && layout_->way_required() == way::none && !would_post_unhindered(pair_))
       return "the send queue is busy";
-    key = configure_key(pair_, body);
-    if (!key) return "the device has no more indirect keys";
+    key_ = configure_key(pair_, body);
+    if (!key_) return "the device has no more indirect keys";
   }
   single.send_flags &= ~unsigned{IBV_SEND_INLINE};
-  use_slice({nullptr, length_, key->key.lkey});
+  use_slice({nullptr, length_, key_->key.lkey});
   if (!is_receive) return nullptr;
   single.plays = request::role::custom;
+  single.context = key_.get();
   single.post_itself = [](request &own, ibv_qp * /*handle*/) {
-    return static_cast<keyed_request &>(own).key->now == key_state::ready ? request::as_usual
-                                                                          : request::not_yet;
+    return static_cast<configured_key *>(own.context)->now == key_state::ready ? request::as_usual
+                                                                               : request::not_yet;
   };
   return nullptr;
 }

@@ -26,7 +26,6 @@ bool posting::suspend(std::coroutine_handle<> caller, fiber *chain) {
 std::optional<error> posting::take_failure() {
   if (waiting_ != nullptr) std::exchange(waiting_, nullptr)->request = nullptr;
   if (request_.status != request::outcome::ok) return queue_of(request_).explain(request_);
-  if (on_success_ != nullptr) std::exchange(on_success_, nullptr)(request_);
   return std::nullopt;
 }
 

@@ -9,9 +9,7 @@ namespace verbena::detail {
 // for a receive on a QP that has turned to the library's buffers.
 class [[nodiscard]] posting final : public awaiter<posting> {
  public:
-  // `on_success` runs on the owner, before the caller hears.
-  explicit posting(request &ready, void (*on_success)(request &) = nullptr)
-      : request_(ready), on_success_(on_success) {}
+  explicit posting(request &ready) : request_(ready) {}
   posting(posting &&) noexcept = default;
   ~posting();
 
@@ -24,7 +22,6 @@ class [[nodiscard]] posting final : public awaiter<posting> {
 
  private:
   request &request_;
-  void (*on_success_)(request &);
   fiber *waiting_ = nullptr;
   bool is_diverted_ = false;
 };
@@ -35,9 +32,7 @@ inline cq::impl &cq_of(request const &queued) {
 }
 
 // The same from anywhere.
-inline on_owner<posting> post_and_wait(request &ready, void (*on_success)(request &) = nullptr) {
-  return {cq_of(ready), posting(ready, on_success)};
-}
+inline on_owner<posting> post_and_wait(request &ready) { return {cq_of(ready), posting(ready)}; }
 
 // For a frame that is being destroyed: blocks until neither the device nor a list refers to its request.
 void take_back(request &dropped, fiber &chain) noexcept;

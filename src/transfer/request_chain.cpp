@@ -186,16 +186,19 @@ void request_chain::clear() {
   completed_ = 0;
 }
 
-void request_chain::add(request const &model, local_slice const &local, std::uint64_t remote_offset) {
+void request_chain::add(request const &model, local_slice const &local, std::uint64_t remote_offset,
+                        bool is_fenced) {
   unlink_for_change();
   std::size_t offset = 0;
   do {
     auto &added = requests_.emplace_back(model);
+    added.plays = request::role::piece;
+    if (is_fenced) added.send_flags |= IBV_SEND_FENCE;
     added.set_entry(
         local.slice(offset, std::min<std::size_t>(local.length() - offset, pair_->sends.limits.longest)));
     if (is_one_sided(model.what)) added.wr.rdma.remote_addr += remote_offset + offset;
     // Inline bytes are copied during the post, which no fence delays.
-    has_fence_ = has_fence_ || (model.send_flags & IBV_SEND_FENCE) != 0;
+    has_fence_ = has_fence_ || (added.send_flags & IBV_SEND_FENCE) != 0;
     if (has_fence_ || added.length > pair_->sends.limits.inline_size || !added.slice().is_host_memory())
       added.send_flags &= ~unsigned{IBV_SEND_INLINE};
     offset += added.length;
@@ -215,7 +218,6 @@ void request_chain::link() {
     each.send_flags &= ~unsigned{IBV_SEND_SIGNALED};
     each.caller = nobody();
     each.status = request::outcome::ok;
-    each.plays = request::role::piece;
     each.cancelled = 0;
     ++index;
   }

@@ -13,7 +13,8 @@ class request_chain {
   request_chain(std::shared_ptr<qp::impl> through, bool is_fair, std::string name);
 
   // Adds a copy, on that memory. A read or write becomes several if it is longer than the port's messages.
-  void add(request const &model, local_slice const &local, std::uint64_t remote_offset = 0);
+  void add(request const &model, local_slice const &local, std::uint64_t remote_offset,
+           bool is_fenced = false);
   void clear();
 
   std::span<request> requests() { return requests_; }

@@ -64,9 +64,7 @@ staging::staging(qp::impl &through, operation &given, memory const &local)
   if (local.given == form::unregistered) use_unregistered();
   if (local.given == form::list) use_list(list_in(local));
   if (local.given == form::layout) use_layout(layout_in(local));
-  single.of = this;
-  if (buffer_ && fills()) single.given = form::unregistered;
-  given.awaits_reads() && !pieces ? hold_behind_reads() : copy_in();
+  given.awaits_reads() && (!pieces || buffer_) ? hold_behind_reads() : copy_in();
 }
 
 void staging::copy_in() const {
@@ -78,19 +76,15 @@ void staging::copy_in() const {
 
 // A fence delays only the device. The CPU copies inline and staged bytes, so here it waits too.
 void staging::hold_behind_reads() {
-  single.plays = request::role::custom;
-  single.post_itself = [](request &own, ibv_qp * /*handle*/) {
+  auto &first = pieces ? pieces->requests().front() : single;
+  first.plays = pieces ? request::role::vital : request::role::custom;
+  first.context = this;
+  first.post_itself = [](request &own, ibv_qp * /*handle*/) {
     bool is_reading = false;
     queue_of(own).posted().for_each(
         [&](request const &each) { is_reading |= each.what == verb::read || is_atomic(each.what); });
     if (is_reading) return request::not_yet;
-    // A staged read that has ended may not have resumed yet.
-    queue_of(own).completions().ended.for_each([&](request const &each) {
-      if (each.queue == own.queue && each.what >= verb::read && each.given == form::unregistered &&
-          each.status == request::outcome::ok)
-        static_cast<keyed_request const &>(each).of->copy_back();
-    });
-    static_cast<keyed_request &>(own).of->copy_in();
+    static_cast<staging *>(own.context)->copy_in();
     return request::as_usual;
   };
 }

@@ -18,14 +18,10 @@ class staging {
   // After it has succeeded: copies what arrived in a buffer of ours to the caller's memory.
   void copy_back() const;
 
-  // One that fills a buffer of ours is `given` as unregistered, as no other queued read is.
-  struct keyed_request final : request {
-    explicit keyed_request(request const &model) : request(model) {}
-    std::shared_ptr<configured_key> key;  // of a layout
-    staging *of = nullptr;
-  };
+  // Whether a read or an atomic goes through a buffer of ours.
+  bool is_staged_read() const { return buffer_ && fills() && single.what != verb::receive; }
 
-  keyed_request single;
+  request single;
   std::shared_ptr<request_chain> pieces;  // in its place
 
  private:
@@ -51,6 +47,7 @@ class staging {
   pooled buffer_;
   std::optional<local_mr> registration_;
   std::optional<layout> layout_;
+  std::shared_ptr<configured_key> key_;  // of that
   std::array<ibv_sge, 4> few_entries_;
   std::vector<ibv_sge> many_entries_;
 };

@@ -46,6 +46,42 @@ TASK_TEST(Fence, HoldsForPlainMemoryFromAnotherLoop) {
   co_await verbena::run_on(other.loop(), read_and_write_back(both, plain, plain));
 }
 
+// It has more entries than a request, so it is split.
+std::vector<verbena::local_slice> in_pieces(verbena::local_mr const &region) {
+  std::vector<verbena::local_slice> pieces;
+  for (std::size_t size = region.slice().length() / 8; pieces.size() != 8;)
+    pieces.push_back(region.slice(pieces.size() * size, size));
+  return pieces;
+}
+
+// Staged at any size, and split too if the port's messages are short.
+verbena::layout staged(verbena::local_mr const &region) {
+  return verbena::layout::list(in_pieces(region)).only_by(verbena::layout::way::staging);
+}
+
+TASK_TEST(Fence, HoldsForAWriteInPieces) {
+  co_await read_and_write_back(co_await connected(), plain, in_pieces);
+}
+
+TASK_TEST(Fence, HoldsForStagedLayouts) {
+  co_await read_and_write_back(co_await connected(), staged, registered);
+  co_await read_and_write_back(co_await connected(), registered, staged);
+}
+
+TASK_TEST(Fence, InABatchHoldsForAPlainReadBeforeThatBatch) {
+  auto const both = co_await connected();
+  auto const mine = both.buffer(8);
+  auto const theirs = both.target(16);
+  verbena::batch work(both.near);
+  work.fence();
+  work.write(theirs->remote().slice(8), mine->slice());
+  for (std::uint64_t round = 1; round <= 10; ++round) {
+    theirs->as<std::uint64_t>()[0] = round;
+    co_await when_all(both.near->read(theirs->remote(), mine->bytes()), work.submit());
+    EXPECT_EQ(theirs->as<std::uint64_t>()[1], round);
+  }
+}
+
 TASK_TEST(Fence, HoldsForAllThatFollowsItInABatch) {
   auto const both = co_await connected();
   auto const mine = both.buffer(16);

@@ -95,6 +95,7 @@ struct request : ibv_send_wr {
   static constexpr int as_usual = -2;
   ibv_wc completion;  // if it keeps that, or has failed
   union {
+    void *context;  // for post_itself
     clock::rep grace_ends;
     int refusal;
     completion_queue *completed_on;  // for an SRQ's
