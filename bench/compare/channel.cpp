@@ -84,18 +84,29 @@ task<double> enqueue_stream(qp &link, load const &work) {
   co_return mean;
 }
 
-// From one task, whatever the sender's depth.
-task<double> take_in_turn(qp &link, load const &work) {
-  auto alone = work;
-  alone.depth = 1;
-  co_return co_await take_stream(link, alone);
+// A frame at a time, and where it lies, as UCX's callbacks take theirs.
+task<double> take_frames(qp &link, load const &work) {
+  auto peer = co_await verbena::channel::open(link.shared_from_this());
+  meter messages(work);
+  for (std::uint64_t expected = 0; expected != messages.total();) {
+    auto const frame = co_await peer.recv_many();
+    for (auto const each : frame.value()) {
+      std::uint64_t number = 0;
+      expect(messages.next() && each.size() == work.size);
+      std::memcpy(&number, each.data(), sizeof number);
+      expect(number == expected++);
+    }
+  }
+  co_await peer.send("");
+  co_await peer.close();
+  co_return 0;
 }
 
 }  // namespace
 
 double ping_pong(load const &work) { return library::between(answer, ask, work); }
 double sends(load const &work) { return library::between(take_stream, send_stream, work); }
-double small_sends(load const &work) { return library::between(take_in_turn, send_stream, work); }
-double enqueues(load const &work) { return library::between(take_in_turn, enqueue_stream, work); }
+double small_sends(load const &work) { return library::between(take_frames, send_stream, work); }
+double enqueues(load const &work) { return library::between(take_frames, enqueue_stream, work); }
 
 }  // namespace bench::channel

@@ -39,10 +39,13 @@ concept message_piece =
 class channel {
  public:
   class message;
+  class messages;
   class sending;
   template <std::size_t Count>
   class gathering;
-  class receiving;
+  template <class Taken>
+  class taking;
+  using receiving = taking<message>;
   class receiving_into;
 
   /// Ends once the peer has opened its end too. The channel takes over the QP's sends and receives, which
@@ -55,6 +58,7 @@ class channel {
   channel(channel &&other) noexcept = default;
   channel &operator=(channel other) noexcept {
     std::swap(impl_, other.impl_);
+    std::swap(head_, other.head_);
     return *this;
   }
   /// From any thread. Closes the QP at once: what is pending gives `errc::closed`, messages on their way may
@@ -77,13 +81,13 @@ class channel {
   /// A temporary string or container is kept until the send has ended, so that this may be spawned.
   template <detail::owned_bytes Bytes>
   task<void> send(Bytes &&bytes) {
-    return keeping(impl_, purpose::send, std::forward<Bytes>(bytes));
+    return keeping({impl_, head_}, purpose::send, std::forward<Bytes>(bytes));
   }
   /// One message from several buffers, such as a header and its payload. A large payload is not copied.
   template <message_piece... Pieces>
     requires(sizeof...(Pieces) > 1)
   gathering<sizeof...(Pieces)> send(Pieces &&...pieces) {
-    return {*impl_, purpose::send, {detail::piece_of(pieces)...}};
+    return {*head_, purpose::send, {detail::piece_of(pieces)...}};
   }
   /// The same from a list, which must live as long as its buffers.
   template <detail::list_of_slices List>
@@ -95,18 +99,18 @@ class channel {
   template <message_piece... Pieces>
     requires(sizeof...(Pieces) > 0)
   gathering<sizeof...(Pieces)> enqueue(Pieces &&...pieces) {
-    return {*impl_, purpose::enqueue, {detail::piece_of(pieces)...}};
+    return {*head_, purpose::enqueue, {detail::piece_of(pieces)...}};
   }
   template <detail::owned_bytes Bytes>
   task<void> enqueue(Bytes &&bytes) {
-    return keeping(impl_, purpose::enqueue, std::forward<Bytes>(bytes));
+    return keeping({impl_, head_}, purpose::enqueue, std::forward<Bytes>(bytes));
   }
   /// The same if that would end at once and succeed, and otherwise nothing. Tells which.
   template <message_piece... Pieces>
     requires(sizeof...(Pieces) > 0)
-  [[nodiscard]] bool try_enqueue(Pieces &&...pieces) {
-    std::array const all{detail::piece_of(pieces)...};
-    return try_enqueue_all(all);
+  [[nodiscard]] VERBENA_DETAIL_INLINE bool try_enqueue(Pieces &&...pieces) {
+    return head_->try_pack(detail::current_reactor(), std::array{detail::piece_of(pieces)...}) ||
+           try_new_frame(std::array{detail::piece_of(pieces)...});
   }
 
   /// Posts what has been enqueued now. It does nothing off the loop that drives the CQ.
@@ -118,7 +122,10 @@ class channel {
   /// - **Cancelling:** ends it at once. No message is lost, and the channel lives.
   receiving recv();
 
-  /// The same into the caller's memory, and gives the message's length.
+  /// The same, but gives all the `messages` that share the next one's frame, and copies none.
+  taking<messages> recv_many();
+
+  /// As `recv()`, into the caller's memory, and gives the message's length.
   /// - **Buffer:** must live until this ends.
   /// - **Errors:** also `errc::too_long` if the message does not fit. It stays for the next `recv`.
   /// - **Cancelling:** if a large message is already being read into the buffer, waits for the device and
@@ -145,12 +152,13 @@ class channel {
   using purpose = detail::channel_wait::purpose;
 
   template <class Kept>
-  static task<void> keeping(std::shared_ptr<detail::channel_core> core, purpose kind, Kept kept);
-  bool try_enqueue_all(detail::pieces all);
+  static task<void> keeping(std::shared_ptr<detail::channel_head> head, purpose kind, Kept kept);
+  bool try_new_frame(detail::pieces all);
 
-  explicit channel(std::shared_ptr<detail::channel_core> core) : impl_(std::move(core)) {}
+  explicit channel(std::shared_ptr<detail::channel_core> core);
 
   std::shared_ptr<detail::channel_core> impl_;
+  detail::channel_head *head_;
 };
 
 /// A message in a buffer of the library's, which goes back to its pool when this is destroyed. It may outlive
@@ -178,28 +186,76 @@ class channel::message {
 
  private:
   friend receiving;
-  message(detail::pooled buffer, std::size_t length) : buffer_(std::move(buffer)), length_(length) {}
+  explicit message(detail::delivery &&taken)
+      : buffer_(std::move(taken.buffer)), length_(taken.bytes.size()) {}
+  detail::delivery release() {
+    auto const content = bytes();
+    return {std::move(buffer_), content};
+  }
 
   detail::pooled buffer_;
   std::size_t length_;
+};
+
+/// One or more messages, in order, in the buffer that they came in. It is a range of spans of bytes, which
+/// have no alignment. Like a `message`, it may outlive its channel and move to another thread.
+class channel::messages {
+ public:
+  /// An input iterator.
+  class iterator {
+   public:
+    using value_type = std::span<std::byte const>;
+    using difference_type = std::ptrdiff_t;
+
+    value_type operator*() const { return current_; }
+    iterator &operator++() {
+      if (--left_ != 0) current_ = detail::first_record({current_.end(), detail::length_size});
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return left_ == 0; }
+
+   private:
+    friend messages;
+    value_type current_;
+    std::size_t left_ = 0;
+  };
+
+  std::size_t size() const { return taken_.buffer ? taken_.count() : 0; }
+  iterator begin() const VERBENA_DETAIL_VIEW {
+    iterator first;
+    first.left_ = size();
+    first.current_ = size() != 0 && taken_.records != 0 ? detail::first_record(taken_.bytes) : taken_.bytes;
+    return first;
+  }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  friend taking<messages>;
+  explicit messages(detail::delivery &&taken) : taken_(std::move(taken)) {}
+  detail::delivery release() { return std::move(taken_); }
+
+  detail::delivery taken_;
 };
 
 /// What `channel::send` gives, to be awaited.
 class [[nodiscard]] channel::sending final : public detail::awaiter<sending>, detail::channel_wait {
  public:
   sending(sending &&) noexcept = default;
+  VERBENA_DETAIL_INLINE ~sending() = default;
 
-  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-    if (gathered.empty()) gathered = {&bytes, 1};
-    return start_sending(caller, chain);
+  VERBENA_DETAIL_INLINE bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    return gathered.empty() ? start_sending({&bytes, 1}, caller, chain)
+                            : start_frame(gathered, caller, chain);
   }
   using channel_wait::take_failure;
-  void await_resume() { conclude(); }
+  VERBENA_DETAIL_INLINE void await_resume() { conclude(); }
 
  private:
   friend channel;
   friend detail::channel_core;
-  sending(detail::channel_core &on, purpose kind, local_slice const &one, detail::pieces many = {})
+  VERBENA_DETAIL_INLINE sending(detail::channel_head &on, purpose kind, local_slice const &one,
+                                detail::pieces many = {})
       : channel_wait(on, kind, one) {
     gathered = many;
   }
@@ -207,51 +263,54 @@ class [[nodiscard]] channel::sending final : public detail::awaiter<sending>, de
 
 /// What `channel::enqueue` and a `send` of several buffers give, to be awaited.
 template <std::size_t Count>
-class [[nodiscard]] channel::gathering final : public detail::awaiter<gathering<Count>>,
-                                               detail::channel_wait {
+class [[nodiscard]] channel::gathering final
+    : public detail::awaiter<gathering<Count>>,
+      std::array<local_slice, Count>,  // A detour may refer to these.
+      detail::channel_wait {
+  using array = std::array<local_slice, Count>;
+
  public:
   gathering(gathering &&) noexcept = default;
-  ~gathering() { detour.reset(); }  // It may refer to the pieces.
+  VERBENA_DETAIL_INLINE ~gathering() = default;
 
-  bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-    gathered = pieces_;
-    return start_sending(caller, chain);
+  VERBENA_DETAIL_INLINE bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
+    return start_sending(static_cast<array &>(*this), caller, chain);
   }
   using channel_wait::take_failure;
-  void await_resume() { conclude(); }
+  VERBENA_DETAIL_INLINE void await_resume() { conclude(); }
 
  private:
   friend channel;
-  gathering(detail::channel_core &on, purpose kind, std::array<local_slice, Count> const &all)
-      : channel_wait(on, kind), pieces_(all) {}
-
-  std::array<local_slice, Count> pieces_;
+  VERBENA_DETAIL_INLINE gathering(detail::channel_head &on, purpose kind, array const &all)
+      : array(all), channel_wait(on, kind) {}
 };
 
-/// What `channel::recv()` gives, to be awaited.
-class [[nodiscard]] channel::receiving final : public detail::awaiter<receiving>, detail::channel_wait {
+/// What `channel::recv()` and `recv_many()` give, to be awaited.
+template <class Taken>
+class [[nodiscard]] channel::taking final : public detail::awaiter<taking<Taken>>, detail::channel_wait {
  public:
-  receiving(receiving &&) noexcept = default;
+  taking(taking &&) noexcept = default;
+  VERBENA_DETAIL_INLINE ~taking() = default;
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
     return start_receiving(caller, chain);
   }
-  std::optional<message> await_resume() {
+  VERBENA_DETAIL_INLINE std::optional<Taken> await_resume() {
     conclude();
-    if (!has_message) return std::nullopt;
-    return message(std::move(buffer), length);
+    if (!taken) return std::nullopt;
+    return Taken(std::move(*taken));
   }
   using channel_wait::take_failure;
   auto undoer() const {
-    return [into = weak_core()](std::optional<message> &taken) {
-      auto const content = taken ? taken->bytes() : std::span<std::byte>();
-      return !taken || put_back(into, std::move(taken->buffer_), content);
+    return [into = weak_core()](std::optional<Taken> &given) {
+      return !given || put_back(into, given->release());
     };
   }
 
  private:
   friend channel;
-  explicit receiving(detail::channel_core &on) : channel_wait(on, purpose::receive) {}
+  VERBENA_DETAIL_INLINE explicit taking(detail::channel_head &on)
+      : channel_wait(on, std::same_as<Taken, message> ? purpose::receive : purpose::receive_many) {}
 };
 
 /// What `channel::recv(into)` gives, to be awaited.
@@ -265,22 +324,22 @@ class [[nodiscard]] channel::receiving_into final : public detail::awaiter<recei
   }
   std::optional<std::size_t> await_resume() {
     conclude();
-    return has_message ? std::optional(length) : std::nullopt;
+    return taken ? std::optional(taken->bytes.size()) : std::nullopt;
   }
   using channel_wait::take_failure;
   auto undoer() const {
-    return [into = weak_core(), range = bytes](std::optional<std::size_t> const &taken) {
-      return !taken || (range.is_host_memory() && put_back(into, {}, range.bytes().first(*taken)));
+    return [into = weak_core(), range = bytes](std::optional<std::size_t> const &length) {
+      return !length || (range.is_host_memory() && put_back(into, {{}, range.bytes().first(*length)}));
     };
   }
 
  private:
   friend channel;
-  receiving_into(detail::channel_core &on, local_slice const &range)
+  receiving_into(detail::channel_head &on, local_slice const &range)
       : channel_wait(on, purpose::receive_into, range) {}
 };
 
-inline channel::sending channel::send(local_slice const &bytes) { return {*impl_, purpose::send, bytes}; }
+inline channel::sending channel::send(local_slice const &bytes) { return {*head_, purpose::send, bytes}; }
 inline channel::sending channel::send(std::span<std::byte const> bytes) {
   return send(detail::piece_of(bytes));
 }
@@ -291,17 +350,18 @@ inline channel::sending channel::send(std::string_view text) { return send(detai
 template <detail::list_of_slices List>
   requires(!detail::must_be_kept<List>)
 channel::sending channel::send(List &&pieces) {
-  return {*impl_, purpose::send, {}, pieces};
+  return {*head_, purpose::send, {}, pieces};
 }
 
 template <class Kept>
-task<void> channel::keeping(std::shared_ptr<detail::channel_core> core, purpose kind, Kept kept) {
-  auto const sent = co_await as_result(sending(*core, kind, detail::memory_of(kept).range));
+task<void> channel::keeping(std::shared_ptr<detail::channel_head> head, purpose kind, Kept kept) {
+  auto const sent = co_await as_result(sending(*head, kind, detail::memory_of(kept).range));
   if (!sent) co_yield detail::fail_with(sent.error());
 }
 
-inline channel::receiving channel::recv() { return receiving(*impl_); }
-inline channel::receiving_into channel::recv(local_slice const &into) { return {*impl_, into}; }
+inline channel::receiving channel::recv() { return receiving(*head_); }
+inline channel::taking<channel::messages> channel::recv_many() { return taking<messages>(*head_); }
+inline channel::receiving_into channel::recv(local_slice const &into) { return {*head_, into}; }
 inline channel::receiving_into channel::recv(std::span<std::byte> into) {
   return recv(detail::piece_of(into));
 }

@@ -10,6 +10,23 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
 
 }  // namespace
 
+[[gnu::always_inline]] inline channel_wait *channel_core::accept_messages(pooled &buffer,
+                                                                          std::span<std::byte const> content,
+                                                                          std::uint32_t records) {
+  if (!unread_.empty() || receivers_.empty() || !fits(content.size(), receivers_.front()) || is_linked() ||
+      (records != 0 && receivers_.front().wants != purpose::receive_many)) [[unlikely]] {
+    keep_unread({std::move(buffer), content, records}, 1);
+    return nullptr;
+  }
+  auto &first = receivers_.pop_front();
+  // A buffer that is only copied from can be posted again.
+  delivery arrived{takes_buffer(first) ? std::move(buffer) : pooled(), content, records};
+  hand_over(first, arrived);
+  first.now = stage::ended;
+  credits_.note_taken(1);
+  return &first;
+}
+
 [[gnu::always_inline]] inline channel_wait *channel_core::accept_frame(pooled &buffer, std::size_t size,
                                                                        std::uint32_t const *immediate) {
   using wire::kind;
@@ -44,20 +61,13 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
     if (!takes_offers_) accuse("the peer offered a large message, where it must copy all");
     std::vector<remote_mr> ranges;
     auto const offered = wire::parse_offer(body_of(buffer, size), limits_.longest, ranges);
-    auto &kept = keep_unread(kind::offer, {}, 0, 0);  // Its answer returns its credit.
+    auto &kept = keep_unread({}, 0);  // Its answer returns its credit.
     kept.offered = offered;
     kept.ranges = std::move(ranges);
     kept.number = offers_heard_++;
-  } else if (header.what == kind::packed || !unread_.empty() || receivers_.empty() ||
-             !fits(size, receivers_.front()) || is_linked()) [[unlikely]] {
-    if (header.what == kind::packed) wire::check_packed(content, frame_size_);
-    keep_unread(header.what, std::move(buffer), size, 1);
   } else {
-    auto &first = receivers_.pop_front();
-    hand_over(first, content, &buffer);
-    first.now = stage::ended;
-    credits_.note_taken(1);
-    return &first;
+    auto const records = header.what == kind::packed ? wire::check_packed(content, frame_size_) : 0;
+    return accept_messages(buffer, content, records);
   }
   return nullptr;
 }
@@ -75,12 +85,10 @@ void channel_core::accept(pooled &buffer, std::size_t size, std::uint32_t const 
   if (served != nullptr && served != in_place_) served->run();
 }
 
-channel_core::arrival &channel_core::keep_unread(wire::kind what, pooled buffer, std::size_t size,
-                                                 std::uint32_t credits) {
+channel_core::arrival &channel_core::keep_unread(delivery arrived, std::uint32_t credits) {
   if (spare_arrivals_.empty()) spare_arrivals_.emplace_back();
   unread_.splice(unread_.end(), spare_arrivals_, spare_arrivals_.begin());
-  auto const *const bytes = buffer.slice().bytes().data();
-  return unread_.back() = {what, std::move(buffer), {bytes, size}, credits};
+  return unread_.back() = {std::move(arrived), credits};
 }
 
 bool channel_core::is_coming(std::optional<wire::kind> notice) {
@@ -119,9 +127,9 @@ void channel_core::accept_part(wire::kind what, std::span<std::byte const> body)
   std::ranges::copy(body, parts_.buffer.slice().bytes().data() + parts_.size);
   parts_.size += body.size();
   ++parts_.frames;
-  if (what == wire::kind::message)
-    keep_unread(what, std::move(parts_.buffer), std::exchange(parts_.size, 0),
-                std::exchange(parts_.frames, 0));
+  if (what != wire::kind::message) return;
+  auto const whole = parts_.buffer.slice().bytes().first(std::exchange(parts_.size, 0));
+  keep_unread({std::move(parts_.buffer), whole}, std::exchange(parts_.frames, 0));
 }
 
 void channel_core::accept_control(wire::header header, wire::body body) {

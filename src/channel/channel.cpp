@@ -17,13 +17,15 @@ task<channel> channel::open(std::shared_ptr<qp> connection, channel_options opti
   co_return opened;
 }
 
+channel::channel(std::shared_ptr<detail::channel_core> core) : impl_(std::move(core)), head_(impl_.get()) {}
+
 channel::~channel() {
   if (impl_) detail::channel_core::release(std::move(impl_));
 }
 
 task<void> channel::close() { return detail::channel_core::close(impl_); }
 
-bool channel::try_enqueue_all(detail::pieces all) { return impl_->try_enqueue(all); }
+bool channel::try_new_frame(detail::pieces all) { return impl_->try_enqueue(all); }
 
 void channel::flush() { impl_->flush(); }
 
@@ -33,42 +35,38 @@ std::shared_ptr<qp> const &channel::qp_ptr() const { return impl_->qp_ptr(); }
 
 namespace detail {
 
+// A packed send is about to succeed.
 void channel_wait::cancel(std::errc reason) {
-  if (now != stage::ended) core->cancel_wait(*this, reason);
+  if (now > stage::ended) core().cancel_wait(*this, reason);
 }
 
-std::optional<error> channel_wait::conclude_detour() {
+std::optional<error> channel_wait::conclude_slowly() {
+  if (std::exchange(now, stage::idle) != stage::detoured) return std::move(failure);
   auto ended = *std::exchange(detour, std::nullopt);
   auto why = ended.take_failure();
   if (!why) ended.await_resume();
   return why;
 }
 
-std::weak_ptr<channel_core> channel_wait::weak_core() const { return core->weak_from_this(); }
+void channel_wait::conclude_or_throw() { throw_if(conclude_slowly()); }
 
-bool channel_wait::put_back(std::weak_ptr<channel_core> const &into, pooled buffer,
-                            std::span<std::byte const> copy) {
+std::weak_ptr<channel_core> channel_wait::weak_core() const { return core().weak_from_this(); }
+
+bool channel_wait::put_back(std::weak_ptr<channel_core> const &into, delivery returned) try {
   auto const alive = into.lock();
-  if (!alive) return false;
-  try {
-    alive->put_back(std::move(buffer), copy);
-    return true;
-  } catch (error const &) {
-    return false;
-  }
+  if (alive) alive->put_back(std::move(returned));
+  return alive != nullptr;
+} catch (error const &) {
+  return false;
 }
 
 // A message that it was given and never saw goes to the next.
 void channel_wait::abandon() noexcept {
   detour.reset();
-  if (now != stage::idle) {
-    if (now != stage::ended) core->forget(*this);
-    unlink();
-    end_wait();
-  }
-  auto const content = buffer ? buffer.slice() : bytes;
-  if (has_message && content.is_host_memory())
-    put_back(source, std::move(buffer), content.bytes().first(length));
+  if (now > stage::ended) core().forget(*this);
+  unlink();
+  end_wait();
+  if (taken && is_host_memory(taken->bytes.data())) put_back(source, std::move(*taken));
 }
 
 }  // namespace detail

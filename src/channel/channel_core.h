@@ -18,23 +18,6 @@ template <class... Values>
   throw failure(errc::peer_violation, format, values...);
 }
 
-struct extent {
-  explicit extent(pieces message) {
-    for (auto const &each : message) {
-      length += each.length();
-      is_host_memory &= each.is_host_memory();
-    }
-  }
-  bool can_be_copied(std::size_t limit) const { return length <= limit && (is_host_memory || length == 0); }
-
-  std::size_t length = 0;
-  bool is_host_memory = true;
-};
-
-inline void gather(pieces message, std::byte *into) {
-  for (auto const &each : message) into = std::ranges::copy(each.bytes(), into).out;
-}
-
 // The hidden half of a channel. It needs the owner of its QP's CQ.
 //
 //   send ──> senders_ ──> the open frame ──> the QP ··> its receive ring ──> unread_ ──> receivers_
@@ -42,7 +25,10 @@ inline void gather(pieces message, std::byte *into) {
 //
 // A completion only takes note, and resumes the receiver whose message it is. All else is left to run(), a
 // job that comes behind that receiver, so a reply is posted before any receive is posted again.
-class channel_core final : public job, receive_sink, public std::enable_shared_from_this<channel_core> {
+class channel_core final : public channel_head,
+                           public job,
+                           receive_sink,
+                           public std::enable_shared_from_this<channel_core> {
  public:
   // Opening, closing and failing, in lifetime.cpp.
 
@@ -73,7 +59,7 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
     if (cq_.is_owned_here()) post_open_frame();
   }
   inline bool start_receiving(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
-  void put_back(pooled buffer, std::span<std::byte const> content);
+  void put_back(delivery returned);
 
   // For calls, on the owner.
 
@@ -116,14 +102,12 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
 
   // A frame of messages that has come, or an offer.
   struct arrival {
-    wire::kind what{};
-    pooled buffer;
-    std::span<std::byte const> rest;  // what is left to take
-    std::uint32_t credits = 0;        // that taking it returns
-    std::uint32_t number = 0;         // of an offer
-    std::size_t offered = 0;          // bytes
-    std::vector<remote_mr> ranges;    // that hold them
-    bool was_read = false;            // An offer becomes a message so.
+    delivery rest;                  // what is left to take
+    std::uint32_t credits = 0;      // that taking it returns
+    std::uint32_t number = 0;       // of an offer
+    std::size_t offered = 0;        // bytes, until they have been read
+    std::vector<remote_mr> ranges;  // that hold them
+    bool was_read = false;          // An offer becomes a message so.
   };
   using arrivals = std::list<arrival>;
 
@@ -149,8 +133,12 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
     if (!is_linked() && !is_retired_) cq_.schedule(*this);
   }
 
-  // Runs `work` on the owner, as the wait's detour.
-  bool start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller, fiber *chain);
+  task<void> on_its_owner(task<void> work);
+  static bool start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller,
+                           fiber *chain) {
+    wait.now = stage::detoured;
+    return wait.detour.emplace(std::move(work)).suspend(caller, chain);
+  }
   // Tells whether the wait may begin, which it may not in a cancelled fiber.
   static bool admit(channel_wait &wait, char const *what, fiber const &chain) {
     if (chain.is_cancelled()) [[unlikely]]
@@ -163,7 +151,7 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   }
   void wake(channel_wait &ended) {
     ended.unlink();
-    if (ended.has_message) ended.source = weak_from_this();
+    if (ended.taken) ended.source = weak_from_this();
     cq_.schedule(ended);
     // While run() is queued, no later receiver is resumed ahead of this one.
     if (std::exchange(ended.now, stage::ended) == stage::receiving) run_soon();
@@ -191,7 +179,6 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   // These tell whether there was room for the message, and throw if there is no memory.
   inline bool copy_out(pieces message, std::size_t length, bool may_linger);
   bool copy_to_new_frame(pieces message, std::size_t length, bool may_linger);
-  inline void pack(pieces message, std::size_t length);
   inline frame &take_frame();
   inline void address(frame &next, wire::kind what, local_slice const &body);
   void post_open_frame();
@@ -256,14 +243,16 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   // What the peer sends, in arrival.cpp.
 
   void accept(pooled &buffer, std::size_t size, std::uint32_t const *immediate) override;
-  // Gives a receiver that it has served, and that may be resumed now.
+  // These give a receiver that they have served, and that may be resumed now.
+  inline channel_wait *accept_messages(pooled &buffer, std::span<std::byte const> content,
+                                       std::uint32_t records);
   inline channel_wait *accept_frame(pooled &buffer, std::size_t size, std::uint32_t const *immediate);
   // Whether the CQ holds a frame for us: any, or a notice of that kind.
   bool is_coming(std::optional<wire::kind> notice);
   void accept_hello(wire::body body);
   void accept_control(wire::header header, wire::body body);
   void accept_part(wire::kind what, std::span<std::byte const> body);
-  arrival &keep_unread(wire::kind what, pooled buffer, std::size_t size, std::uint32_t credits);
+  arrival &keep_unread(delivery arrived, std::uint32_t credits);
 
   // Handing messages over, in receiving.cpp.
 
@@ -274,14 +263,14 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   inline bool serve(channel_wait &receive);
   [[noreturn]] static void refuse_too_long(std::size_t size, channel_wait const &receive);
   static bool fits(std::size_t size, channel_wait const &receive) {
-    return receive.wants == purpose::receive || size <= receive.bytes.length();
+    return receive.wants != purpose::receive_into || size <= receive.bytes.length();
   }
   // Device memory is filled later, from a buffer.
   static bool takes_buffer(channel_wait const &receive) {
-    return receive.wants == purpose::receive || !receive.bytes.is_host_memory();
+    return receive.wants != purpose::receive_into || !receive.bytes.is_host_memory();
   }
-  // `whole` holds just that content, or is null.
-  inline void hand_over(channel_wait &receive, std::span<std::byte const> content, pooled *whole);
+  // Takes all of it, or its first message.
+  inline void hand_over(channel_wait &receive, delivery &from);
   void drop(arrivals::iterator spent);
   void restock();
 
@@ -291,30 +280,23 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   channel_options limits_;
   channel_options own_limits_;  // The peer's hello may come before ours has left.
   std::size_t frame_size_ = 0;  // of the longest message in one frame
-  std::size_t copy_limit_ = 0;
   credit_counter credits_;
   std::uint64_t times_full_ = 0;
 
   std::uint32_t slots_ = 1;  // No more than the QP can post, so that a send which has ended waits for none.
   std::uint32_t free_slots_ = 1;
   frame *open_ = nullptr;  // It has its slot and its credit.
-  std::span<std::byte> room_;
   std::uint64_t sent_at_opening_ = 0;
   list<frame> spare_frames_;
 
-  list<channel_wait> senders_;
-  list<channel_wait> packed_senders_;
   list<channel_wait> receivers_;
   list<channel_wait> watchers_;  // of opening and closing, which each run() wakes
   channel_wait *in_place_ = nullptr;
 
-  // Messages, so that an end can tell how many its peer has lost.
-  std::uint64_t sent_ = 0;
-  std::uint64_t taken_ = 0;
+  std::uint64_t taken_ = 0;  // messages
   std::uint64_t taken_by_peer_ = 0;
 
   bool is_greeted_ = false;
-  bool takes_sends_ = true;
   bool is_closing_ = false;
   bool has_said_closing_ = false;
   bool is_peer_closing_ = false;
@@ -344,19 +326,22 @@ class channel_core final : public job, receive_sink, public std::enable_shared_f
   std::list<frame> frames_;
 };
 
-[[gnu::always_inline]] inline void channel_core::hand_over(channel_wait &receive,
-                                                           std::span<std::byte const> content,
-                                                           pooled *whole) {
-  if (takes_buffer(receive) && whole != nullptr) {
-    receive.buffer = std::move(*whole);
-  } else {
-    if (takes_buffer(receive)) receive.buffer = borrow(pair_->domain(), content.size());
-    std::ranges::copy(content,
-                      (takes_buffer(receive) ? receive.buffer.slice() : receive.bytes).bytes().data());
+inline channel_core &channel_wait::core() const { return static_cast<channel_core &>(*head); }
+
+[[gnu::always_inline]] inline void channel_core::hand_over(channel_wait &receive, delivery &from) {
+  if (takes_buffer(receive) && (from.records == 0 || receive.wants == purpose::receive_many)) {
+    taken_ += receive.taken.emplace(std::move(from)).count();
+    from.records = 0;
+    return;
   }
-  receive.has_message = true;
-  receive.length = content.size();
+  auto const next = from.records != 0 ? first_record(from.bytes) : from.bytes;
+  auto own = takes_buffer(receive) ? borrow(pair_->domain(), next.size()) : pooled();
+  auto const into = (own ? own.slice() : receive.bytes).bytes().first(next.size());
+  std::ranges::copy(next, into.data());
+  receive.taken.emplace(delivery{std::move(own), into});
   ++taken_;
+  from.bytes = {next.end(), from.bytes.end()};
+  from.records -= from.records != 0 ? 1 : 0;
 }
 
 }  // namespace verbena::detail

@@ -47,7 +47,8 @@ bool channel_core::news::suspend(std::coroutine_handle<> caller, fiber *chain) {
 }
 
 channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const &options)
-    : qp_(std::move(connection)),
+    : channel_head(impl_of(*connection).send_cq.owner),
+      qp_(std::move(connection)),
       pair_(impl_access::pointer_of(*qp_)),
       cq_(pair_->send_cq),
       limits_(fit(options, *pair_)) {
@@ -158,10 +159,7 @@ void channel_core::run() {
   wake_all(watchers_);
 }
 
-bool channel_core::start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller,
-                                fiber *chain) {
-  return wait.detour.emplace(hand_over_to(cq_, std::move(work))).suspend(caller, chain);
-}
+task<void> channel_core::on_its_owner(task<void> work) { return hand_over_to(cq_, std::move(work)); }
 
 void channel_core::wake(channel_wait &ended, error const &why) {
   ended.failure = why;
@@ -169,7 +167,6 @@ void channel_core::wake(channel_wait &ended, error const &why) {
 }
 
 void channel_core::cancel_wait(channel_wait &cancelled, std::errc reason) {
-  if (cancelled.now == stage::packed) return;  // It is about to succeed.
   if (read_ && read_->receiver == &cancelled) {
     read_->receiver_cancelled = reason;
     return;

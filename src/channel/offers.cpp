@@ -27,11 +27,11 @@ class channel_core::offer final : public channel_wait {
  public:
   explicit offer(channel_core &on) : channel_wait(on, purpose::offer) {}
   ~offer() {
-    if (is_known_settled || core->pair_->mark.is_inherited()) return;
-    core->cq_.call([this] {
-      core->withdraw(*this);
-      core->post_withdrawals();  // before its keys can serve other bytes
-      for (auto &each : core->open_offers_) each.sender = each.sender != this ? each.sender : nullptr;
+    if (is_known_settled || core().pair_->mark.is_inherited()) return;
+    core().cq_.call([this] {
+      core().withdraw(*this);
+      core().post_withdrawals();  // before its keys can serve other bytes
+      for (auto &each : core().open_offers_) each.sender = each.sender != this ? each.sender : nullptr;
     });
   }
 

@@ -35,8 +35,8 @@ void channel_core::start_read(arrivals::iterator offered, channel_wait *receive)
 // The peer may be waiting in a send just as we are, and then neither would ever receive.
 void channel_core::read_ahead() try {
   if (open_offers_.empty() || read_ || !receivers_.empty() || is_over()) return;
-  auto const first = std::ranges::find_if(
-      unread_, [](arrival const &each) { return each.what == wire::kind::offer || each.was_read; });
+  auto const first =
+      std::ranges::find_if(unread_, [](arrival const &each) { return each.offered != 0 || each.was_read; });
   if (first != unread_.end() && !first->was_read) start_read(first, nullptr);
 } catch (error const &shortage) {
   fail(shortage);
@@ -76,15 +76,13 @@ void channel_core::finish_read() {
   bool const is_whole = read.into.length() == 0 && !read.is_withdrawn && !is_stopped_;
   if (is_whole || read.is_withdrawn) wire::answer{read.of->number, is_whole}.append_to(answers_);
   if (is_whole && receiver != nullptr) {
-    receiver->has_message = true;
-    receiver->length = read.of->offered;
+    receiver->taken.emplace(delivery{{}, receiver->bytes.bytes().first(read.of->offered)});
     ++taken_;
     drop(read.of);
     wake(*receiver);
   } else if (is_whole) {
-    read.of->what = wire::kind::message;
-    read.of->rest = read.buffer.slice().bytes().first(read.of->offered);
-    read.of->buffer = std::move(read.buffer);
+    read.of->rest.bytes = read.buffer.slice().bytes().first(std::exchange(read.of->offered, 0));
+    read.of->rest.buffer = std::move(read.buffer);
     read.of->was_read = true;
   } else if (read.is_withdrawn || is_stopped_) {
     drop(read.of);
@@ -97,7 +95,7 @@ void channel_core::finish_read() {
 // It may have crossed our answer.
 void channel_core::accept_withdrawal(std::uint64_t number) {
   auto const found = std::ranges::find_if(
-      unread_, [&](arrival const &each) { return each.what == wire::kind::offer && each.number == number; });
+      unread_, [&](arrival const &each) { return each.offered != 0 && each.number == number; });
   if (found == unread_.end()) return;
   if (read_ && read_->of == found) {
     read_->is_withdrawn = true;

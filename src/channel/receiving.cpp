@@ -13,10 +13,11 @@ namespace verbena::detail {
     return has_peer_ended_;
   }
   auto &oldest = unread_.front();
-  bool const is_packed = oldest.what == wire::kind::packed;
-  auto const next = is_packed ? wire::first_record(oldest.rest) : oldest.rest;
-  bool const is_offer = oldest.what == wire::kind::offer;
-  if (auto const size = is_offer ? oldest.offered : next.size(); !fits(size, receive)) [[unlikely]]
+  auto &rest = oldest.rest;
+  bool const is_offer = oldest.offered != 0;
+  if (auto const size =
+          is_offer ? oldest.offered : (rest.records != 0 ? first_record(rest.bytes) : rest.bytes).size();
+      !fits(size, receive)) [[unlikely]]
     refuse_too_long(size, receive);
   if (is_offer) [[unlikely]] {
     if (read_) return false;  // If it fails, its completion says why.
@@ -24,9 +25,8 @@ namespace verbena::detail {
     start_read(unread_.begin(), &receive);
     return false;
   }
-  hand_over(receive, next, is_packed ? nullptr : &oldest.buffer);
-  oldest.rest = {next.end(), oldest.rest.end()};
-  if (oldest.rest.empty()) drop(unread_.begin());
+  hand_over(receive, rest);
+  if (rest.records == 0) drop(unread_.begin());
   return true;
 }
 
@@ -38,7 +38,7 @@ void channel_core::refuse_too_long(std::size_t size, channel_wait const &receive
 
 void channel_core::drop(arrivals::iterator spent) {
   credits_.note_taken(spent->credits);
-  spent->buffer = {};
+  spent->rest.buffer = {};
   spare_arrivals_.splice(spare_arrivals_.begin(), unread_, spent);
   run_soon();
 }
@@ -80,12 +80,12 @@ void channel_core::serve_receivers() {
 inline bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller,
                                           fiber *chain) {
   if (!cq_.is_owned_by(chain) || !receive.bytes.is_host_memory()) [[unlikely]]
-    return start_detour(receive, receive_on_owner(shared_from_this(), receive), caller, chain);
+    return start_detour(receive, on_its_owner(receive_on_owner(shared_from_this(), receive)), caller, chain);
   return receive_here(receive, caller, chain);
 }
 
 bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain) {
-  return core->start_receiving(*this, caller, chain);
+  return core().start_receiving(*this, caller, chain);
 }
 
 // The data path's short cut, for the only receiver. Tells whether that has been served. Our last send
@@ -111,43 +111,40 @@ task<void> channel_core::receive_on_owner(std::shared_ptr<channel_core> self, ch
   struct relayed final : awaiter<relayed>, channel_wait {
     relayed(channel_core &on, channel_wait &of) : channel_wait(on, of.wants, of.bytes), result(of) {}
     bool suspend(std::coroutine_handle<> caller, fiber *chain) {
-      return core->receive_here(*this, caller, chain);
+      return core().receive_here(*this, caller, chain);
     }
     void await_resume() {
-      result.has_message = has_message;
-      result.source = core->weak_from_this();
-      result.length = length;
-      result.buffer = std::move(buffer);
+      result.source = core().weak_from_this();
+      result.taken = std::move(taken);
     }
     channel_wait &result;
   };
   auto const ended = co_await as_result(relayed(*self, outer));
   if (!ended) co_yield fail_with(ended.error());
-  if (outer.wants == purpose::receive || !outer.buffer || outer.length == 0) co_return;
+  if (outer.bytes.is_host_memory() || !outer.taken || !outer.taken->buffer || outer.taken->bytes.empty())
+    co_return;
   // It was copied to this host, and is for device memory.
   try {
-    auto const into = outer.bytes.slice(0, outer.length);
+    auto const into = outer.bytes.slice(0, outer.taken->bytes.size());
     co_await copy_by_device(loopback_for_device_memory(*self->pair_),
-                            outer.buffer.slice().slice(0, outer.length), qp::slices(&into, 1));
+                            outer.taken->buffer.slice().slice(0, into.length()), qp::slices(&into, 1));
   } catch (error const &) {
-    outer.has_message = false;
-    auto const content = outer.buffer.slice().bytes().first(outer.length);
-    self->put_back(std::move(outer.buffer), content);
+    self->put_back(*std::exchange(outer.taken, std::nullopt));
     throw;
   }
 }
 
-void channel_core::put_back(pooled buffer, std::span<std::byte const> content) {
-  if (!buffer) {
-    buffer = borrow(pair_->domain(), content.size());
-    std::ranges::copy(content, buffer.slice().bytes().begin());
+void channel_core::put_back(delivery returned) {
+  if (!returned.buffer) {
+    returned.buffer = borrow(pair_->domain(), returned.bytes.size());
+    auto const copy = returned.buffer.slice().bytes().first(returned.bytes.size());
+    std::ranges::copy(std::exchange(returned.bytes, copy), copy.begin());
   }
-  cq_.post([self = shared_from_this(), buffer = std::move(buffer), size = content.size()]() mutable {
+  cq_.post([self = shared_from_this(), returned = std::move(returned)]() mutable {
     if (self->is_stopped_) return;
     auto &unread = self->unread_;
-    self->keep_unread(wire::kind::message, std::move(buffer), size, 0);
+    self->taken_ -= self->keep_unread(std::move(returned), 0).rest.count();
     unread.splice(unread.begin(), unread, std::prev(unread.end()));
-    --self->taken_;
     self->run_soon();
   });
 }

@@ -46,13 +46,6 @@ namespace verbena::detail {
 
 void channel_core::post_control(wire::kind what, wire::body body) { post_frame(what, piece_of(body)); }
 
-[[gnu::always_inline]] inline void channel_core::pack(pieces message, std::size_t length) {
-  auto *const record = room_.data();
-  room_ = room_.subspan(wire::length_size + length);
-  wire::put_length(record, length);
-  gather(message, record + wire::length_size);
-}
-
 void channel_core::post_open_frame() {
   if (open_ == nullptr || is_over()) return;
   auto &full = *std::exchange(open_, nullptr);
@@ -65,15 +58,14 @@ void channel_core::post_open_frame() {
   auto const body = whole.slice(0, limits_.small - std::exchange(room_, {}).size());
   // A lone message needs no length, and its receiver then no copy.
   bool const is_lone = sent_ - sent_at_opening_ == 1;
-  address(full, is_lone ? wire::kind::message : wire::kind::packed,
-          is_lone ? body.slice(wire::length_size) : body);
+  address(full, is_lone ? wire::kind::message : wire::kind::packed, is_lone ? body.slice(length_size) : body);
   pair_->sends.post_now(&full);
-  wake_all(packed_senders_);
+  cq_.schedule_all(packed_senders);
 }
 
 [[gnu::always_inline]] inline bool channel_core::copy_out(pieces message, std::size_t length,
                                                           bool may_linger) {
-  if (wire::length_size + length <= room_.size()) {
+  if (length_size + length <= room_.size()) {
     pack(message, length);
   } else if (!may_linger && open_ == nullptr && message.size() == 1 &&
              length <= pair_->sends.limits.inline_size && length <= frame_size_ && credits_.can_spend() &&
@@ -92,7 +84,7 @@ bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool ma
   post_open_frame();
   auto const count = length <= frame_size_ ? 1 : (length + frame_size_ - 1) / frame_size_;
   if (!credits_.can_spend(count) || free_slots_ < count || !pair_->can_send()) return false;
-  bool const opens = may_linger && wire::length_size + length <= limits_.small / 2;
+  bool const opens = may_linger && length_size + length <= limits_.small / 2;
   auto buffer = borrow(pair_->domain(), opens ? limits_.small : length);
   auto rest = buffer.slice().slice(0, opens ? limits_.small : length);
   if (!opens) gather(message, rest.bytes().data());
@@ -127,13 +119,13 @@ inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handl
       [[unlikely]]
     return send_slowly(send, caller, chain);
   if (send.wants == purpose::enqueue || open_ == nullptr) return false;
-  send.wait_in(caller, chain);
-  enqueue(send, packed_senders_, stage::packed);
+  send.wait_for_frame(caller, chain);
   return true;
 }
 
-bool channel_wait::start_sending(std::coroutine_handle<> caller, fiber *chain) {
-  return core->start_sending(*this, caller, chain);
+bool channel_wait::start_frame(pieces message, std::coroutine_handle<> caller, fiber *chain) {
+  gathered = message;
+  return core().start_sending(*this, caller, chain);
 }
 
 bool channel_core::try_enqueue(pieces message) try {
@@ -146,7 +138,6 @@ bool channel_core::try_enqueue(pieces message) try {
 
 bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
   extent const size(send.gathered);
-  send.length = size.length;
   if (size.length > limits_.longest) {
     throw failure(errc::too_long,
                   "a message of {} bytes is too long for its channel, which takes {}: raise "
@@ -155,10 +146,11 @@ bool channel_core::send_slowly(channel_wait &send, std::coroutine_handle<> calle
   }
   if (chain != nullptr && !admit(send, "a send on a channel", *chain)) return false;
   if (!size.can_be_copied(copy_limit_))
-    return send.detour.emplace(send_by_rendezvous(shared_from_this(), send.gathered, size.length))
-        .suspend(caller, chain);
+    return start_detour(send, send_by_rendezvous(shared_from_this(), send.gathered, size.length), caller,
+                        chain);
   if (!cq_.is_owned_by(chain))
-    return start_detour(send, send_on_owner(shared_from_this(), send.gathered, send.wants), caller, chain);
+    return start_detour(send, on_its_owner(send_on_owner(shared_from_this(), send.gathered, send.wants)),
+                        caller, chain);
   if (!takes_sends_) throw explain("a send");
   send.wait_in(caller, chain);
   enqueue(send, senders_, stage::sending);
@@ -177,7 +169,8 @@ void channel_core::serve_senders() {
   while (!senders_.empty() && !is_over()) {
     auto &first = senders_.front();
     try {
-      if (first.wants == purpose::offer ? !post_offer(first) : !copy_out(first.gathered, first.length, true))
+      if (first.wants == purpose::offer ? !post_offer(first)
+                                        : !copy_out(first.gathered, extent(first.gathered).length, true))
         break;
     } catch (error const &shortage) {
       wake(first, shortage);
@@ -186,7 +179,7 @@ void channel_core::serve_senders() {
     if (first.wants == purpose::offer) continue;
     first.unlink();
     if (first.wants == purpose::send && open_ != nullptr) {
-      enqueue(first, packed_senders_, stage::packed);
+      enqueue(first, packed_senders, stage::packed);
     } else {
       wake(first);
     }
@@ -201,7 +194,7 @@ void channel_core::refuse_senders() {
   room_ = {};
   has_lost_message_ |= std::exchange(open_, nullptr) != nullptr;
   refuse_offers();
-  for (auto *const waiting : {&packed_senders_, &senders_}) {
+  for (auto *const waiting : {&packed_senders, &senders_}) {
     while (!waiting->empty()) {
       auto &first = waiting->front();
       first.wants == purpose::offer ? settle(first, explain("a send")) : wake(first, explain("a send"));

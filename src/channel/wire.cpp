@@ -18,10 +18,10 @@ void refuse_header(std::uint32_t word) {
   throw failure(errc::peer_violation, "the peer sent a frame of no known kind: its header is {:#010x}", word);
 }
 
-void check_packed(std::span<std::byte const> bytes, std::size_t longest) {
+std::uint32_t check_packed(std::span<std::byte const> bytes, std::size_t longest) {
   // The walk would miss the cache one line after another.
   for (std::size_t offset = 0; offset < bytes.size(); offset += 64) __builtin_prefetch(&bytes[offset]);
-  do {
+  for (std::uint32_t count = 1;; ++count) {
     auto const length = bytes.size() >= length_size ? first_record(bytes).size() : bytes.size();
     if (length > longest || length_size + length > bytes.size()) {
       throw failure(errc::peer_violation,
@@ -29,7 +29,8 @@ void check_packed(std::span<std::byte const> bytes, std::size_t longest) {
                     bytes.size(), longest);
     }
     bytes = bytes.subspan(length_size + length);
-  } while (!bytes.empty());
+    if (bytes.empty()) return count;
+  }
 }
 
 bool is_in_range(channel_options const &options) {

@@ -52,22 +52,8 @@ struct header {
   }
 };
 
-// In a packed frame, each message follows its length.
-inline constexpr std::size_t length_size = sizeof(std::uint32_t);
-
-inline void put_length(std::byte *at, std::size_t length) {
-  auto const word = htobe32(static_cast<std::uint32_t>(length));
-  std::memcpy(at, &word, sizeof word);
-}
-
-// The first message in what is left of a packed frame, which has been checked.
-inline std::span<std::byte const> first_record(std::span<std::byte const> rest) {
-  std::uint32_t word = 0;
-  std::memcpy(&word, rest.data(), sizeof word);
-  return {rest.data() + length_size, be32toh(word)};
-}
-
-void check_packed(std::span<std::byte const> bytes, std::size_t longest);
+// Gives how many messages it holds.
+std::uint32_t check_packed(std::span<std::byte const> bytes, std::size_t longest);
 
 bool is_in_range(channel_options const &options);
 

@@ -70,6 +70,12 @@ class reactor {
     ready_.push_back(ready);
     end_idle_rounds();
   }
+  // It is not empty.
+  template <class Job>
+  void push_all(list<Job> &ready) {
+    ready_.take(ready, ready.back());
+    end_idle_rounds();
+  }
   void post(job &ready);
   void schedule(job &ready) { current() == this ? push(ready) : post(ready); }
   // Takes back a job that was scheduled here and has not run.

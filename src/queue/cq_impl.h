@@ -93,6 +93,11 @@ class cq::impl final : public detail::cq_handles,
   void schedule(detail::job &ready) {
     owning_loop() != nullptr ? owning_loop()->push(ready) : local_.push_back(ready);
   }
+  template <class Job>
+  void schedule_all(detail::list<Job> &ready) {
+    if (ready.empty()) return;
+    owning_loop() != nullptr ? owning_loop()->push_all(ready) : local_.take(ready, ready.back());
+  }
   // Queues a job that must not run under the lock.
   void defer(detail::job &deferred);
   // Resumes a caller from elsewhere: on its own loop, or with none where the CQ is driven.

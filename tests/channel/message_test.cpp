@@ -169,6 +169,41 @@ TASK_TEST(Enqueue, StreamsFromOneTaskInFewSendsAndInOrder) {
   EXPECT_LT(sends_of(ends.near), count / 50);
 }
 
+std::vector<std::string> texts_in(std::optional<channel::messages> const &taken) {
+  static_assert(std::ranges::input_range<channel::messages>);
+  std::vector<std::string> texts;
+  for (auto const each : taken.value())
+    texts.emplace_back(reinterpret_cast<char const *>(each.data()), each.size());
+  EXPECT_EQ(texts.size(), taken->size());
+  return texts;
+}
+
+TASK_TEST(RecvMany, GivesWhatIsLeftOfTheNextFrameAndCountsItAsTaken) {
+  using testing::ElementsAre;
+  auto ends = co_await opened();
+  for (auto const *const text : {"a", "", "bc", ""}) co_await ends.near.enqueue(std::string_view(text));
+  EXPECT_EQ(co_await next_text(ends.far), "a");
+  EXPECT_THAT(texts_in(co_await ends.far.recv_many()), ElementsAre("", "bc", ""));
+  for (auto const size : sizes_of_every_kind(ends.near)) {
+    auto const [sent, taken] =
+        co_await when_all(ends.near.send(std::string(size, 'x')), ends.far.recv_many());
+    EXPECT_TRUE(texts_in(taken) == std::vector{std::string(size, 'x')}) << size;
+  }
+  co_await ends.far.close();
+  EXPECT_FALSE(co_await ends.near.recv_many());
+  co_await ends.near.close();
+}
+
+TASK_TEST(RecvMany, GivesItsMessagesBackWhenItsCombinatorFails) {
+  auto ends = co_await opened();
+  for (auto const *const text : {"a", "b", "c"}) co_await ends.near.enqueue(std::string_view(text));
+  auto const why =
+      co_await failure_of(with_timeout(5 * a_moment, when_all(ends.far.recv_many(), verbena::sleep_for(1h))));
+  EXPECT_FALSE(why.may_have_taken_effect());
+  EXPECT_EQ(co_await next_text(ends.far), "a");
+  EXPECT_THAT(texts_in(co_await ends.far.recv_many()), testing::ElementsAre("b", "c"));
+}
+
 TASK_TEST(TryEnqueue, RefusesWhatWouldHaveToWait) {
   auto ends = co_await opened({.small = 64, .window = 1});
   unsigned taken = 0;

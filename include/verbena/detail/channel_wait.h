@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include <verbena/detail/channel_head.h>
 #include <verbena/detail/pooled.h>
 #include <verbena/task.h>
 
@@ -9,67 +10,87 @@ namespace verbena::detail {
 
 class channel_core;
 
-// A message, in the order of its pieces. One that is not registered has the key 0.
-using pieces = std::span<local_slice const>;
+// Messages that are handed over together: a packed frame's, or just one.
+struct delivery {
+  pooled buffer;  // which holds them, unless the caller's memory does
+  std::span<std::byte const> bytes;
+  std::uint32_t records = 0;  // if they are packed
+
+  std::uint32_t count() const { return std::max(records, 1U); }
+};
 
 // A caller's place in one of a channel's queues. It allocates nothing, and once it has ended it no longer
 // refers to the channel. The members are public to the channel.
 class channel_wait : public waiter {
  public:
   // A send is `packed` while its copy waits in the open frame. `watching` is for a change of state.
-  enum class stage : std::uint8_t { idle, sending, packed, receiving, watching, ended };
+  enum class stage : std::uint8_t { idle, detoured, packed, ended, sending, receiving, watching };
   // An `offer` is a large message's place among the senders.
-  enum class purpose : std::uint8_t { send, enqueue, offer, receive, receive_into, watch };
+  enum class purpose : std::uint8_t { send, enqueue, offer, receive, receive_many, receive_into, watch };
 
   using waiter::is_waiting;
   using waiter::wait_in;
 
-  channel_core *core;
+  channel_head *head;
   local_slice bytes;
   pieces gathered;  // of a send, which may be just `bytes`
   purpose wants;
   stage now = stage::idle;
-  bool has_message = false;
-  std::size_t length = 0;  // of the message
-  pooled buffer;           // which holds one that was received, unless the caller's memory does
+  std::optional<delivery> taken;
   std::optional<error> failure;
   std::optional<task<void>> detour;    // for a large message, device memory, or a caller off the CQ's owner
   std::weak_ptr<channel_core> source;  // of a message that its caller has yet to resume for
 
-  std::optional<error> take_failure() {
-    if (detour) [[unlikely]]
-      return conclude_detour();
-    if (std::exchange(now, stage::idle) != stage::idle) end_wait();
-    return std::move(failure);
+  channel_core &core() const;
+  VERBENA_DETAIL_INLINE std::optional<error> take_failure() {
+    return has_succeeded() ? std::nullopt : conclude_slowly();
   }
 
  protected:
   // The range is copied by its members: a wide load of what has just been stored in parts would stall.
-  channel_wait(channel_core &on, purpose kind, local_slice const &range = {})
-      : core(&on), bytes(range.addr(), range.length(), range.lkey()), wants(kind) {}
+  VERBENA_DETAIL_INLINE channel_wait(channel_head &on, purpose kind, local_slice const &range = {})
+      : head(&on), bytes(range.addr(), range.length(), range.lkey()), wants(kind) {}
   channel_wait(channel_wait &&) noexcept = default;
-  ~channel_wait() {
-    if (now != stage::idle || detour) [[unlikely]]
+  VERBENA_DETAIL_INLINE ~channel_wait() {
+    if (now != stage::idle) [[unlikely]]
       abandon();
   }
 
-  bool start_sending(std::coroutine_handle<> caller, fiber *chain);
+  VERBENA_DETAIL_INLINE bool start_sending(pieces message, std::coroutine_handle<> caller, fiber *chain) {
+    bool const waits = wants == purpose::send;
+    if (chain == nullptr || !head->try_pack(chain->live_home, message))
+      return start_frame(message, caller, chain);
+    if (waits) wait_for_frame(caller, chain);
+    return waits;
+  }
+  bool start_frame(pieces message, std::coroutine_handle<> caller, fiber *chain);
   bool start_receiving(std::coroutine_handle<> caller, fiber *chain);
-  // Gives the channel a message back, and tells whether it could.
-  static bool put_back(std::weak_ptr<channel_core> const &into, pooled buffer,
-                       std::span<std::byte const> copy);
+  // Gives the channel its messages back, and tells whether it could.
+  static bool put_back(std::weak_ptr<channel_core> const &into, delivery returned);
   std::weak_ptr<channel_core> weak_core() const;
 
-  void conclude() {
-    if (now == stage::idle && !detour && !failure) return;
-    if (auto const why = take_failure()) [[unlikely]]
-      throw error(*why);
+  VERBENA_DETAIL_INLINE void conclude() {
+    if (!has_succeeded()) [[unlikely]]
+      conclude_or_throw();
   }
 
  private:
+  friend channel_core;
+
+  VERBENA_DETAIL_INLINE void wait_for_frame(std::coroutine_handle<> caller, fiber *chain) {
+    wait_in(caller, chain);
+    now = stage::packed;
+    head->packed_senders.push_back(*this);
+  }
+  VERBENA_DETAIL_INLINE bool has_succeeded() {
+    if (now == stage::detoured) return false;
+    if (std::exchange(now, stage::idle) != stage::idle) end_wait();
+    return !failure;
+  }
   void cancel(std::errc reason) override;
   void abandon() noexcept;
-  std::optional<error> conclude_detour();
+  std::optional<error> conclude_slowly();
+  void conclude_or_throw();
 };
 
 inline local_slice piece_of(local_slice const &bytes) { return bytes; }
