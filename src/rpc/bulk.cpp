@@ -22,26 +22,27 @@ task<void> session::catch_up() {
   if (!std::exchange(is_probing_, true)) {
     times_full_ = core.times_full();
     has_probed_.reset();
-    send(protocol::kind::probe, 0, 0, {});
+    answers_.send(protocol::kind::probe, 0);
   }
   co_await has_probed_.wait();
 }
 
-task<void> session::transfer(call_state &call, verb what, local_slice local, std::size_t offset) {
+task<void> session::transfer(incoming_call &call, verb what, local_slice local, std::size_t offset) {
   auto *const home = connection().loop_ptr();
   if (loop::current() != home) co_return co_await run_on(*home, transfer(call, what, local, offset));
-  auto const &request = call.request;
   bool const pushes = what == verb::write;
-  auto const &lent = pushes ? request.into : request.from;
+  auto const lent = !call.lent ? remote_mr() : pushes ? call.lent->into : call.lent->from;
   if (offset > lent.length() || local.length() > lent.length() - offset) {
     throw failure(errc::out_of_bounds, "cannot {} {} bytes at offset {}: the caller's `{}` has {}",
                   pushes ? "push" : "pull", local.length(), offset, pushes ? "into" : "from", lent.length());
   }
-  bool const is_copied = (request.detail & (pushes ? protocol::copies_into : protocol::copies_from)) != 0;
-  if (is_copied && local.length() != 0 && !local.is_host_memory())
+  if (local.length() == 0) co_return;
+  bool const is_copied = (call.lent->flags & (pushes ? protocol::copies_into : protocol::copies_from)) != 0;
+  if (is_copied && !local.is_host_memory())
     throw failure(errno_code(EOPNOTSUPP), "the caller's bulk data is copied, which device memory cannot be");
-  auto const most =
-      is_copied && pushes ? messages_.longest_copied() - 2 * protocol::head::shortest : longest_step;
+  auto const most = is_copied && pushes
+                        ? messages_.longest_copied() - protocol::head_size - sizeof(std::uint64_t)
+                        : longest_step;
   for (std::size_t done = 0; done != local.length();) {
     auto const step = local.slice(done, std::min(most, local.length() - done));
     std::optional<semaphore::permit> posted;
@@ -53,18 +54,18 @@ task<void> session::transfer(call_state &call, verb what, local_slice local, std
     throw_if(cancellation(call.cancelled, "the call"));
     auto const at = offset + std::exchange(done, done + step.length());
     if (is_copied && pushes) {
-      protocol::head head(protocol::kind::pushed, request.id);
-      head.add(std::uint64_t{at});
-      co_await messages_.enqueue(head.encoded(), step);
+      protocol::head const head(protocol::kind::pushed, call.id);
+      std::array const where{htobe64(at)};
+      co_await messages_.enqueue(head.encoded(), std::as_bytes(std::span(where)), step);
     } else if (is_copied) {
-      std::ranges::copy(request.copied_from.subspan(at, step.length()), step.bytes().begin());
+      std::ranges::copy(std::span(call.lent->copied_from).subspan(at, step.length()), step.bytes().begin());
     } else {
-      auto const end = [this](call_state *moved) {
+      auto const end = [this](incoming_call *moved) {
         --moved->transfers;
         release_if_idle(*moved);
       };
       ++call.transfers;
-      std::unique_ptr<call_state, decltype(end)> const under_way(&call, end);
+      std::unique_ptr<incoming_call, decltype(end)> const under_way(&call, end);
       auto &through = connection();
       auto moving = step.lkey() != 0
                         ? (pushes ? through.write(lent.slice(at), step) : through.read(lent.slice(at), step))
@@ -72,7 +73,7 @@ task<void> session::transfer(call_state &call, verb what, local_slice local, std
                              : through.read(lent.slice(at), step.addr(), step.length());
       co_await std::move(moving);
     }
-    call.counted.counts.bulk_bytes += step.length();
+    if (auto *const counts = call.count.into) counts->bulk_bytes += step.length();
   }
 }
 
@@ -83,23 +84,31 @@ namespace rpc {
 using detail::piece_of;
 using detail::verb;
 
-void call::reply(std::span<std::byte const> bytes) { state_.server.reply(state_, bytes); }
+static auto &state_of(call const &face) {
+  return static_cast<detail::incoming_call &>(const_cast<call &>(face));
+}
 
 task<void> call::push(local_slice const &bytes, std::size_t offset) {
-  return state_.server.transfer(state_, verb::write, bytes, offset);
+  return state_of(*this).server.transfer(state_of(*this), verb::write, bytes, offset);
 }
 task<void> call::pull(local_slice const &into, std::size_t offset) {
-  return state_.server.transfer(state_, verb::read, into, offset);
+  return state_of(*this).server.transfer(state_of(*this), verb::read, into, offset);
 }
 task<void> call::push(std::span<std::byte const> bytes, std::size_t offset) {
   return push(piece_of(bytes), offset);
 }
 task<void> call::pull(std::span<std::byte> into, std::size_t offset) { return pull(piece_of(into), offset); }
 
-std::size_t call::into_length() const { return state_.request.into.length(); }
-std::size_t call::from_length() const { return state_.request.from.length(); }
-bool call::is_cancelled() const { return state_.handler != nullptr && state_.handler->is_cancelled(); }
-std::string call::peer_address() const { return state_.server.connection().peer_address(); }
+std::size_t call::into_length() const {
+  return state_of(*this).lent ? state_of(*this).lent->into.length() : 0;
+}
+std::size_t call::from_length() const {
+  return state_of(*this).lent ? state_of(*this).lent->from.length() : 0;
+}
+bool call::is_cancelled() const {
+  return state_of(*this).handler != nullptr && state_of(*this).handler->is_cancelled();
+}
+std::string call::peer_address() const { return state_of(*this).server.connection().peer_address(); }
 
 }  // namespace rpc
 }  // namespace verbena

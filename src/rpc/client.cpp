@@ -2,7 +2,6 @@
 #include <verbena/loop_thread.h>
 #include <verbena/sleep.h>
 
-#include <list>
 #include <map>
 #include <random>
 
@@ -20,23 +19,25 @@ class client_core final : public job, public std::enable_shared_from_this<client
       : domain(options.pd.share()), address_(address), options_(options) {}
 
   static task<rpc::client> connect(std::shared_ptr<client_core> self);
-  task<void> start(outgoing_call &asked);
   static void release(std::shared_ptr<client_core> dropped);
   std::vector<rpc::method_stats> stats() const;
 
   std::shared_ptr<pd> domain;
 
  private:
+  friend outgoing_call;
   struct named_tally : tally {
     std::string name;
   };
 
-  pooled_task<> call(outgoing_call &asked);
+  // `link` is that of a plain call, or null.
+  static pooled_task<> see_through(std::shared_ptr<client_core> self, std::shared_ptr<client_link> link,
+                                   outgoing_call &call);
+  task<void> detour_for(outgoing_call &call);
   task<void> open_link();
   task<void> reconnect();
   task<void> await_link();
-  tally &tally_of(outgoing_call const &asked);
-  void fail_calls();
+  inline void begin_counting(outgoing_call &call);
   void run() override;
 
   std::string const address_;
@@ -46,9 +47,7 @@ class client_core final : public job, public std::enable_shared_from_this<client
   std::shared_ptr<reactor::address> home_address_;
   std::atomic<bool> is_closed_ = false;
   // The last takes the calls. One whose server is stopping may still have some.
-  std::list<client_link> links_;
-  unsigned calls_ = 0;
-  std::shared_ptr<client_core> until_calls_end_;
+  std::vector<std::shared_ptr<client_link>> links_;
   bool is_reconnecting_ = false;
   event reconnected_;
   std::optional<error> unreachable_;
@@ -82,8 +81,9 @@ task<void> client_core::open_link() {
   }
   if (!opened) co_yield fail_with(opened.error());
   if (is_closed_) co_yield fail_with(client_closed());
-  links_.remove_if([](client_link const &each) { return each.is_unused(); });
-  tasks_->spawn(links_.emplace_back(std::move(*opened), *tasks_).read_replies());
+  std::erase_if(links_, [](auto const &each) { return each->has_ended(); });
+  tasks_->spawn(
+      client_link::read_replies(links_.emplace_back(std::make_shared<client_link>(std::move(*opened)))));
 }
 
 // The pauses vary, so that a server's clients do not all come back at once.
@@ -117,66 +117,108 @@ task<void> client_core::await_link() {
         error(errc::unavailable, unreachable_->what(), error::effect::none, unreachable_->code()));
 }
 
-task<void> client_core::start(outgoing_call &asked) {
-  if (reactor::current() == home_) [[likely]]
-    return call(asked);
+inline void client_core::begin_counting(outgoing_call &call) {
+  auto found = tallies_.find(call.method);
+  if (found == tallies_.end()) [[unlikely]] {
+    std::scoped_lock const lock(tallies_mutex_);
+    found = tallies_.try_emplace(call.method).first;
+    found->second.name = call.name;
+  }
+  found->second.begin(call.count, call.request.size());
+}
+
+bool outgoing_call::start(std::coroutine_handle<> caller, fiber *chain) {
+  if (chain == nullptr || chain->live_home != client.home_ || has_bulk() ||
+      !client.links_.back()->try_send(*this)) [[unlikely]]
+    return detour.emplace(client.detour_for(*this)).suspend(caller, chain);
+  plain_on = client.links_.back().get();
+  wait_in(caller, chain);
+  client.begin_counting(*this);
+  return true;
+}
+
+task<void> client_core::detour_for(outgoing_call &call) {
   mark_.refuse_if_inherited("this client");  // The child may have destroyed our loop.
   if (is_closed_) throw client_closed();
-  return [](std::shared_ptr<client_core> self, outgoing_call &foreign) -> task<void> {
-    co_await run_on(self->home_->face(), task<void>(self->call(foreign)));
-  }(shared_from_this(), asked);
+  call.decodes_later = call.has_bulk() || reactor::current() != home_;
+  task<void> work = see_through(shared_from_this(), nullptr, call);
+  return reactor::current() == home_ ? std::move(work) : run_on(home_->face(), std::move(work));
 }
 
-pooled_task<> client_core::call(outgoing_call &asked) {
-  using setback = client_link::setback;
-  mark_.refuse_if_inherited("this client");
-  if (is_closed_) [[unlikely]]
-    co_yield fail_with(client_closed());
-  auto const leave = [](client_core *self) {
-    if (--self->calls_ == 0) self->until_calls_end_.reset();
-  };
-  ++calls_;
-  std::unique_ptr<client_core, decltype(leave)> const under_way(this, leave);
-  counted_call counted(tally_of(asked), asked.request.size());
-  counted.counts.bulk_bytes += asked.lent.into.length() + asked.lent.from.length();
-  auto so_far = error::effect::none;
-  auto const failed = [&](error const &last, std::string text) {
-    if (so_far == error::effect::possible) text += "; an earlier attempt was lost, and may have run";
-    if (last.may_have_taken_effect()) so_far = error::effect::possible;
-    return error(last.code(), text, so_far, last.cause());
-  };
+pooled_task<> client_core::see_through(std::shared_ptr<client_core> self, std::shared_ptr<client_link> link,
+                                       outgoing_call &call) {
+  using setback = outgoing_call::setback;
+  if (!link) self->begin_counting(call);
+  call.count.into->bulk_bytes += call.lent.into.length() + call.lent.from.length();
+  std::unique_ptr<call_count, decltype([](call_count *failed) { tally::end(*failed); })> const counted(
+      &call.count);
   auto const *const chain = co_await this_fiber();
+  bool was_lost = false;
   for (unsigned attempt = 1;; ++attempt) {
-    if (chain != nullptr && chain->is_cancelled()) [[unlikely]]
-      co_yield fail_with(failed(
-          *cancellation(chain->reason, ""),
-          fmt::format("a call of {:?} {} before it was sent", asked.name, cancellation_verb(chain->reason))));
-    if (!links_.back().takes_calls()) [[unlikely]] {
-      auto const linked = co_await as_result(await_link());
-      if (!linked) {
-        co_yield fail_with(
-            failed(linked.error(), fmt::format("a call of {:?} was not sent, for want of a connection: {}",
-                                               asked.name, linked.error().what())));
-      }
+    if (auto const why = link || chain == nullptr ? std::nullopt : cancellation(chain->reason, "it")) {
+      call.fail(*why, "was not sent");
+    } else if (!link && !self->links_.back()->takes_calls()) {
+      auto const linked = co_await as_result(self->await_link());
+      if (!linked) call.fail(linked.error(), "was not sent, for want of a connection");
     }
-    auto why = setback::final;
-    auto const outcome = co_await as_result(task<void>(links_.back().exchange(asked, why)));
-    if (outcome) break;
-    auto const last = failed(outcome.error(), outcome.error().what());
-    if (why == setback::final || (why == setback::lost && asked.repeats != rpc::repeat::idempotent) ||
-        attempt >= options_.attempts)
+    if (!link && !call.failure) link = self->links_.back();
+    if (link) co_await link->exchange(call);
+    if (!call.failure) break;
+    auto last = *std::exchange(call.failure, std::nullopt);
+    if (was_lost)
+      last = error(last.code(), fmt::format("{}; an earlier attempt was lost, and may have run", last.what()),
+                   error::effect::possible, last.cause());
+    if (call.why == setback::final || attempt >= self->options_.attempts ||
+        (call.why == setback::lost && call.repeats != rpc::repeat::idempotent))
       co_yield fail_with(last);
-    asked.joined.clear();
+    was_lost = last.may_have_taken_effect();
+    link = nullptr;
+    call.joined.clear();
+    call.has_given_up = call.is_released = false;
   }
-  counted.succeed(asked.reply.size());
+  tally::end(call.count, call.reply.size());
 }
 
-tally &client_core::tally_of(outgoing_call const &asked) {
-  if (auto const found = tallies_.find(asked.method); found != tallies_.end()) return found->second;
-  std::scoped_lock const lock(tallies_mutex_);
-  auto &added = tallies_[asked.method];
-  added.name = asked.name;
-  return added;
+void outgoing_call::fail(error const &cause, std::string_view how, setback kind) {
+  why = kind;
+  failure.emplace(
+      cause.code(),
+      fmt::format("a call of {:?} {}{}{}", name, how, *cause.what() != 0 ? ": " : "", cause.what()),
+      cause.may_have_taken_effect() ? error::effect::possible : error::effect::none, cause.cause());
+}
+
+// A plain call's detour is made now, since it keeps the client and the link.
+void outgoing_call::wake() {
+  if (!is_waiting() || is_linked()) return;
+  if (plain_on != nullptr)
+    detour.emplace(client_core::see_through(client.shared_from_this(), plain_on->shared_from_this(), *this));
+  run_soon(*this);
+}
+
+void outgoing_call::run() {
+  auto const waiting = caller();
+  if (std::exchange(plain_on, nullptr) != nullptr) {
+    end_wait();
+    if (detour->suspend(waiting, waiting_fiber())) return;
+  }
+  waiting.resume();
+}
+
+void outgoing_call::cancel(std::errc /*reason*/) {
+  if (now == stage::idle) unlink();  // from those who wait for room
+  wake();
+}
+
+void outgoing_call::abandon() noexcept {
+  unlink();
+  end_wait();
+  plain_on->leave(*this);
+  tally::end(count);
+}
+
+void outgoing_call::refuse_reply(undecodable const &cause) const {
+  throw error(errc::wrong_type, fmt::format("the reply to a call of {:?} {}", name, cause.why),
+              error::effect::possible);
 }
 
 std::vector<rpc::method_stats> client_core::stats() const {
@@ -187,31 +229,19 @@ std::vector<rpc::method_stats> client_core::stats() const {
   return all;
 }
 
-void client_core::fail_calls() {
+void client_core::run() {
   is_closed_ = true;
   unlink();
-  if (calls_ != 0) until_calls_end_ = shared_from_this();
-  for (auto &each : links_) each.end(client_closed(), client_link::setback::final);
+  for (auto const &each : links_) each->end(client_closed(), outgoing_call::setback::final);
+  tasks_.reset();
   reconnected_.set();
 }
 
-void client_core::run() {
-  fail_calls();
-  tasks_.reset();
-}
-
-// The tasks end on a later turn, since this may be inside one that a reader has resumed.
+// It closes on a later turn, since this may be inside a task that a reader has resumed.
 void client_core::release(std::shared_ptr<client_core> dropped) {
   if (dropped->mark_.is_inherited()) return leave_alone(std::move(dropped));
-  if (reactor::current() == dropped->home_) dropped->fail_calls();
+  dropped->is_closed_ = true;
   dropped->home_address_->post([dropped] { dropped->run(); });
-}
-
-task<void> start_call(client_core &through, outgoing_call &asked) { return through.start(asked); }
-
-void refuse_reply(outgoing_call const &asked, undecodable const &cause) {
-  throw error(errc::wrong_type, fmt::format("the reply to a call of {:?} {}", asked.name, cause.why),
-              error::effect::possible);
 }
 
 }  // namespace verbena::detail

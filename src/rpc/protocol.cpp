@@ -9,60 +9,25 @@ namespace {
 constexpr std::array<std::uint8_t, 4> greeting_magic{'V', 'R', 'B', 'R'};
 constexpr std::size_t greeting_size = 26;
 
-[[noreturn, gnu::noinline]] void refuse(char const *what) {
+}  // namespace
+
+void refuse(char const *what) {
   throw failure(errc::peer_violation, "the peer sent a message of calls that {}", what);
 }
 
-bytes take(bytes &rest, std::size_t size) {
-  if (rest.size() < size) refuse("is cut short");
-  return std::exchange(rest, rest.subspan(size)).first(size);
-}
-
-template <class Word>
-Word take_word(bytes &rest) {
-  Word word;
-  std::memcpy(&word, take(rest, sizeof word).data(), sizeof word);
-  return static_cast<Word>(sizeof word == 8 ? be64toh(word) : be32toh(static_cast<std::uint32_t>(word)));
-}
-
-void take_bulk(message &request, bytes &rest) {
-  auto const into = take(rest, remote_mr::serialized_size);
-  auto const from = take(rest, remote_mr::serialized_size);
-  try {
-    request.into = remote_mr::deserialize(into);
-    request.from = remote_mr::deserialize(from);
-  } catch (error const &) {
-    refuse("lends something that is no range");
+loan::loan(message &request) : flags(request.detail) {
+  if (flags > (has_bulk | copies_into | copies_from)) refuse("has unknown flags");
+  for (auto const &[range, flag] : {std::pair(&into, copies_into), std::pair(&from, copies_from)}) {
+    auto const serialized = take(request.body, remote_mr::serialized_size);
+    try {
+      *range = remote_mr::deserialize(serialized);
+    } catch (error const &) {
+      refuse("lends something that is no range");
+    }
+    if ((flags & flag) != 0 && range->length() > longest_copied_bulk) refuse("copies too much bulk data");
   }
-  auto const copied = [&](std::uint8_t flag, remote_mr const &range) {
-    auto const length = (request.detail & flag) != 0 ? range.length() : 0;
-    return length <= longest_copied_bulk ? length : (refuse("copies too much bulk data"), 0);
-  };
-  copied(copies_into, request.into);
-  request.copied_from = take(rest, copied(copies_from, request.from));
-}
-
-}  // namespace
-
-message parse(bytes whole) {
-  auto const first = take_word<std::uint64_t>(whole);
-  message parsed(first);
-  if (parsed.what < kind::request || parsed.what > kind::probe || (first >> 32 & 0xffff) != 0)
-    refuse("is of no known kind");
-  if (parsed.what == kind::request) {
-    parsed.method = take_word<std::uint64_t>(whole);
-    parsed.types = take_word<std::uint32_t>(whole);
-    if (parsed.detail > (has_bulk | copies_into | copies_from)) refuse("has unknown flags");
-    if (parsed.detail != 0) take_bulk(parsed, whole);
-  } else if (parsed.what == kind::pushed) {
-    parsed.offset = take_word<std::uint64_t>(whole);
-  } else if (parsed.what == kind::failure) {
-    auto const cause = static_cast<fault>(parsed.detail);
-    if (cause < fault::unknown_method || cause > fault::cut_off) refuse("names no known failure");
-    if (whole.size() > longest_failure) refuse("has too long a text");
-  }
-  parsed.body = whole;
-  return parsed;
+  auto const copied = take(request.body, (flags & copies_from) != 0 ? from.length() : 0);
+  copied_from.assign(copied.begin(), copied.end());
 }
 
 bool is_in_range(rpc::client_limits const &limits) {

@@ -11,7 +11,7 @@ namespace verbena::detail::protocol {
 
 using bytes = std::span<std::byte const>;
 
-inline constexpr std::uint16_t version = 1;
+inline constexpr std::uint16_t version = 2;
 inline constexpr std::uint32_t most_calls = 1 << 16;
 inline constexpr std::size_t longest_failure = 1024;
 // Where lending would cost a registration, bulk memory up to this size is copied instead.
@@ -38,57 +38,81 @@ inline constexpr std::uint8_t for_deadline = 1;
 // An id names a slot, and how often that has been used.
 constexpr std::uint32_t slot_of(std::uint32_t id) { return id % most_calls; }
 
-// What precedes a message's body.
+// A kind, a detail and an id begin every message. A request goes on with its method and its types.
+inline constexpr std::size_t head_size = 6;
+inline constexpr std::size_t request_head_size = 16;
+
 class head {
  public:
-  static constexpr std::size_t shortest = 8;
-  static constexpr std::size_t longest = 20 + 2 * remote_mr::serialized_size;
+  head(kind what, std::uint32_t id, std::uint8_t detail = 0, std::uint64_t method = 0,
+       std::uint32_t types = 0)
+      : words_{htobe64(std::uint64_t{static_cast<std::uint8_t>(what)} << 56 | std::uint64_t{detail} << 48 |
+                       std::uint64_t{id} << 16 | method >> 32),
+               htobe64(method << 32 | types)},
+        size_(what == kind::request ? request_head_size : head_size) {}
 
-  head(kind what, std::uint32_t id, std::uint8_t detail = 0) {
-    add(std::uint64_t{static_cast<std::uint8_t>(what)} << 56 | std::uint64_t{detail} << 48 | id);
-  }
-  void add(std::uint64_t number) { put(htobe64(number)); }
-  void add(std::uint32_t number) { put(htobe32(number)); }
-  void add(remote_mr const &range) {
-    add(std::uint64_t{reinterpret_cast<std::uintptr_t>(range.addr())});
-    add(std::uint64_t{range.length()});
-    add(range.rkey());
-  }
-  bytes encoded() const { return {bytes_.data(), size_}; }
+  bytes encoded() const { return std::as_bytes(std::span(words_)).first(size_); }
 
  private:
-  void put(auto word) {
-    std::memcpy(&bytes_[size_], &word, sizeof word);
-    size_ += sizeof word;
-  }
-
-  std::array<std::byte, longest> bytes_;
-  std::size_t size_ = 0;
+  std::array<std::uint64_t, 2> words_;
+  std::size_t size_;
 };
 
+[[noreturn]] void refuse(char const *what);
+
+inline bytes take(bytes &rest, std::size_t size) {
+  if (rest.size() < size) refuse("is cut short");
+  return std::exchange(rest, rest.subspan(size)).first(size);
+}
+
+template <class Word>
+Word take_word(bytes &rest) {
+  Word word;
+  std::memcpy(&word, take(rest, sizeof word).data(), sizeof word);
+  if constexpr (sizeof word == 2) return be16toh(word);
+  if constexpr (sizeof word == 4) return be32toh(word);
+  if constexpr (sizeof word == 8) return be64toh(word);
+  return word;
+}
+
 struct message {
-  explicit message(std::uint64_t first_word)
-      : what(static_cast<kind>(first_word >> 56)),
-        detail(static_cast<std::uint8_t>(first_word >> 48)),
-        id(static_cast<std::uint32_t>(first_word)) {}
+  explicit message(bytes whole) : body(whole) {
+    what = static_cast<kind>(take_word<std::uint8_t>(body));
+    detail = take_word<std::uint8_t>(body);
+    id = take_word<std::uint32_t>(body);
+    if (what < kind::request || what > kind::probe) refuse("is of no known kind");
+    if (what == kind::failure && (detail == 0 || fault{detail} > fault::cut_off))
+      refuse("names no known failure");
+    if (what == kind::failure && body.size() > longest_failure) refuse("has too long a text");
+    if (what != kind::request) return;
+    method = std::uint64_t{take_word<std::uint16_t>(body)} << 32;
+    method |= take_word<std::uint32_t>(body);
+    types = take_word<std::uint32_t>(body);
+  }
 
   kind what;
   std::uint8_t detail;
   std::uint32_t id;
-  std::uint32_t types = 0;   // of a request
-  std::uint64_t method = 0;  // of a request
-  std::uint64_t offset = 0;  // of what is pushed
-  remote_mr into;
-  remote_mr from;
-  bytes copied_from;
+  std::uint32_t types = 0;
+  std::uint64_t method = 0;
   bytes body;
 };
 
-message parse(bytes whole);
+// What a request with flags has lent.
+struct loan {
+  // Takes it from the start of the body.
+  explicit loan(message &request);
+
+  std::uint8_t flags;
+  remote_mr into;
+  remote_mr from;
+  std::vector<std::byte> copied_from;
+};
 
 // Of a channel's message.
 constexpr std::size_t longest_message(rpc::client_limits const &limits) {
-  return head::longest + longest_copied_bulk + std::max(limits.longest, longest_failure);
+  return request_head_size + 2 * remote_mr::serialized_size + longest_copied_bulk +
+         std::max(limits.longest, longest_failure);
 }
 
 // What a request takes of `limits.bytes`. No less than a call's share, so that one count bounds both.

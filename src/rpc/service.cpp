@@ -74,8 +74,7 @@ static task<rpc::service> open_service(std::unique_ptr<service_core> core, rpc::
   if (!protocol::is_in_range(limits)) {
     throw failure(errno_code(EINVAL),
                   "a service cannot allow {} calls, {} bytes and {} for each: calls are 1 to {}, and the "
-                  "longest at most "
-                  "1 GiB, and neither is more than the bytes",
+                  "longest at most 1 GiB, and neither is more than the bytes",
                   limits.calls, limits.bytes, limits.longest, protocol::most_calls);
   }
   if (!core->domain) core->domain = core->shared ? core->shared->pd_ptr() : domain_for(core->address);
@@ -125,7 +124,7 @@ void service::add(detail::any_handler handler) {
   auto const [place, is_new] = core_->methods.try_emplace(handler.method);
   if (!is_new) throw failure(errno_code(EEXIST), "{:?} has a handler already", place->second.handler.name);
   place->second.handler = std::move(handler);
-  place->second.by_loop.resize(core_->loops.size());
+  place->second.by_loop = std::vector<detail::tally>(core_->loops.size());
 }
 
 task<void> service::serve() { return detail::serve_with(*core_); }

@@ -19,6 +19,23 @@ class counter {
 
 // One loop's counts of one method.
 struct alignas(64) tally {
+  // Reading the fine clock twice costs more than a short call does.
+  void begin(call_count &call, std::size_t request) {
+    request_bytes += request;
+    call.into = this;
+    call.has_fine_clock = calls.get() < 10'000;
+    call.began = now(call);
+  }
+  // With no reply, it is a failure. Only the first end counts, and gives how long the call took.
+  static std::chrono::nanoseconds end(call_count &call, std::optional<std::size_t> reply = {}) {
+    auto *const counts = std::exchange(call.into, nullptr);
+    if (counts == nullptr) return {};
+    auto const taken = now(call) - call.began;
+    counts->calls += 1;
+    reply ? counts->reply_bytes += *reply : counts->failures += 1;
+    counts->nanoseconds += static_cast<std::uint64_t>(taken.count());
+    return taken;
+  }
   void add_to(rpc::method_stats &sum) const {
     sum.calls += calls.get();
     sum.failures += failures.get();
@@ -28,47 +45,13 @@ struct alignas(64) tally {
     sum.time += std::chrono::nanoseconds(nanoseconds.get());
   }
 
-  counter calls, failures, request_bytes, reply_bytes, bulk_bytes, nanoseconds;
-};
-
-// Counts one call, as a failure unless it is told of a reply. Reading the fine clock twice costs as much as a
-// short call does.
-class counted_call {
- public:
-  counted_call(tally &into, std::size_t request_bytes)
-      : counts(into),
-        clock_(into.calls.get() < 10'000 ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE),
-        began_(now()) {
-    counts.request_bytes += request_bytes;
-  }
-  counted_call(counted_call const &) = delete;
-  ~counted_call() { fail(); }
-
-  // Only the first of these counts. They give how long it took.
-  std::chrono::nanoseconds fail() { return end(1, 0); }
-  std::chrono::nanoseconds succeed(std::size_t reply_bytes) { return end(0, reply_bytes); }
-
-  tally &counts;
-
- private:
-  std::chrono::nanoseconds now() const {
-    timespec read{};
-    clock_gettime(clock_, &read);
+  static std::chrono::nanoseconds now(call_count const &call) {
+    timespec read;
+    clock_gettime(call.has_fine_clock ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE, &read);
     return std::chrono::seconds(read.tv_sec) + std::chrono::nanoseconds(read.tv_nsec);
   }
-  std::chrono::nanoseconds end(unsigned failures, std::size_t reply_bytes) {
-    if (std::exchange(has_ended_, true)) return {};
-    auto const taken = now() - began_;
-    counts.calls += 1;
-    counts.failures += failures;
-    counts.reply_bytes += reply_bytes;
-    counts.nanoseconds += static_cast<std::uint64_t>(taken.count());
-    return taken;
-  }
 
-  clockid_t clock_;
-  std::chrono::nanoseconds began_;
-  bool has_ended_ = false;
+  counter calls, failures, request_bytes, reply_bytes, bulk_bytes, nanoseconds;
 };
 
 }  // namespace verbena::detail

@@ -85,12 +85,12 @@ void read_channel_offer(input bytes) {
 void read_channel_packed(input bytes) {
   constexpr std::size_t longest = 64;
   auto rest = std::as_bytes(bytes);
-  wire::check_packed(rest, longest);
-  while (!rest.empty()) {
-    auto const size = wire::first_record(rest).size();
-    insist(size <= longest && wire::length_size + size <= rest.size());
-    rest = rest.subspan(wire::length_size + size);
+  for (auto count = wire::check_packed(rest, longest); count != 0; --count) {
+    auto const size = first_record(rest).size();
+    insist(size <= longest && length_size + size <= rest.size());
+    rest = rest.subspan(length_size + size);
   }
+  insist(rest.empty());
 }
 
 void read_channel_answers(input bytes) {
@@ -110,20 +110,19 @@ void read_greeting(input bytes) {
 }
 
 void read_call(input bytes) {
-  auto const parsed = protocol::parse(std::as_bytes(bytes));
-  protocol::head head(parsed.what, parsed.id, parsed.detail);
-  if (parsed.what == protocol::kind::pushed) head.add(parsed.offset);
-  if (parsed.what == protocol::kind::request) {
-    head.add(parsed.method);
-    head.add(parsed.types);
-    if (parsed.detail != 0) {
-      head.add(parsed.into);
-      head.add(parsed.from);
-    }
-  }
+  protocol::message parsed(std::as_bytes(bytes));
   std::vector<std::byte> again;
-  for (auto const part : {head.encoded(), parsed.copied_from, parsed.body})
-    std::ranges::copy(part, std::back_inserter(again));
+  auto const add = [&](auto const &part) {
+    std::ranges::copy(std::as_bytes(std::span(part)), std::back_inserter(again));
+  };
+  add(protocol::head(parsed.what, parsed.id, parsed.detail, parsed.method, parsed.types).encoded());
+  if (parsed.what == protocol::kind::request && parsed.detail != 0) {
+    protocol::loan const lent(parsed);
+    add(lent.into.serialize());
+    add(lent.from.serialize());
+    add(lent.copied_from);
+  }
+  add(parsed.body);
   insist(std::ranges::equal(again, std::as_bytes(bytes)));
 }
 

@@ -160,7 +160,7 @@ TASK_TEST(Bulk, KeyIsDeadOnceItsCallHasEnded) {
     auto door = co_await listen("127.0.0.1:0");
     auto const greet = [&]() -> task<bare_peer> {
       bare_peer made(co_await channel::open(co_await door.accept()));
-      co_await made.put("56524252 0001 00000004 0000000000001000 0000000000000100");
+      co_await made.put("56524252 0002 00000004 0000000000001000 0000000000000100");
       co_await made.get();
       co_return made;
     };
@@ -169,9 +169,9 @@ TASK_TEST(Bulk, KeyIsDeadOnceItsCallHasEnded) {
     remote_mr stolen;
     auto const steal = [&](bare_peer &thief) -> task<void> {
       auto const request = co_await thief.messages.recv();
-      stolen = remote_mr::deserialize(request->bytes().subspan(20));
+      stolen = remote_mr::deserialize(request->bytes().subspan(16));
       if (!is_answered) co_return;
-      co_await thief.put("03000000 00010000");
+      co_await thief.put("0300 00010000");
       co_await sleep_for(1h);
     };
     co_await when_any(client.call(push_late, {.into = into->slice()}), steal(liar));

@@ -147,6 +147,26 @@ TASK_TEST(Call, WhoseTaskIsDestroyedAtAnyTurnGivesItsSlotBack) {
   EXPECT_EQ(far.hanging, 0);
 }
 
+TEST(Call, WhoseTaskIsDestroyedBetweenTwoStepsOfItsLoopCancelsItsHandler) {
+  loop guest;
+  std::optional<server> far;
+  std::optional<rpc::client> client;
+  std::optional<scope> doomed(std::in_place);
+  auto const begin = [&]() -> task<void> {
+    far.emplace(co_await rpc::listen("127.0.0.1:0"));
+    client = co_await far->connect();
+    doomed->spawn(client->call(hang));
+    co_await until([&] { return far->hanging == 1; });
+  };
+  auto const finish = [&]() -> task<void> {
+    co_await until([&] { return far->hanging == 0; });
+    far.reset();
+  };
+  guest.run(with_timeout(deadline, begin()));
+  doomed.reset();
+  guest.run(with_timeout(deadline, finish()));
+}
+
 TASK_TEST(Threads, ShareAServersClientsAndMayAllCallThroughOne) {
   constexpr rpc::method<void, std::uintptr_t> where{"where"};
   auto service = co_await rpc::listen("127.0.0.1:0", {.threads = 2});

@@ -90,7 +90,7 @@ TASK_TEST(Reconnecting, RepeatsALostCallOnlyIfItIsIdempotentAndKeepsTheDomain) {
   auto const address = door->address();
   auto const take_two_and_die = [&]() -> task<void> {
     bare_peer dying(co_await channel::open(co_await door->accept()));
-    co_await dying.put("56524252 0001 00000004 0000000000001000 0000000000000100");
+    co_await dying.put("56524252 0002 00000004 0000000000001000 0000000000000100");
     for (int count = 0; count < 3; ++count) co_await dying.get();
     door.reset();
   };

@@ -3,14 +3,14 @@
 namespace calls {
 namespace {
 
-constexpr char const *honest_greeting = "56524252 0001 00000004 0000000000001000 0000000000000100";
+constexpr char const *honest_greeting = "56524252 0002 00000004 0000000000001000 0000000000000100";
 constexpr rpc::client_limits as_in_that_greeting{.calls = 4, .bytes = 4096, .longest = 256};
 
 template <class Request, class Reply>
 std::string request_for(rpc::method<Request, Reply> const &called, std::uint32_t id,
                         std::string const &rest = "") {
-  return fmt::format("01000000{:08x}{:016x}{:08x}{}", id, called.id,
-                     detail::signature_of<Request, Reply>().hash, rest);
+  return fmt::format("0100{:08x}{:012x}{:08x}{}", id, called.id, detail::signature_of<Request, Reply>().hash,
+                     rest);
 }
 
 task<bare_peer> bare_client(server &far, std::string greeting = honest_greeting) {
@@ -30,16 +30,16 @@ task<bare_peer> bare_server(listener &door, std::string greeting) {
 TASK_TEST(Wire, HoldsTheDocumentedBytes) {
   server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
   auto bare = co_await bare_client(far);
-  EXPECT_EQ(co_await bare.get(), "5652425200010000000400000000000010000000000000000100");
-  // FNV-1a of "echo", and the low half of that of "string -> string".
-  co_await bare.put("01000000 00070003 3000e56026044164 28fa09a4 6869");
-  EXPECT_EQ(co_await bare.get(), "03000000000700036869");
+  EXPECT_EQ(co_await bare.get(), "5652425200020000000400000000000010000000000000000100");
+  // The high 48 bits of FNV-1a of "echo", and the low half of that of "string -> string".
+  co_await bare.put("0100 00070003 3000e5602604 28fa09a4 6869");
+  EXPECT_EQ(co_await bare.get(), "0300000700036869");
   co_await bare.put(request_for(twice, 1, "00"));
-  EXPECT_THAT(co_await bare.get(), testing::StartsWith("0502000000000001"));
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith("050200000001"));
   co_await bare.put(request_for(echo, 2, std::string(2 * 257, '0')));
-  EXPECT_THAT(co_await bare.get(), testing::StartsWith("0503000000000002"));
-  co_await bare.put("02000000 00000002");
-  EXPECT_THAT(co_await bare.get(), testing::StartsWith("0506000000000002"));
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith("050300000002"));
+  co_await bare.put("0200 00000002");
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith("050600000002"));
 }
 
 TASK_TEST(Limits, KeepAGreedyClientWaitingAndNoOther) {
@@ -124,15 +124,15 @@ TASK_TEST(Limits, SpareAClientThatKeepsCancellingLongReplies) {
 TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
   std::vector<std::pair<std::vector<std::string>, char const *>> const lies{
       {{"0100"}, "cut short"},
-      {{"0900000000000000"}, "no known kind"},
-      {{"0300000000000000"}, "no call"},
-      {{"0800000000000000"}, "no call"},
+      {{"090000000000"}, "no known kind"},
+      {{"030000000000"}, "no call"},
+      {{"080000000000"}, "no call"},
       {{request_for(twice, 4)}, "more than its 4 calls"},
       {{request_for(hang, 0), request_for(hang, 0x10000)}, "more than its 4 calls"},
-      {{"01080000 00000000 0000000000000000 00000000"}, "unknown flags"},
-      {{"01050000 00000000 0000000000000000 00000000" + std::string(56, '0') + "0000000000008001 00000000"},
+      {{"0108" + request_for(twice, 0).substr(4)}, "unknown flags"},
+      {{"0105" + request_for(twice, 0).substr(4) + std::string(56, '0') + "0000000000008001 00000000"},
        "too much bulk"},
-      {{"01010000 00000000 0000000000000000 00000000" + std::string(80, 'f')}, "no range"},
+      {{"0101" + request_for(twice, 0).substr(4) + std::string(80, 'f')}, "no range"},
       {std::vector<std::string>(20'000, request_for(twice, 0)), "takes no replies"}};
   server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
   std::optional<error> told;
@@ -152,9 +152,9 @@ TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
 
 TASK_TEST(ALyingServer, InItsGreetingIsRefusedByName) {
   std::vector<std::pair<char const *, char const *>> const lies{
-      {"56524252 0002 00000004 0000000000001000 0000000000000100", "version 2, and these 1"},
-      {"56524252 0001 00000000 0000000000001000 0000000000000100", "out of range"},
-      {"56524252 0001", "has 6 bytes"},
+      {"56524252 0001 00000004 0000000000001000 0000000000000100", "version 1, and these 2"},
+      {"56524252 0002 00000000 0000000000001000 0000000000000100", "out of range"},
+      {"56524252 0002", "has 6 bytes"},
       {"68656c6c6f", "not for calls"}};
   auto door = co_await listen("127.0.0.1:0");
   for (auto const &[greeting, complaint] : lies) {
@@ -166,12 +166,12 @@ TASK_TEST(ALyingServer, InItsGreetingIsRefusedByName) {
 
 TASK_TEST(ALyingServer, FailsTheCallAndTouchesNothingBeyond) {
   std::vector<std::pair<std::string, char const *>> const lies{
-      {"03000000 00000009", "answers no call"},
-      {"05630000 00010000", "no known failure"},
+      {"0300 00000009", "answers no call"},
+      {"0563 00010000", "no known failure"},
       {std::string(2 * 70'000, '0'), "must copy all"},
-      {"07000000 00010000 0000000000000007 ffff", "beyond what it was lent"},
-      {"07000000 00010000 ffffffffffffffff ffff", "beyond what it was lent"},
-      {"04000000 00010000" + std::string(2 * 257, '0'), "more than 256 bytes"}};
+      {"0700 00010000 0000000000000007 ffff", "beyond what it was lent"},
+      {"0700 00010000 ffffffffffffffff ffff", "beyond what it was lent"},
+      {"0400 00010000" + std::string(2 * 257, '0'), "more than 256 bytes"}};
   auto door = co_await listen("127.0.0.1:0");
   for (auto const &[frame, complaint] : lies) {
     auto [client, liar] = co_await when_all(rpc::connect(door.address()), bare_server(door, honest_greeting));

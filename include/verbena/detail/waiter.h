@@ -160,6 +160,7 @@ class waiter : public job {
     caller_ = nullptr;
   }
 
+  detail::fiber *waiting_fiber() const { return fiber_; }
   bool is_waiting() const { return static_cast<bool>(caller_); }
 
  private:

@@ -33,31 +33,69 @@ struct bulk {
 namespace verbena::detail {
 
 class client_core;
+class client_link;
 
-// One call, without its types.
-struct outgoing_call {
+// One call, without its types. A plain one is sent by its await and resumed by its reply. Whatever else
+// becomes of it is a detour, which may begin half way. The members are public to the client.
+class outgoing_call : public waiter {
+ public:
+  // It is `seated` while it has a slot, and its request cannot have left.
+  enum class stage : std::uint8_t { idle, seated, sent, answered };
+  // Why it failed, as far as trying it again goes.
+  enum class setback : std::uint8_t { final, did_not_run, lost };
+
   template <class Request, class Reply>
-  outgoing_call(rpc::method<Request, Reply> const &called, rpc::bulk const &memory)
-      : name(called.name),
+  outgoing_call(client_core &through, rpc::method<Request, Reply> const &called, rpc::bulk const &memory)
+      : client(through),
+        name(called.name),
         method(called.id),
-        repeats(called.repeats),
-        types(&signature_of<Request, Reply>()),
-        lent(memory) {}
+        types(signature_of<Request, Reply>()),
+        lent(memory),
+        repeats(called.repeats) {}
+  outgoing_call(outgoing_call &&) noexcept = default;
+  ~outgoing_call() {
+    if (plain_on != nullptr) [[unlikely]]
+      abandon();
+  }
 
+  bool start(std::coroutine_handle<> caller, fiber *chain);
+  [[noreturn]] void refuse_reply(undecodable const &cause) const;
+  bool has_bulk() const { return (lent.into.length() | lent.from.length()) != 0; }
+  // `how` follows "a call of NAME".
+  void fail(error const &cause, std::string_view how, setback kind = setback::final);
+  // Has it go on in the next turn, if it waits.
+  void wake();
+  void run() override;
+
+  using waiter::begin_wait;
+  using waiter::end_wait;
+  using waiter::is_waiting;
+
+  client_core &client;
   std::string_view name;
   std::uint64_t method;
-  rpc::repeat repeats;
-  signature const *types;
+  signature const &types;
   rpc::bulk lent;
   std::span<std::byte const> request;
-
-  std::span<std::byte const> reply;  // in one of these two
-  std::optional<channel::message> frame;
+  std::span<std::byte const> reply;  // in the reader's frame, or else in `joined`
+  client_link *plain_on = nullptr;   // while it waits there, and no detour has begun
+  call_count count;
+  std::uint32_t id = 0;
+  rpc::repeat repeats;
+  stage now = stage::idle;
+  setback why = setback::final;
+  bool decodes_later = false;  // than the reader resumes it
+  bool copies_into = false;
+  bool has_given_up = false;
+  bool is_released = false;
   std::vector<std::byte> joined;
-};
+  std::optional<error> failure;
+  std::optional<task<void>> detour;
 
-task<void> start_call(client_core &through, outgoing_call &asked);
-[[noreturn]] void refuse_reply(outgoing_call const &asked, undecodable const &cause);
+ private:
+  void cancel(std::errc reason) override;
+  void abandon() noexcept;
+};
 
 template <class Request, class Reply>
 class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
@@ -66,26 +104,25 @@ class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
  public:
   calling(client_core &through, rpc::method<Request, Reply> const &called, value_t<Request> &&request,
           rpc::bulk const &lent)
-      : through_(through), request_(std::move(request)), asked_(called, lent) {}
+      : request_(std::move(request)), call_(through, called, lent) {}
 
   bool suspend(std::coroutine_handle<> caller, fiber *chain) {
-    asked_.request = bytes_of_encoded(encoded_.emplace(codec::encode(request_)));
-    return running_.emplace(start_call(through_, asked_)).suspend(caller, chain);
+    call_.request = bytes_of_encoded(encoded_.emplace(codec::encode(request_)));
+    return call_.start(caller, chain);
   }
-  std::optional<error> take_failure() { return running_->take_failure(); }
+  std::optional<error> take_failure() { return call_.detour ? call_.detour->take_failure() : std::nullopt; }
   Reply await_resume() try {
-    running_->await_resume();
-    return static_cast<Reply>(decoded<Reply>(asked_.reply));
+    if (call_.detour) [[unlikely]]
+      call_.detour->await_resume();
+    return static_cast<Reply>(decoded<Reply>(call_.reply));
   } catch (undecodable const &cause) {
-    refuse_reply(asked_, cause);
+    call_.refuse_reply(cause);
   }
 
  private:
-  client_core &through_;
   value_t<Request> request_;
   std::optional<std::remove_cvref_t<decltype(codec::encode(request_))>> encoded_;
-  outgoing_call asked_;
-  std::optional<task<void>> running_;
+  outgoing_call call_;
 };
 
 }  // namespace verbena::detail
@@ -110,8 +147,7 @@ class client {
 
   /// Gives the reply. It first waits for a connection, and for room among the server's limits.
   /// - **Buffers:** the request is kept, and the client must live until this is awaited. Bulk memory must
-  /// live until this ends, and the server cannot touch it after
-  ///   that, whatever has become of it.
+  ///   live until this ends, and the server cannot touch it after that, whatever has become of it.
   /// - **Errors:** `errc::unknown_method`, `wrong_type`, `too_long` and `handler_failed` fail this call
   ///   alone. A lost connection gives its failure. `may_have_taken_effect()` tells whether the handler may
   ///   have run.

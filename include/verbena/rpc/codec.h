@@ -18,7 +18,7 @@ namespace verbena::rpc {
 /// - `name()` gives a string. Two ends whose names differ get `errc::wrong_type`.
 /// - `encode(T const &)` gives a contiguous range of bytes or characters, which may be a view of the value.
 /// - `decode(std::span<std::byte const>)` gives a `T` that owns its bytes, or throws. They come from the
-/// peer.
+///   peer, and have no alignment.
 template <class T>
 struct codec {
   static_assert(!std::same_as<T, T>,

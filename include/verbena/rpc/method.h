@@ -51,6 +51,15 @@ signature const &signature_of() {
   return made;
 }
 
+struct tally;
+
+// A call that is being counted.
+struct call_count {
+  tally *into = nullptr;  // until it has ended
+  bool has_fine_clock = false;
+  std::chrono::nanoseconds began{};
+};
+
 // Tells a codec's exception from a handler's.
 struct undecodable {
   std::string why;
@@ -76,10 +85,10 @@ template <class Request, class Reply>
 struct method {
   /// The name must outlive it, as a literal does.
   explicit constexpr method(std::string_view called, repeat when_lost = repeat::never)
-      : name(called), id(detail::hash_of_name(called)), repeats(when_lost) {}
+      : name(called), id(detail::hash_of_name(called) >> 16), repeats(when_lost) {}
 
   std::string_view name;
-  std::uint64_t id;  ///< What travels in place of the name.
+  std::uint64_t id;  ///< The 48 bits that travel in place of the name.
   repeat repeats;
 };
 

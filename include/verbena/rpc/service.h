@@ -8,7 +8,7 @@
 
 namespace verbena::detail {
 
-struct call_state;
+struct incoming_call;
 struct service_core;
 
 }  // namespace verbena::detail
@@ -17,11 +17,12 @@ namespace verbena::rpc {
 
 /// What one client may ask of a server. It is told these, and waits for room.
 struct client_limits {
-  std::uint32_t calls = 256;  ///< In flight, up to 65,536.
-  std::size_t bytes = std::size_t{16}
-                      << 20;  ///< Of their requests. None starts while as many of replies are unsent.
-  std::size_t longest = std::size_t{4}
-                        << 20;  ///< Request or reply, up to `bytes` and 1 GiB. Bulk data has no limit.
+  /// In flight, up to 65,536.
+  std::uint32_t calls = 256;
+  /// Of their requests. None starts while as many of replies are unsent.
+  std::size_t bytes = std::size_t{16} << 20;
+  /// Request or reply, up to `bytes` and 1 GiB. Bulk data has no limit.
+  std::size_t longest = std::size_t{4} << 20;
 };
 
 /// For `rpc::listen`, which copies what it refers to before it returns.
@@ -42,7 +43,6 @@ struct service_options {
 class call {
  public:
   /// @cond
-  explicit call(detail::call_state &state) : state_(state) {}
   void reply(std::span<std::byte const> bytes);
   /// @endcond
   call(call const &) = delete;
@@ -66,20 +66,21 @@ class call {
   std::string peer_address() const;
 
  private:
-  detail::call_state &state_;
+  friend detail::incoming_call;
+  call() = default;
 };
 
 }  // namespace verbena::rpc
 
 namespace verbena::detail {
 
-// A handler without its types. One of its functions is set, and replies or throws.
+// A handler without its types. Its functions decode the request at once, and reply or throw.
 struct any_handler {
   std::string name;
   std::uint64_t method;
   signature const *types;
-  std::function<void(std::span<std::byte const>, rpc::call &)> at_once;
-  std::function<task<void>(std::span<std::byte const>, rpc::call &)> awaited;
+  std::function<task<void>(std::span<std::byte const>, rpc::call &)> as_task;
+  std::function<void(std::span<std::byte const>, rpc::call &)> at_once;  // unless it must be awaited
 };
 
 // Passes what it takes of the request and the call.
@@ -101,12 +102,23 @@ void reply_with(rpc::call &context, value_t<Reply> const &value) {
   context.reply(bytes_of_encoded(rpc::codec<value_t<Reply>>::encode(value)));
 }
 
-// It does not name the handler's type: g++ warns of a frame that holds a lambda with no linkage.
-template <class Request, class Reply, class Work>
-task<void> await_handler(std::function<Work(value_t<Request> &, rpc::call &)> const &start,
-                         std::span<std::byte const> bytes, rpc::call &context) {
-  auto request = decoded<Request>(bytes);
+template <class Request, class Reply, class Start>
+void answer(Start const &start, value_t<Request> &request, rpc::call &context) {
   if constexpr (std::is_void_v<Reply>) {
+    start(request, context);
+    context.reply({});
+  } else {
+    reply_with<Reply>(context, start(request, context));
+  }
+}
+
+// It does not name the handler's type: g++ warns of a frame that holds a lambda with no linkage.
+template <class Request, class Reply, class Given>
+task<void> answer_later(std::function<Given(value_t<Request> &, rpc::call &)> const &start,
+                        value_t<Request> request, rpc::call &context) {
+  if constexpr (!awaitable<Given>) {
+    co_return answer<Request, Reply>(start, request, context);
+  } else if constexpr (std::is_void_v<Reply>) {
     co_await start(request, context);
     context.reply({});
   } else {
@@ -134,28 +146,19 @@ class service {
   /// Throws `EEXIST` for a name that has a handler, and `EBUSY` once `serve` has begun.
   template <class Request, class Reply, class Handler>
   void handle(method<Request, Reply> const &served, Handler handler) {
-    using detail::invoke_handler;
+    using bytes = std::span<std::byte const>;
+    auto const start = [kept = std::make_shared<Handler>(std::move(handler))](
+                           value_t<Request> &request, call &context) -> decltype(auto) {
+      return detail::invoke_handler<Request>(*kept, request, context);
+    };
     detail::any_handler erased{std::string(served.name), served.id, &detail::signature_of<Request, Reply>()};
-    auto kept = std::make_shared<Handler>(std::move(handler));
-    using given =
-        decltype(invoke_handler<Request>(*kept, std::declval<value_t<Request> &>(), std::declval<call &>()));
-    if constexpr (awaitable<given>) {
-      std::function<given(value_t<Request> &, call &)> const start = [kept](value_t<Request> &request,
-                                                                            call &context) {
-        return invoke_handler<Request>(*kept, request, context);
-      };
-      erased.awaited = [start](std::span<std::byte const> bytes, call &context) {
-        return detail::await_handler<Request, Reply>(start, bytes, context);
-      };
-    } else {
-      erased.at_once = [kept](std::span<std::byte const> bytes, call &context) {
-        auto request = detail::decoded<Request>(bytes);
-        if constexpr (std::is_void_v<Reply>) {
-          invoke_handler<Request>(*kept, request, context);
-          context.reply({});
-        } else {
-          detail::reply_with<Reply>(context, invoke_handler<Request>(*kept, request, context));
-        }
+    erased.as_task = [start = std::function(start)](bytes encoded, call &context) {
+      return detail::answer_later<Request, Reply>(start, detail::decoded<Request>(encoded), context);
+    };
+    if constexpr (!awaitable<std::invoke_result_t<decltype(start), value_t<Request> &, call &>>) {
+      erased.at_once = [start](bytes encoded, call &context) {
+        auto request = detail::decoded<Request>(encoded);
+        detail::answer<Request, Reply>(start, request, context);
       };
     }
     add(std::move(erased));
