@@ -117,7 +117,7 @@ task<void> client_core::await_link() {
         error(errc::unavailable, unreachable_->what(), error::effect::none, unreachable_->code()));
 }
 
-inline void client_core::begin_counting(outgoing_call &call) {
+[[gnu::always_inline]] inline void client_core::begin_counting(outgoing_call &call) {
   auto found = tallies_.find(call.method);
   if (found == tallies_.end()) [[unlikely]] {
     std::scoped_lock const lock(tallies_mutex_);

@@ -170,7 +170,8 @@ task<void> client_link::send(outgoing_call &call, std::vector<grant> &grants) {
   co_yield fail_with(sent.error());
 }
 
-inline void client_link::accept(protocol::message said) {
+[[gnu::always_inline]] inline void client_link::accept(protocol::bytes whole) {
+  protocol::message const said(whole);
   if (said.what == kind::probe) [[unlikely]] {
     if (notices_->size() > 2 * slots_.size() + 1)
       throw failure(errc::peer_violation, "the server probes, and takes no answers");
@@ -187,9 +188,9 @@ inline void client_link::accept(protocol::message said) {
                         call->joined.empty() && !call->decodes_later && call->is_waiting() &&
                         !call->is_linked();
   if (is_whole) [[likely]] {
-    call->reply = said.body;
+    call->reply = {said.body.data(), said.body.size()};  // A wide copy would stall.
   } else if (call != nullptr) {
-    accept_notice(*call, said);
+    accept_notice(*call, whole);
   }
   if (said.what != kind::reply && said.what != kind::failure) return;
   free(own);
@@ -205,7 +206,8 @@ inline void client_link::accept(protocol::message said) {
 }
 
 // For all but a whole reply to a caller that can take it now.
-void client_link::accept_notice(outgoing_call &call, protocol::message said) {
+void client_link::accept_notice(outgoing_call &call, protocol::bytes whole) {
+  protocol::message said(whole);
   if (call.now != stage::sent)
     throw failure(errc::peer_violation, "the server answered a call before it was made");
   if (said.what == kind::released) {
@@ -240,15 +242,15 @@ void client_link::accept_notice(outgoing_call &call, protocol::message said) {
 }
 
 task<void> client_link::read_replies(std::shared_ptr<client_link> self) {
-  // With more in a frame, client and server would only take turns.
-  constexpr unsigned calls_in_a_frame = 16;
   auto &link = *self;
   try {
     while (auto const frame = co_await link.messages_.recv_many()) {
-      for (unsigned resumed = 0; auto const each : *frame) {
+      // With all calls in one frame, client and server would only take turns.
+      auto const half = std::max<std::size_t>((link.slots_.size() - link.free_slots_.size()) / 2, 8);
+      for (std::size_t resumed = 0; auto const each : *frame) {
         if (link.has_ended()) co_return;
-        link.accept(protocol::message(each));
-        if (++resumed % calls_in_a_frame == 0) link.messages_.flush();
+        link.accept(each);
+        if (++resumed == half) link.messages_.flush();
       }
     }
     // A server closes only when it has answered every call that it began.

@@ -46,8 +46,8 @@ class client_link : public std::enable_shared_from_this<client_link> {
   void admit_waiting();
   task<void> send(outgoing_call &call, std::vector<grant> &grants);
   void give_up(outgoing_call &call, std::errc reason);
-  inline void accept(protocol::message said);
-  void accept_notice(outgoing_call &call, protocol::message said);
+  inline void accept(protocol::bytes whole);
+  void accept_notice(outgoing_call &call, protocol::bytes whole);
 
   reactor &home_ = reactor::required();
   channel messages_;

@@ -66,3 +66,7 @@ rpc::client_limits parse_greeting(std::span<std::uint8_t const> greeting) {
 }
 
 }  // namespace verbena::detail::protocol
+
+void verbena::detail::throw_wrong_size(std::size_t given, std::size_t wanted) {
+  throw std::length_error(fmt::format("it has {} bytes, not {}", given, wanted));
+}

@@ -51,10 +51,11 @@ class head {
                htobe64(method << 32 | types)},
         size_(what == kind::request ? request_head_size : head_size) {}
 
-  bytes encoded() const { return std::as_bytes(std::span(words_)).first(size_); }
+  bytes encoded() const { return std::as_bytes(std::span(&words_, 1)).first(size_); }
 
  private:
-  std::array<std::uint64_t, 2> words_;
+  // Stored at once, since a wide load of what has just been stored in parts would stall.
+  [[gnu::vector_size(16)]] std::uint64_t words_;
   std::size_t size_;
 };
 
@@ -76,7 +77,7 @@ Word take_word(bytes &rest) {
 }
 
 struct message {
-  explicit message(bytes whole) : body(whole) {
+  [[gnu::always_inline]] explicit message(bytes whole) : body(whole) {
     what = static_cast<kind>(take_word<std::uint8_t>(body));
     detail = take_word<std::uint8_t>(body);
     id = take_word<std::uint32_t>(body);

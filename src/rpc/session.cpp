@@ -75,7 +75,7 @@ task<void> session::read_requests() {
   constexpr std::chrono::microseconds fair_share{100};
   while (auto const frame = co_await messages_.recv_many()) {
     for (auto const each : *frame) {
-      accept(protocol::message(each));
+      accept(each);
       if (busy_ < fair_share) [[likely]]
         continue;
       busy_ = {};
@@ -89,7 +89,8 @@ task<void> session::read_requests() {
   }
 }
 
-void session::accept(protocol::message said) {
+void session::accept(protocol::bytes whole) {
+  protocol::message said(whole);
   if (said.what == kind::request) return start(said);
   if (said.what == kind::cancel)
     return cancel(said.id, said.detail == protocol::for_deadline ? std::errc::timed_out

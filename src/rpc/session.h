@@ -58,7 +58,7 @@ class session {
  private:
   task<void> read_requests();
   task<void> drain();
-  void accept(protocol::message said);
+  void accept(protocol::bytes whole);
   inline void start(protocol::message &request);
   void start_task(protocol::message &request, method_table::entry &method);
   inline bool admit(incoming_call &call, protocol::message &request, method_table::entry &method);

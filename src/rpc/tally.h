@@ -27,7 +27,8 @@ struct alignas(64) tally {
     call.began = now(call);
   }
   // With no reply, it is a failure. Only the first end counts, and gives how long the call took.
-  static std::chrono::nanoseconds end(call_count &call, std::optional<std::size_t> reply = {}) {
+  [[gnu::always_inline]] static std::chrono::nanoseconds end(call_count &call,
+                                                             std::optional<std::size_t> reply = {}) {
     auto *const counts = std::exchange(call.into, nullptr);
     if (counts == nullptr) return {};
     auto const taken = now(call) - call.began;

@@ -10,6 +10,9 @@ namespace verbena::detail {
 
 class channel_core;
 
+// By its members: a wide load of what has just been stored in parts would stall.
+inline local_slice copy_of(local_slice const &range) { return {range.addr(), range.length(), range.lkey()}; }
+
 // Messages that are handed over together: a packed frame's, or just one.
 struct delivery {
   pooled buffer;  // which holds them, unless the caller's memory does
@@ -47,9 +50,8 @@ class channel_wait : public waiter {
   }
 
  protected:
-  // The range is copied by its members: a wide load of what has just been stored in parts would stall.
   VERBENA_DETAIL_INLINE channel_wait(channel_head &on, purpose kind, local_slice const &range = {})
-      : head(&on), bytes(range.addr(), range.length(), range.lkey()), wants(kind) {}
+      : head(&on), bytes(copy_of(range)), wants(kind) {}
   channel_wait(channel_wait &&) noexcept = default;
   VERBENA_DETAIL_INLINE ~channel_wait() {
     if (now != stage::idle) [[unlikely]]
@@ -93,7 +95,7 @@ class channel_wait : public waiter {
   void conclude_or_throw();
 };
 
-inline local_slice piece_of(local_slice const &bytes) { return bytes; }
+inline local_slice piece_of(local_slice const &bytes) { return copy_of(bytes); }
 inline local_slice piece_of(std::span<std::byte const> bytes) {
   return {const_cast<std::byte *>(bytes.data()), bytes.size(), 0};
 }

@@ -45,15 +45,16 @@ class outgoing_call : public waiter {
   enum class setback : std::uint8_t { final, did_not_run, lost };
 
   template <class Request, class Reply>
-  outgoing_call(client_core &through, rpc::method<Request, Reply> const &called, rpc::bulk const &memory)
+  VERBENA_DETAIL_INLINE outgoing_call(client_core &through, rpc::method<Request, Reply> const &called,
+                                      rpc::bulk const &memory)
       : client(through),
         name(called.name),
         method(called.id),
         types(signature_of<Request, Reply>()),
-        lent(memory),
+        lent{copy_of(memory.into), copy_of(memory.from)},
         repeats(called.repeats) {}
   outgoing_call(outgoing_call &&) noexcept = default;
-  ~outgoing_call() {
+  VERBENA_DETAIL_INLINE ~outgoing_call() {
     if (plain_on != nullptr) [[unlikely]]
       abandon();
   }

@@ -12,6 +12,12 @@
 #include <verbena/error.h>
 #include <verbena/local_slice.h>
 
+namespace verbena::detail {
+
+[[noreturn]] void throw_wrong_size(std::size_t given, std::size_t wanted);
+
+}  // namespace verbena::detail
+
 namespace verbena::rpc {
 
 /// How a request or a reply of type `T` travels. Specialise it with three static functions:
@@ -40,9 +46,7 @@ struct codec<T> {
   }
   static std::span<std::byte const> encode(T const &value) { return std::as_bytes(std::span(&value, 1)); }
   static T decode(std::span<std::byte const> bytes) {
-    if (bytes.size() != sizeof(T)) [[unlikely]]
-      throw std::length_error("it has " + std::to_string(bytes.size()) + " bytes, not " +
-                              std::to_string(sizeof(T)));
+    if (bytes.size() != sizeof(T)) detail::throw_wrong_size(bytes.size(), sizeof(T));
     if constexpr (std::same_as<T, bool>) {
       return bytes.front() != std::byte{0};
     } else {
@@ -59,8 +63,7 @@ struct codec<std::monostate> {
   static std::string name() { return "void"; }
   static std::span<std::byte const> encode(std::monostate /*nothing*/) { return {}; }
   static std::monostate decode(std::span<std::byte const> bytes) {
-    if (!bytes.empty())
-      throw std::length_error("it has " + std::to_string(bytes.size()) + " bytes, not none");
+    if (!bytes.empty()) detail::throw_wrong_size(bytes.size(), 0);
     return {};
   }
 };

@@ -66,7 +66,7 @@ struct undecodable {
 };
 
 template <class T>
-value_t<T> decoded(std::span<std::byte const> bytes) try {
+VERBENA_DETAIL_INLINE inline value_t<T> decoded(std::span<std::byte const> bytes) try {
   return rpc::codec<value_t<T>>::decode(bytes);
 } catch (std::exception const &thrown) {
   throw undecodable{"is no " + rpc::codec<value_t<T>>::name() + ": " + thrown.what()};
