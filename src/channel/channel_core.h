@@ -330,15 +330,15 @@ inline channel_core &channel_wait::core() const { return static_cast<channel_cor
 
 [[gnu::always_inline]] inline void channel_core::hand_over(channel_wait &receive, delivery &from) {
   if (takes_buffer(receive) && (from.records == 0 || receive.wants == purpose::receive_many)) {
-    taken_ += receive.taken.emplace(std::move(from)).count();
-    from.records = 0;
+    taken_ += from.count();
+    receive.taken.emplace(std::move(from.buffer), from.bytes, std::exchange(from.records, 0));
     return;
   }
   auto const next = from.records != 0 ? first_record(from.bytes) : from.bytes;
   auto own = takes_buffer(receive) ? borrow(pair_->domain(), next.size()) : pooled();
   auto const into = (own ? own.slice() : receive.bytes).bytes().first(next.size());
   std::ranges::copy(next, into.data());
-  receive.taken.emplace(delivery{std::move(own), into});
+  receive.taken.emplace(std::move(own), into);
   ++taken_;
   from.bytes = {next.end(), from.bytes.end()};
   from.records -= from.records != 0 ? 1 : 0;

@@ -76,7 +76,7 @@ void channel_core::finish_read() {
   bool const is_whole = read.into.length() == 0 && !read.is_withdrawn && !is_stopped_;
   if (is_whole || read.is_withdrawn) wire::answer{read.of->number, is_whole}.append_to(answers_);
   if (is_whole && receiver != nullptr) {
-    receiver->taken.emplace(delivery{{}, receiver->bytes.bytes().first(read.of->offered)});
+    receiver->taken.emplace(pooled(), receiver->bytes.bytes().first(read.of->offered));
     ++taken_;
     drop(read.of);
     wake(*receiver);

@@ -15,6 +15,10 @@ inline local_slice copy_of(local_slice const &range) { return {range.addr(), ran
 
 // Messages that are handed over together: a packed frame's, or just one.
 struct delivery {
+  delivery() = default;
+  delivery(pooled &&in, std::span<std::byte const> content, std::uint32_t packed = 0)
+      : buffer(std::move(in)), bytes(content.data(), content.size()), records(packed) {}
+
   pooled buffer;  // which holds them, unless the caller's memory does
   std::span<std::byte const> bytes;
   std::uint32_t records = 0;  // if they are packed
