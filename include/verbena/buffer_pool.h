@@ -3,7 +3,7 @@
 #include <exception>
 #include <memory>
 
-#include <verbena/detail/waiter.h>
+#include <verbena/detail/queued_wait.h>
 #include <verbena/pd.h>
 #include <verbena/pooled_buffer.h>
 
@@ -59,7 +59,7 @@ class buffer_pool {
 };
 
 /// What `buffer_pool::take` gives, to be awaited.
-class [[nodiscard]] buffer_pool::taking final : public detail::awaiter<taking>, detail::waiter {
+class [[nodiscard]] buffer_pool::taking final : public detail::awaiter<taking>, detail::queued_wait {
  public:
   taking(taking &&) noexcept = default;
   ~taking() {
@@ -82,21 +82,16 @@ class [[nodiscard]] buffer_pool::taking final : public detail::awaiter<taking>, 
 
  private:
   friend buffer_pool;
-  friend detail::buffer_store;
   taking(detail::buffer_store &from, std::size_t size) : from_(&from), size_(size) {}
 
-  void cancel(std::errc reason) override;
-  void abandon() noexcept;
+  bool try_take() override;
   error cancellation() const;
   [[noreturn]] void throw_failure() const;
 
   detail::buffer_store *from_;
   std::size_t size_;
   detail::pooled taken_;
-  std::shared_ptr<detail::buffer_store> kept_;  // once it has queued, since the pool may end meanwhile
   std::exception_ptr failure_;
-  std::errc reason_{};
-  bool queued_ = false;
 };
 
 inline buffer_pool::taking buffer_pool::take(std::size_t size) { return {*store_, size}; }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <memory>
-
-#include <verbena/detail/waiter.h>
+#include <verbena/detail/queued_wait.h>
 
 namespace verbena {
 
@@ -26,16 +24,17 @@ class event {
   waiting wait();
 
  private:
-  // Waiters share it, so that one that was woken may outlive the event.
   struct state;
   std::shared_ptr<state> state_;
 };
 
 /// What `event::wait` gives, to be awaited.
-class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, detail::waiter {
+class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, detail::queued_wait {
  public:
   waiting(waiting &&) noexcept = default;
-  ~waiting();
+  ~waiting() {
+    if (is_waiting()) abandon();
+  }
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
   std::optional<error> take_failure();
@@ -46,12 +45,9 @@ class [[nodiscard]] event::waiting final : public detail::awaiter<waiting>, deta
   friend event;
   explicit waiting(std::shared_ptr<state> awaited) : state_(std::move(awaited)) {}
 
-  void cancel(std::errc reason) override;
-  bool leave_queue();
+  bool try_take() override;
 
   std::shared_ptr<state> state_;
-  bool queued_ = false;
-  std::errc reason_{};
 };
 
 inline event::waiting event::wait() { return waiting(state_); }

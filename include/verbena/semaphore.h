@@ -1,9 +1,6 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
-
-#include <verbena/detail/waiter.h>
+#include <verbena/detail/queued_wait.h>
 
 namespace verbena {
 
@@ -26,7 +23,8 @@ class semaphore {
     std::unique_ptr<semaphore, releaser> held_;
   };
 
-  explicit semaphore(std::size_t units) : available_(units) {}
+  explicit semaphore(std::size_t units);
+  semaphore(semaphore const &) = delete;
 
   /// Waits until that many are free, and takes them. Cancelling it ends it at once, with an error and no
   /// units.
@@ -38,19 +36,18 @@ class semaphore {
   std::size_t available() const;
 
  private:
-  // Unlocks.
-  void serve(std::unique_lock<std::mutex> lock, detail::reactor *for_homeless = nullptr);
-
-  mutable std::mutex mutex_;
+  std::shared_ptr<detail::wait_queue> const queue_;
   std::size_t available_;
-  detail::list<detail::waiter> waiters_;
 };
 
 /// What `semaphore::acquire` gives, to be awaited.
-class [[nodiscard]] semaphore::acquiring final : public detail::awaiter<acquiring>, detail::waiter {
+class [[nodiscard]] semaphore::acquiring final : public detail::awaiter<acquiring>, detail::queued_wait {
  public:
   acquiring(acquiring &&) noexcept = default;
-  ~acquiring();
+  // Units that it was given and never saw go back.
+  ~acquiring() {
+    if (is_waiting() && abandon()) of_.release(units_);
+  }
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
   std::optional<error> take_failure();
@@ -63,13 +60,10 @@ class [[nodiscard]] semaphore::acquiring final : public detail::awaiter<acquirin
   friend semaphore;
   acquiring(semaphore &of, std::size_t units) : of_(of), units_(units) {}
 
-  void cancel(std::errc reason) override;
-  bool leave_queue();
+  bool try_take() override;
 
   semaphore &of_;
   std::size_t units_;
-  bool queued_ = false;
-  std::errc reason_{};
 };
 
 inline semaphore::acquiring semaphore::acquire(std::size_t units) { return {*this, units}; }

@@ -133,7 +133,7 @@ class channel_core final : public channel_head,
     if (!is_linked() && !is_retired_) cq_.schedule(*this);
   }
 
-  task<void> on_its_owner(task<void> work);
+  task<void> on_its_owner(task<void> work) { return as_pooled_task(on_owner(cq_, std::move(work))); }
   static bool start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller,
                            fiber *chain) {
     wait.now = stage::detoured;

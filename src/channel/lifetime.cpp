@@ -32,11 +32,6 @@ channel_options fit(channel_options options, qp::impl const &pair) {
   return options;
 }
 
-pooled_task<> hand_over_to(cq::impl &owner, task<void> work) {
-  auto const ended = co_await as_result(on_owner(owner, std::move(work)));
-  if (!ended) co_yield fail_with(ended.error());
-}
-
 }  // namespace
 
 bool channel_core::news::suspend(std::coroutine_handle<> caller, fiber *chain) {
@@ -158,8 +153,6 @@ void channel_core::run() {
   end_if_closing();
   wake_all(watchers_);
 }
-
-task<void> channel_core::on_its_owner(task<void> work) { return hand_over_to(cq_, std::move(work)); }
 
 void channel_core::wake(channel_wait &ended, error const &why) {
   ended.failure = why;

@@ -51,6 +51,15 @@ class receive_ring {
 
   class wait : public waiter, public in_ring {
    public:
+    std::optional<error> take_failure() {
+      end_wait();
+      return std::move(failure);
+    }
+    message await_resume() {
+      throw_if(take_failure());
+      return std::move(*taken);
+    }
+
     sender_queue *from = nullptr;  // or from any
     std::size_t wanted = 0;        // A buffer that is posted for it is at least that large.
     std::optional<message> taken;

@@ -1,34 +1,24 @@
 #include <verbena/event.h>
 
-#include "loop/reactor.h"
+#include "loop/wait_queue.h"
 
 namespace verbena {
 
-struct event::state {
-  std::mutex mutex;
+struct event::state final : detail::wait_queue {
+  // All are woken at once, so none waits for another to go on.
+  void resume(detail::list<detail::waiter> &homeless) override {
+    while (!homeless.empty()) homeless.pop_front().run();
+  }
+
   bool is_set = false;
-  detail::list<detail::waiter> waiters;
 };
 
 event::event() : state_(std::make_shared<state>()) {}
 
 void event::set() {
-  detail::list<detail::waiter> homeless;
-  {
-    auto const kept = state_;  // A waiter on another thread may destroy the event before we unlock.
-    std::scoped_lock const lock(kept->mutex);
-    kept->is_set = true;
-    while (!kept->waiters.empty()) {
-      auto &woken = static_cast<waiting &>(kept->waiters.pop_front());
-      woken.queued_ = false;
-      if (auto *home = woken.home()) {
-        home->schedule(woken);
-      } else {
-        homeless.push_back(woken);
-      }
-    }
-  }
-  while (!homeless.empty()) homeless.pop_front().run();
+  state::lock held(state_->mutex);
+  state_->is_set = true;
+  state_->serve(std::move(held));
 }
 
 void event::reset() {
@@ -41,41 +31,15 @@ bool event::is_set() const {
   return state_->is_set;
 }
 
-event::waiting::~waiting() {
-  if (!is_waiting()) return;
-  if (!leave_queue()) home() != nullptr ? home()->withdraw(*this) : unlink();
-  end_wait();
-}
+bool event::waiting::try_take() { return state_->is_set; }
 
 bool event::waiting::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-  auto const kept = state_;  // Another thread may resume the caller before we unlock.
-  std::scoped_lock const lock(kept->mutex);
-  if (kept->is_set) return false;
-  if (!begin_wait(caller, chain)) {
-    reason_ = chain->reason;
-    return false;
-  }
-  kept->waiters.push_back(*this);
-  queued_ = true;
-  return true;
+  return take_or_wait(*state_, caller, chain);
 }
 
 std::optional<error> event::waiting::take_failure() {
   end_wait();
   return detail::cancellation(reason_, "a wait");
-}
-
-bool event::waiting::leave_queue() {
-  std::scoped_lock const lock(state_->mutex);
-  if (!std::exchange(queued_, false)) return false;
-  unlink();
-  return true;
-}
-
-void event::waiting::cancel(std::errc reason) {
-  if (!leave_queue()) return;
-  reason_ = reason;
-  home()->schedule(*this);
 }
 
 }  // namespace verbena

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <verbena/result.h>
 #include <verbena/task.h>
 
 namespace verbena::detail {
@@ -24,5 +25,13 @@ class [[nodiscard]] pooled_task : public task<T> {
  private:
   using task<T>::task;
 };
+
+// As as_task, but an error passes with no throw.
+template <awaitable Work>
+pooled_task<awaited_t<Work>> as_pooled_task(Work work) {
+  auto outcome = co_await as_result(std::move(work));
+  if (!outcome) co_yield fail_with(outcome.error());
+  if constexpr (!std::is_void_v<awaited_t<Work>>) co_return std::move(*outcome);
+}
 
 }  // namespace verbena::detail

@@ -1,86 +1,41 @@
 #include <verbena/semaphore.h>
 
-#include "loop/reactor.h"
+#include "loop/wait_queue.h"
 
 namespace verbena {
 
+semaphore::semaphore(std::size_t units) : queue_(std::make_shared<detail::wait_queue>()), available_(units) {}
+
 bool semaphore::try_acquire(std::size_t units) {
-  std::scoped_lock const lock(mutex_);
-  if (!waiters_.empty() || available_ < units) return false;
-  available_ -= units;
-  return true;
+  std::scoped_lock const lock(queue_->mutex);
+  return queue_->waiters.empty() && acquire(units).try_take();
 }
 
 void semaphore::release(std::size_t units) {
-  std::unique_lock lock(mutex_);
+  detail::wait_queue::lock held(queue_->mutex);
   available_ += units;
-  if (!waiters_.empty()) serve(std::move(lock));
+  queue_->serve(std::move(held));
 }
 
 std::size_t semaphore::available() const {
-  std::scoped_lock const lock(mutex_);
+  std::scoped_lock const lock(queue_->mutex);
   return available_;
 }
 
-void semaphore::serve(std::unique_lock<std::mutex> lock, detail::reactor *for_homeless) {
-  detail::list<detail::waiter> homeless;
-  while (!waiters_.empty() && static_cast<acquiring &>(waiters_.front()).units_ <= available_) {
-    auto &served = static_cast<acquiring &>(waiters_.pop_front());
-    available_ -= served.units_;
-    served.queued_ = false;
-    auto *const home = served.home() != nullptr ? served.home() : for_homeless;
-    home != nullptr ? home->schedule(served) : homeless.push_back(served);
-  }
-  lock.unlock();
-  while (!homeless.empty()) homeless.pop_front().run();
-}
-
-// Units that it was given and never saw go back.
-semaphore::acquiring::~acquiring() {
-  if (!is_waiting()) return;
-  if (!leave_queue()) {
-    home() != nullptr ? home()->withdraw(*this) : unlink();
-    if (reason_ == std::errc()) of_.release(units_);
-  }
-  end_wait();
+bool semaphore::acquiring::try_take() {
+  bool const fits = units_ <= of_.available_;
+  if (fits) of_.available_ -= units_;
+  return fits;
 }
 
 bool semaphore::acquiring::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-  if (chain != nullptr && chain->is_cancelled()) {
-    reason_ = chain->reason;
-    return false;
-  }
-  std::scoped_lock const lock(of_.mutex_);
-  if (of_.waiters_.empty() && units_ <= of_.available_) {
-    of_.available_ -= units_;
-    return false;
-  }
-  wait_in(caller, chain);
-  of_.waiters_.push_back(*this);
-  queued_ = true;
-  return true;
+  if (chain != nullptr) reason_ = chain->reason;
+  return reason_ == std::errc() && take_or_wait(*of_.queue_, caller, chain);
 }
 
-// Its releaser may not have unlocked yet, and the caller may be about to destroy the semaphore.
 std::optional<error> semaphore::acquiring::take_failure() {
-  if (is_waiting()) std::scoped_lock const lock(of_.mutex_);
   end_wait();
   return detail::cancellation(reason_, "a wait for a semaphore");
-}
-
-// Those behind it may want less. Cancelling must resume nobody.
-bool semaphore::acquiring::leave_queue() {
-  std::unique_lock lock(of_.mutex_);
-  if (!std::exchange(queued_, false)) return false;
-  unlink();
-  of_.serve(std::move(lock), home());
-  return true;
-}
-
-void semaphore::acquiring::cancel(std::errc reason) {
-  if (!leave_queue()) return;
-  reason_ = reason;
-  home()->schedule(*this);
 }
 
 }  // namespace verbena

@@ -1,7 +1,6 @@
 #include <verbena/buffer_pool.h>
 
 #include "base/errors.h"
-#include "loop/reactor.h"
 #include "memory/pd_impl.h"
 
 namespace verbena {
@@ -20,22 +19,22 @@ pooled_buffer buffer_pool::try_take(std::size_t size) {
 std::size_t buffer_pool::registered_bytes() const { return store_->registered_bytes(); }
 
 bool buffer_pool::taking::suspend(std::coroutine_handle<> caller, detail::fiber *chain) {
-  auto *const at_hand = from_->take_quickly(size_);
-  if (at_hand == nullptr) [[unlikely]]
-    return from_->take_or_queue(*this, caller, chain);
-  taken_ = detail::pooled(at_hand);
-  return false;
+  taken_ = detail::pooled(from_->take_quickly(size_));
+  if (taken_) [[likely]]
+    return false;
+  auto const kept = from_->shared_from_this();  // Another thread may resume the caller before we unlock.
+  auto const held = from_->lock_in_this_process();
+  from_->check_size(size_);
+  return take_or_wait(*from_, caller, chain);
 }
 
-void buffer_pool::taking::cancel(std::errc reason) {
-  if (!from_->leave_queue(*this)) return;
-  reason_ = reason;
-  home()->schedule(*this);
-}
-
-void buffer_pool::taking::abandon() noexcept {
-  if (!from_->leave_queue(*this)) home() != nullptr ? home()->withdraw(*this) : unlink();
-  end_wait();
+bool buffer_pool::taking::try_take() {
+  try {
+    taken_ = detail::pooled(from_->take_in_turn(size_));
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+  return taken_ || failure_;
 }
 
 void buffer_pool::taking::throw_failure() const {

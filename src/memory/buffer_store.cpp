@@ -6,15 +6,6 @@
 namespace verbena::detail {
 namespace {
 
-// Each may drop its buffer and so wake the next, which must not deepen the stack.
-void resume_in_turn(list<waiter> &woken) {
-  static thread_local list<waiter> *outer = nullptr;
-  if (outer != nullptr) return outer->take_all(woken);
-  outer = &woken;
-  while (!woken.empty()) woken.pop_front().run();
-  outer = nullptr;
-}
-
 loan *lend_out(block *taken) {
   if (taken != nullptr) unpoison(taken->bytes.bytes());
   return taken;
@@ -38,17 +29,17 @@ buffer_store *buffer_store::open(std::shared_ptr<native_domain const> domain, po
 void buffer_store::close() noexcept {
   // A forked child would wake the parent's waiters, or wait for a thread that it does not have.
   if (mark_.is_inherited()) return leave_alone(self_);
-  lock held(mutex_);
+  lock held(mutex);
   is_closed_ = true;
   seize_heap();
   end_quarantine();
   heap_.merge_all();
-  serve_waiters(std::move(held));
+  serve(std::move(held));
 }
 
 buffer_store::lock buffer_store::lock_in_this_process() {
   mark_.refuse_if_inherited("a pool");
-  return lock(mutex_);
+  return lock(mutex);
 }
 
 void buffer_store::seize_heap() {
@@ -59,7 +50,7 @@ void buffer_store::seize_heap() {
 void buffer_store::shed_everywhere() {
   enrolment<buffer_store>::for_each([](buffer_store &each) {
     // Its holder may be waiting for its turn here, and then sheds it.
-    lock const held(each.mutex_, std::try_to_lock);
+    lock const held(each.mutex, std::try_to_lock);
     if (!held || each.is_closed_) return;
     each.seize_heap();
     each.end_quarantine();
@@ -94,7 +85,7 @@ void buffer_store::note_use() {
 // Tells whether another is needed.
 bool buffer_store::sweep() {
   if (mark_.is_inherited()) return false;
-  lock const held(mutex_);
+  lock const held(mutex);
   if (is_closed_) return false;
   seize_heap();
   end_quarantine();
@@ -104,109 +95,56 @@ bool buffer_store::sweep() {
 }
 
 loan *buffer_store::take_in_turn(std::size_t size) {
-  heap_.check_size(size);
-  if (!waiters_.empty()) return nullptr;
+  if (is_closed_) throw failure(errc::closed, "a pool was destroyed during a wait for {} bytes", size);
   if (auto const *loop = reactor::current(); loop != nullptr && shrinks_) home_ = loop->own_address();
   note_use();
-  if (!has_address_sanitizer()) bias_.claim();
+  // Behind a queue, the caller may only have returned a buffer, and all is merged.
+  if (waiters.empty() && !has_address_sanitizer()) bias_.claim();
   seize_heap();
-  bias_.restore();
-  if (auto *found = heap_.take(size)) return lend_out(found);
-  heap_.merge_all();
-  return lend_out(heap_.take_at_cap(size));
+  auto *found = heap_.take(size);
+  if (found == nullptr && waiters.empty()) heap_.merge_all();
+  if (found == nullptr) found = heap_.take_at_cap(size);
+  if (found != nullptr && waiters.empty()) bias_.restore();
+  return lend_out(found);
 }
 
 loan *buffer_store::try_take(std::size_t size) {
   auto const held = lock_in_this_process();
-  return take_in_turn(size);
+  check_size(size);
+  return waiters.empty() ? take_in_turn(size) : nullptr;
 }
 
 void buffer_store::grow_for(std::size_t size) {
   auto const held = lock_in_this_process();
-  heap_.push(static_cast<block &>(*take_in_turn(size)));
-}
-
-bool buffer_store::take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain) {
-  std::shared_ptr<buffer_store> kept;  // Another thread may resume the caller before we unlock.
-  auto const held = lock_in_this_process();
-  try {
-    asking.taken_ = pooled(take_in_turn(asking.size_));
-  } catch (...) {
-    asking.failure_ = std::current_exception();
-  }
-  if (asking.taken_ || asking.failure_) return false;
-  if (!asking.begin_wait(caller, chain)) {
-    asking.reason_ = chain->reason;
-    return false;
-  }
-  bias_.suspend();
-  asking.kept_ = kept = self_;
-  asking.queued_ = true;
-  waiters_.push_back(asking);
-  return true;
-}
-
-bool buffer_store::leave_queue(buffer_pool::taking &leaving) {
-  lock held(mutex_);
-  if (!std::exchange(leaving.queued_, false)) return false;
-  leaving.unlink();
-  // Those behind it may want less. Cancelling must resume nobody.
-  serve_waiters(std::move(held), leaving.home());
-  return true;
+  heap_.push(static_cast<block &>(*try_take(size)));
 }
 
 void buffer_store::give_back_slowly(block &returned) noexcept {
   if (mark_.is_inherited()) return;
-  lock held(mutex_);
+  lock held(mutex);
   note_use();
   poison(returned.bytes.bytes());
   if (std::exchange(returned.is, block::standing::plain) == block::standing::alone) {
     heap_.release(returned);
   } else if (bias_.favours_another()) {
     strays_.push_back(returned);
-  } else if (is_closed_ || !waiters_.empty()) {
+  } else if (is_closed_ || !waiters.empty()) {
     heap_.merge(returned);
   } else if (shrinks_ && has_address_sanitizer()) {
     quarantine(returned);
   } else {
     heap_.push(returned);
   }
-  serve_waiters(std::move(held));
+  serve(std::move(held));
 }
 
-// Tells whether its wait is over.
-bool buffer_store::serve(buffer_pool::taking &first) noexcept {
-  try {
-    if (is_closed_)
-      throw failure(errc::closed, "a pool was destroyed during a wait for {} bytes", first.size_);
-    first.taken_ = pooled(lend_out(heap_.take_at_cap(first.size_)));
-  } catch (...) {
-    first.failure_ = std::current_exception();
-  }
-  return first.taken_ || first.failure_;
-}
-
-// Acts on whatever has changed, and unlocks. It may destroy the store.
-void buffer_store::serve_waiters(lock held, reactor *for_homeless) noexcept {
-  list<waiter> homeless;
-  while (!waiters_.empty() && serve(static_cast<buffer_pool::taking &>(waiters_.front()))) {
-    auto &served = static_cast<buffer_pool::taking &>(waiters_.pop_front());
-    served.queued_ = false;
-    if (auto *home = served.home() != nullptr ? served.home() : for_homeless) {
-      home->schedule(served);
-    } else {
-      homeless.push_back(served);
-    }
-  }
-  std::shared_ptr<buffer_store> last;
+void buffer_store::after_serving() {
   if (is_closed_) {
     heap_.release_idle_chunks(0);
-    if (heap_.registered_bytes() == 0) last = std::move(self_);
-  } else if (waiters_.empty()) {
+    if (heap_.registered_bytes() == 0) self_ = nullptr;
+  } else if (waiters.empty()) {
     bias_.restore();
   }
-  held.unlock();
-  if (!homeless.empty()) resume_in_turn(homeless);
 }
 
 std::size_t buffer_store::registered_bytes() {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "loop/wait_queue.h"
 #include "memory/buddy_heap.h"
 #include "memory/sweeper.h"
 #include "memory/thread_bias.h"
@@ -17,7 +16,7 @@ namespace verbena::detail {
 // the slow path, which is the only one that notes use. A store that nobody uses is not swept again.
 //
 // Under AddressSanitizer nobody is favoured, and the slow path poisons what is returned.
-class buffer_store {
+class buffer_store final : public wait_queue {
  public:
   // It lives until it is closed and every buffer is back. A store with a `largest_kept` is the library's: a
   // buffer above that has a registration to itself, which ends with the loan and ignores the cap.
@@ -38,10 +37,12 @@ class buffer_store {
   loan *try_take(std::size_t size);
   // Leaves a block of that size idle, to be split. For a store that has no cap, and keeps such a block.
   void grow_for(std::size_t size);
-  // Tells whether the caller must suspend.
-  bool take_or_queue(buffer_pool::taking &asking, std::coroutine_handle<> caller, fiber *chain);
-  // Tells whether it was still queued.
-  bool leave_queue(buffer_pool::taking &leaving);
+
+  // For a wait. The last two need the mutex.
+  lock lock_in_this_process();
+  void check_size(std::size_t size) const { heap_.check_size(size); }
+  // Null at the cap, and then nobody is favoured.
+  loan *take_in_turn(std::size_t size);
 
   void give_back(block &returned) noexcept {
     if (returned.is != block::standing::plain || !bias_.enter()) [[unlikely]]
@@ -53,29 +54,22 @@ class buffer_store {
   std::size_t registered_bytes();
 
  private:
-  using lock = std::unique_lock<std::recursive_mutex>;
-
   buffer_store(std::shared_ptr<native_domain const> domain, pool_options const &options,
                std::size_t largest_kept)
       : heap_(*this, std::move(domain), options, largest_kept), shrinks_(largest_kept != SIZE_MAX) {}
 
-  lock lock_in_this_process();
   void give_back_slowly(block &returned) noexcept;
   void seize_heap();
   void note_use();
   void quarantine(block &returned);
   void end_quarantine();
   bool sweep();
-  loan *take_in_turn(std::size_t size);
-  bool serve(buffer_pool::taking &first) noexcept;
-  void serve_waiters(lock held, reactor *for_homeless = nullptr) noexcept;
+  void after_serving() override;
 
   thread_bias bias_;
   buddy_heap heap_;
-  std::recursive_mutex mutex_;  // A store that cannot grow sheds too.
   list<block> strays_;
   std::vector<block *> quarantined_;  // the oldest first
-  list<waiter> waiters_;
   std::shared_ptr<buffer_store> self_;
   process_mark mark_;
   std::shared_ptr<reactor::address> home_;  // the loop that last took from it

@@ -69,16 +69,6 @@ void qp_ring::waiting::cancel(std::errc reason) {
   pair_.recv_cq.schedule(*this);
 }
 
-std::optional<error> qp_ring::waiting::take_failure() {
-  end_wait();
-  return std::move(failure);
-}
-
-message qp_ring::waiting::await_resume() {
-  throw_if(take_failure());
-  return std::move(*taken);
-}
-
 // A message that it was given and never saw goes to the next.
 qp_ring::waiting::~waiting() {
   if (!is_waiting() || pair_.mark.is_inherited()) return;

@@ -30,15 +30,13 @@ class qp_ring final : public receive_ring {
 };
 
 // A wait for the next message. The QP must outlive it.
-class [[nodiscard]] qp_ring::waiting final : public awaiter<waiting>, wait {
+class [[nodiscard]] qp_ring::waiting final : public awaiter<waiting>, public wait {
  public:
   waiting(qp::impl &on, std::size_t size) : pair_(on) { wanted = size; }
   waiting(waiting &&) noexcept = default;
   ~waiting();
 
   bool suspend(std::coroutine_handle<> caller, fiber *chain);
-  std::optional<error> take_failure();
-  message await_resume();
   auto undoer() const {
     return [&pair = pair_](message &given) { return put_back_from_anywhere(pair, std::move(given)), true; };
   }

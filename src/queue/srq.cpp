@@ -23,12 +23,6 @@ srq_options with_depth(std::shared_ptr<pd> const &domain, std::size_t depth) {
   return {.depth = static_cast<std::uint32_t>(std::min<std::size_t>(depth, most))};
 }
 
-pooled_task<message> next_from_any(std::shared_ptr<srq::impl> shared) {
-  auto next = co_await as_result(srq::impl::waiting(std::move(shared), nullptr, false, 0));
-  if (!next) co_yield fail_with(next.error());
-  co_return std::move(*next);
-}
-
 }  // namespace
 
 void held_from_srq::release() noexcept { std::static_pointer_cast<srq::impl>(from)->note_release(bytes); }
@@ -294,16 +288,6 @@ void srq::impl::waiting::cancel(std::errc reason) {
   home()->schedule(*this);
 }
 
-std::optional<error> srq::impl::waiting::take_failure() {
-  end_wait();
-  return std::move(failure);
-}
-
-message srq::impl::waiting::await_resume() {
-  detail::throw_if(take_failure());
-  return std::move(*taken);
-}
-
 // A message that it was given and never saw goes to the next.
 srq::impl::waiting::~waiting() {
   if (!is_waiting() || srq_->mark.is_inherited()) return;
@@ -333,7 +317,8 @@ std::shared_ptr<pd> const &srq::pd_ptr() const { return impl_->domain; }
 ibv_srq *srq::native_handle() const { return impl_->handle(); }
 
 detail::returnable<message> srq::receive() {
-  return {detail::next_from_any(impl_), impl_, [](std::shared_ptr<void> const &self, message &taken) {
+  return {detail::as_pooled_task(impl::waiting(impl_, nullptr, false, 0)), impl_,
+          [](std::shared_ptr<void> const &self, message &taken) {
             static_cast<impl *>(self.get())->put_back(std::move(taken), nullptr);
           }};
 }

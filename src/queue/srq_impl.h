@@ -69,7 +69,7 @@ class srq::impl final : detail::receive_ring, public std::enable_shared_from_thi
 };
 
 // A wait for the next message: from one QP, or from any.
-class [[nodiscard]] srq::impl::waiting final : public detail::awaiter<waiting>, receive_ring::wait {
+class [[nodiscard]] srq::impl::waiting final : public detail::awaiter<waiting>, public receive_ring::wait {
  public:
   // One `through` a QP that takes from any fails once no QP is left that could fill it.
   waiting(std::shared_ptr<impl> on, qp::impl *through, bool only_that_qp, std::size_t size);
@@ -77,8 +77,6 @@ class [[nodiscard]] srq::impl::waiting final : public detail::awaiter<waiting>, 
   ~waiting();
 
   bool suspend(std::coroutine_handle<> caller, detail::fiber *chain);
-  std::optional<error> take_failure();
-  message await_resume();
 
  private:
   friend impl;

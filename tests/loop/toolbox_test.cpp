@@ -46,6 +46,16 @@ TASK_TEST(Semaphore, GetsBackWhatADestroyedWaiterOrAFailedCombinatorWasGiven) {
   EXPECT_EQ(units.available(), 2U);
 }
 
+TEST(Semaphore, ServesALongQueueOfCallbacksWithoutALoop) {
+  constexpr int count = 200'000;
+  semaphore turn(0);
+  int served = 0;
+  for (int each = 0; each < count; ++each)
+    start(turn.acquire(), [&](auto const & /*acquired*/) { ++served, turn.release(); });
+  turn.release();
+  EXPECT_EQ(served, count);
+}
+
 TASK_TEST(Semaphore, KeepsTasksOfSeveralLoopsApart) {
   semaphore turn(1);
   int count = 0;
