@@ -7,19 +7,26 @@
 // What a fork must not share.
 namespace verbena::detail {
 
-// How many forks lie between this process and the first that asked. Reading it is no system call.
-unsigned fork_depth() noexcept;
+// How many forks lie between this process and the first that made a mark. Only a new child changes it, while
+// it has one thread.
+inline constinit unsigned fork_depth = 0;
 
 // Tells a forked child's copy of an object from the original. The copy shares the parent's queues, sockets
 // and arenas, so its destructor must leave them alone.
 class process_mark {
  public:
-  bool is_inherited() const { return depth_ != fork_depth(); }
+  process_mark() noexcept;
+
+  bool is_inherited() const { return depth_ != fork_depth; }
   // Throws EPERM in such a child. `what` is the object, as in "a QP".
-  void refuse_if_inherited(char const *what) const;
+  void refuse_if_inherited(char const *what) const {
+    if (is_inherited()) refuse(what);
+  }
 
  private:
-  unsigned depth_ = fork_depth();
+  [[noreturn]] static void refuse(char const *what);
+
+  unsigned depth_ = fork_depth;
 };
 
 // This process's one T. A forked child gets a new one, since the parent's may even be locked.

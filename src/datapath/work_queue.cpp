@@ -118,7 +118,8 @@ void work_queue::release(fence_hold &held) {
 }
 
 bool work_queue::is_held(request const &next) const {
-  return !holds_.empty() && next.number >= holds_.front().from && (next.send_flags & IBV_SEND_FENCE) != 0;
+  return !holds_.empty() && next.number >= holds_.front().from && next.what <= verb::fetch_and_add &&
+         (next.send_flags & IBV_SEND_FENCE) != 0;
 }
 
 std::uint32_t work_queue::free_slots() {
