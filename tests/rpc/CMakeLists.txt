@@ -7,6 +7,11 @@ verbena_test(rpc COMMAND $<TARGET_FILE:rpc_tests>)
 verbena_test(rpc_chaos DEVICE --chaos 1 COMMAND ${anywhere})
 verbena_test_on_every_nic(rpc COMMAND ${anywhere})
 
+add_executable(rpc_model_pair programs/model_pair.cpp)
+target_compile_options(rpc_model_pair PRIVATE -O0)
+target_include_directories(rpc_model_pair PRIVATE .. "${PROJECT_SOURCE_DIR}/soft/include")
+target_link_libraries(rpc_model_pair PRIVATE verbena::verbena fmt::fmt GTest::gtest GTest::gmock ${CMAKE_DL_LIBS})
+
 pkg_check_modules(PROTOBUF REQUIRED IMPORTED_TARGET protobuf)
 add_executable(rpc_protobuf protobuf/round_trip.cpp)
 target_compile_options(rpc_protobuf PRIVATE -O0)

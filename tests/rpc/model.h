@@ -1,7 +1,8 @@
+#pragma once
+
 #include <sys/mman.h>
 
 #include <deque>
-#include <list>
 
 #include "fixture.h"
 #include "support/process.h"
@@ -10,8 +11,7 @@
 // - one that succeeds has run, and has its reply and all its bytes;
 // - one whose error says that it took no effect has not run, and only an idempotent one runs twice;
 // - once it has ended, no byte of its buffers changes, and the server reads none.
-namespace calls {
-namespace {
+namespace calls::model {
 
 constexpr unsigned most_calls = 600;
 constexpr unsigned servers = 4;
@@ -26,20 +26,26 @@ struct job {
 constexpr rpc::method<job, std::uint32_t> once{"work"};
 constexpr rpc::method<job, std::uint32_t> repeatable{"work", rpc::repeat::idempotent};
 
-// Every process shares it.
+// Every server shares it.
 struct record {
-  std::array<std::atomic<unsigned>, most_calls> runs;
-  std::atomic<unsigned> wrong_pulls;
+  std::array<unsigned, most_calls> runs;
+  unsigned wrong_pulls;
 };
+constexpr rpc::method<std::uint32_t, void> die_within{"die_within"};  // microseconds
+constexpr rpc::method<void, record> report{"report", rpc::repeat::idempotent};
+constexpr rpc::method<void, void> quit{"quit"};
 
-std::byte mark_of(std::uint32_t number) { return static_cast<std::byte>(number % 200); }
-bool is_all(std::span<std::byte const> range, std::byte value) {
+inline std::byte mark_of(std::uint32_t number) { return static_cast<std::byte>(number % 200); }
+inline bool is_all(std::span<std::byte const> range, std::byte value) {
   return range.empty() ||
          (range[0] == value && std::memcmp(range.data(), range.data() + 1, range.size() - 1) == 0);
 }
 
-task<void> be_server(line &parent, record &shared) {
-  auto service = co_await rpc::listen(fmt::format("127.0.0.1:{}", parent.get<int>()));
+inline task<void> be_server(line &parent, std::string host, record &shared) {
+  auto service = co_await rpc::listen(fmt::format("{}:{}", host, parent.get<int>()));
+  service.handle(die_within, [](std::uint32_t microseconds) { ualarm(1 + microseconds, 0); });
+  service.handle(report, [&] { return shared; });
+  service.handle(quit, [&] { service.stop(deadline); });
   service.handle(once, [&](job asked, rpc::call &call) -> task<std::uint32_t> {
     ++shared.runs.at(asked.number);
     std::chrono::microseconds const pause(asked.microseconds);
@@ -57,31 +63,44 @@ task<void> be_server(line &parent, record &shared) {
   co_await service.serve();
 }
 
+// Runs one server after another on the same port, until one is told to quit.
+inline void supervise(std::string const &host, int port, std::function<void(int)> const &is_listening) {
+  auto &shared = *new (
+      mmap(nullptr, sizeof(record), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) record{};
+  for (unsigned count = 0; count < servers; ++count) {
+    child server([&](line &parent) { verbena::run(be_server(parent, host, shared)); });
+    server.put(port);
+    port = server.get<int>();
+    if (count == 0) is_listening(port);
+    if (server.passed()) {
+      EXPECT_GT(count, 0U) << "no server was killed";
+      return;
+    }
+  }
+  ADD_FAILURE() << "the last server died";
+}
+
 class trial {
  public:
-  explicit trial(unsigned seed) : random_(seed) {
-    for (unsigned count = 0; count < servers; ++count)
-      servers_.emplace_back([this](line &parent) { verbena::run(be_server(parent, *shared_)); });
-  }
-  trial(trial const &) = delete;
-  ~trial() { munmap(shared_, sizeof(record)); }
+  explicit trial(unsigned seed) : random_(seed) {}
 
-  task<void> run() {
-    servers_.front().put(0);
-    port_ = servers_.front().get<int>();
-    auto client = co_await rpc::connect(fmt::format("127.0.0.1:{}", port_), {.qp = {.grace = 10ms}});
+  static constexpr rpc::client_options options{.qp = {.grace = 10ms}};
+
+  task<void> run(rpc::client &client) {
     scope lanes;
     for (int count = 0; count < 8; ++count) lanes.spawn(lane(client));
     co_await lanes.join();
     co_await sleep_for(2 * a_moment);
     while (!ended_.empty()) take_memory(client, 0);
+    auto const seen = co_await client.call(report);
     for (unsigned number = 0; number < most_calls; ++number) {
-      EXPECT_GE(shared_->runs.at(number), bounds_.at(number).first) << number;
-      EXPECT_LE(shared_->runs.at(number), bounds_.at(number).second) << number;
+      EXPECT_GE(seen.runs.at(number), bounds_.at(number).first) << number;
+      EXPECT_LE(seen.runs.at(number), bounds_.at(number).second) << number;
     }
-    EXPECT_EQ(shared_->wrong_pulls, 0U);
+    EXPECT_EQ(seen.wrong_pulls, 0U);
     EXPECT_GT(successes_, 0U);
     EXPECT_LT(successes_, most_calls);
+    co_await client.call(quit);
   }
 
  private:
@@ -96,15 +115,11 @@ class trial {
     return oldest;
   }
 
-  void replace_server() {
-    servers_.pop_front();
-    servers_.front().put(port_);
-  }
-
   task<void> lane(rpc::client &client) {
     while (next_ < most_calls) {
       auto const number = next_++;
-      if (number % (most_calls / servers) == 0 && number != 0) replace_server();
+      if (number % (most_calls / servers) == 0 && number != 0)
+        static_cast<void>(co_await as_result(client.call(die_within, below(2000))));
       co_await attempt(client, number);
     }
   }
@@ -132,25 +147,11 @@ class trial {
     ended_.push_back(memory);
   }
 
-  record *const shared_ =
-      new (mmap(nullptr, sizeof(record), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) record{};
   std::mt19937 random_;
-  std::list<child> servers_;
-  int port_ = 0;
   std::uint32_t next_ = 0;
   unsigned successes_ = 0;
   std::array<std::pair<unsigned, unsigned>, most_calls> bounds_{};  // of how often each has run
   std::deque<std::shared_ptr<local_mr>> ended_;
 };
 
-using Model = testing::TestWithParam<unsigned>;
-
-TEST_P(Model, HoldsUnderRandomCallsDeadlinesAndKills) {
-  trial subject(GetParam());
-  run(with_timeout(deadline, subject.run()));
-}
-
-INSTANTIATE_TEST_SUITE_P(Seed, Model, testing::Range(1U, 4U));
-
-}  // namespace
-}  // namespace calls
+}  // namespace calls::model
