@@ -19,12 +19,13 @@ task<void> session::catch_up() {
     if (core.is_caught_up() && core.times_full() == times_full_) co_return;
     co_await yield();
   }
-  if (!std::exchange(is_probing_, true)) {
+  if (!is_deaf_ && !std::exchange(is_probing_, true)) {
     times_full_ = core.times_full();
     has_probed_.reset();
     answers_.send(protocol::kind::probe, 0);
   }
   co_await has_probed_.wait();
+  if (is_deaf_) throw error(errc::closed, "the call's connection has ended, or its server has stopped");
 }
 
 task<void> session::transfer(incoming_call &call, verb what, local_slice local, std::size_t offset) {

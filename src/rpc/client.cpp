@@ -38,6 +38,7 @@ class client_core final : public job, public std::enable_shared_from_this<client
   task<void> reconnect();
   task<void> await_link();
   inline void begin_counting(outgoing_call &call);
+  void fail_calls();
   void run() override;
 
   std::string const address_;
@@ -189,7 +190,7 @@ void outgoing_call::fail(error const &cause, std::string_view how, setback kind)
 
 // A plain call's detour is made now, since it keeps the client and the link.
 void outgoing_call::wake() {
-  if (!is_waiting() || is_linked()) return;
+  if (!can_resume()) return;
   if (plain_on != nullptr)
     detour.emplace(client_core::see_through(client.shared_from_this(), plain_on->shared_from_this(), *this));
   run_soon(*this);
@@ -197,7 +198,8 @@ void outgoing_call::wake() {
 
 void outgoing_call::run() {
   auto const waiting = caller();
-  if (std::exchange(plain_on, nullptr) != nullptr) {
+  if (plain_on != nullptr) {
+    plain_on = nullptr;
     end_wait();
     if (detour->suspend(waiting, waiting_fiber())) return;
   }
@@ -229,18 +231,22 @@ std::vector<rpc::method_stats> client_core::stats() const {
   return all;
 }
 
-void client_core::run() {
-  is_closed_ = true;
-  unlink();
+void client_core::fail_calls() {
   for (auto const &each : links_) each->end(client_closed(), outgoing_call::setback::final);
-  tasks_.reset();
   reconnected_.set();
 }
 
-// It closes on a later turn, since this may be inside a task that a reader has resumed.
+void client_core::run() {
+  is_closed_ = true;
+  unlink();
+  fail_calls();
+  tasks_.reset();
+}
+
+// The tasks end on a later turn, since this may be inside one that a reader has resumed.
 void client_core::release(std::shared_ptr<client_core> dropped) {
   if (dropped->mark_.is_inherited()) return leave_alone(std::move(dropped));
-  dropped->is_closed_ = true;
+  if (!dropped->is_closed_.exchange(true) && reactor::current() == dropped->home_) dropped->fail_calls();
   dropped->home_address_->post([dropped] { dropped->run(); });
 }
 

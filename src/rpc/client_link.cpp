@@ -185,8 +185,7 @@ task<void> client_link::send(outgoing_call &call, std::vector<grant> &grants) {
     return;
   auto *const call = own.caller;
   bool const is_whole = call != nullptr && said.what == kind::reply && said.body.size() <= limits_.longest &&
-                        call->joined.empty() && !call->decodes_later && call->is_waiting() &&
-                        !call->is_linked();
+                        call->joined.empty() && !call->decodes_later && call->can_resume();
   if (is_whole) [[likely]] {
     call->reply = {said.body.data(), said.body.size()};  // A wide copy would stall.
   } else if (call != nullptr) {
@@ -198,7 +197,8 @@ task<void> client_link::send(outgoing_call &call, std::vector<grant> &grants) {
   call->now = stage::answered;
   if (!is_whole) return call->wake();
   auto const caller = call->caller();
-  if (std::exchange(call->plain_on, nullptr) != nullptr) {
+  if (call->plain_on != nullptr) {
+    call->plain_on = nullptr;
     tally::end(call->count, said.body.size());
     call->end_wait();
   }
@@ -248,7 +248,8 @@ task<void> client_link::read_replies(std::shared_ptr<client_link> self) {
       // With all calls in one frame, client and server would only take turns.
       auto const half = std::max<std::size_t>((link.slots_.size() - link.free_slots_.size()) / 2, 8);
       for (std::size_t resumed = 0; auto const each : *frame) {
-        if (link.has_ended()) co_return;
+        // The last caller may have destroyed the client, or forked.
+        if (link.has_ended() || link.home_.is_inherited()) co_return;
         link.accept(each);
         if (++resumed == half) link.messages_.flush();
       }
@@ -263,7 +264,7 @@ task<void> client_link::read_replies(std::shared_ptr<client_link> self) {
 }
 
 void client_link::end(error const &cause, setback kind) {
-  if (has_ended()) return;
+  if (has_ended() || home_.is_inherited()) return;
   notices_.reset();
   takes_calls_ = false;
   bool const may_have_run = kind != setback::did_not_run;

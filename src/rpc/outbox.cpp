@@ -9,40 +9,41 @@
 
 namespace verbena::detail {
 
+// Each takes its own place among the channel's senders, so that a stream of later ones cannot starve it.
 void outbox::keep(protocol::kind what, std::uint32_t id, std::uint8_t detail, protocol::bytes body) {
-  unsent_.push_back({{what, id, detail}, {protocol::kind::reply_part, id}, {body.begin(), body.end()}});
+  senders_.spawn(send_later({what, id, detail}, id, {body.begin(), body.end()}));
+  if (body.size() > longest_part_) in_parts_.insert(id);
   bytes_ += body.size();
-  if (unsent_.size() == 1) sender_.spawn(send_all());
+  ++size_;
 }
 
-task<void> outbox::send_all() {
-  auto const most = messages_.longest_copied() - protocol::head_size;
-  for (; !unsent_.empty(); unsent_.pop_front()) {
-    auto const &first = unsent_.front();
-    try {
-      for (protocol::bytes rest = first.body;;) {
-        auto const part = rest.first(std::min(rest.size(), most));
-        auto const &head = part.size() == rest.size() ? first.head : first.of_parts;
-        auto const sent =
-            co_await as_result(with_timeout(patience_, messages_.enqueue(head.encoded(), part)));
-        if (sent && part.size() == rest.size()) break;
-        if (sent) {
-          rest = rest.subspan(part.size());
-          continue;
-        }
-        if (sent.error().code() != std::errc::timed_out) throw error(sent.error());
-        co_await yield();  // This throws if the deadline was that of a drain.
-        if (bytes_ > limit_)
-          throw failure(errc::peer_violation, "a client has left {} bytes of replies untaken for too long",
-                        bytes_);
-      }
-    } catch (error const &cause) {
-      // The peer must not wait for what will not come. An orderly end is already under way.
-      if (cause.code() != errc::closed && cause.code() != errc::peer_closed)
-        impl_of(*messages_.qp_ptr()).fail(cause);
-    }
-    bytes_ -= first.body.size();
-    has_sent_.set();
+task<void> outbox::send_later(protocol::head last, std::uint32_t id, std::vector<std::byte> body) {
+  protocol::head const of_part(protocol::kind::reply_part, id);
+  try {
+    protocol::bytes rest = body;
+    for (; rest.size() > longest_part_; rest = rest.subspan(longest_part_))
+      co_await enqueue(of_part, rest.first(longest_part_));
+    co_await enqueue(last, rest);
+  } catch (error const &cause) {
+    // The peer must not wait for what will not come. An orderly end is already under way.
+    if (cause.code() != errc::closed && cause.code() != errc::peer_closed)
+      impl_of(*messages_.qp_ptr()).fail(cause);
+  }
+  if (body.size() > longest_part_) in_parts_.erase(in_parts_.find(id));
+  bytes_ -= body.size();
+  --size_;
+  has_sent_.set();
+}
+
+task<void> outbox::enqueue(protocol::head const &head, protocol::bytes body) {
+  while (true) {
+    auto const sent = co_await as_result(with_timeout(patience_, messages_.enqueue(head.encoded(), body)));
+    if (sent) co_return;
+    if (sent.error().code() != std::errc::timed_out) co_yield fail_with(sent.error());
+    co_await yield();  // This throws if the deadline was that of a drain.
+    if (bytes_ > limit_)
+      throw failure(errc::peer_violation, "a client has left {} bytes of replies untaken for too long",
+                    bytes_);
   }
 }
 

@@ -4,50 +4,48 @@
 #include <verbena/event.h>
 #include <verbena/scope.h>
 
-#include <list>
+#include <set>
 
 #include "rpc/protocol.h"
 
 namespace verbena::detail {
 
-// Sends in order for a reader, which must never wait for its peer. All goes by copy, since a rendezvous would
-// hand out a key of the domain that a server's clients share. If it cannot send, it fails the connection.
+// Sends for a reader, which must never wait for its peer. All goes by copy, since a rendezvous would
+// hand out a key of the domain that a server's clients share. Messages begin in order, and may pass the later
+// parts of a long reply. If it cannot send, it fails the connection.
 class outbox {
  public:
   // A peer that leaves more than `limit` bytes untaken for `patience` is dropped.
   explicit outbox(channel &through, std::size_t limit = SIZE_MAX,
-                  std::chrono::milliseconds patience = std::chrono::hours(1))
+                  std::chrono::milliseconds patience = std::chrono::milliseconds::max())
       : messages_(through), limit_(limit), patience_(patience) {}
 
   [[gnu::always_inline]] void send(protocol::kind what, std::uint32_t id, std::uint8_t detail = 0,
                                    protocol::bytes body = {}) {
-    if (!unsent_.empty() || !messages_.try_enqueue(protocol::head(what, id, detail).encoded(), body))
-        [[unlikely]]
+    if (size_ != 0 || !messages_.try_enqueue(protocol::head(what, id, detail).encoded(), body)) [[unlikely]]
       keep(what, id, detail, body);
   }
 
-  std::size_t size() const { return unsent_.size(); }
+  std::size_t size() const { return size_; }
+  bool has_parts_of(std::uint32_t id) const { return in_parts_.contains(id); }
   bool is_full() const { return bytes_ >= limit_; }
   task<void> wait_for_room();
-  scope::joining wait_until_empty() { return sender_.join(); }
+  scope::joining wait_until_empty() { return senders_.join(); }
 
  private:
-  struct entry {
-    protocol::head head;
-    protocol::head of_parts;
-    std::vector<std::byte> body;
-  };
-
   void keep(protocol::kind what, std::uint32_t id, std::uint8_t detail, protocol::bytes body);
-  task<void> send_all();
+  task<void> send_later(protocol::head last, std::uint32_t id, std::vector<std::byte> body);
+  task<void> enqueue(protocol::head const &head, protocol::bytes body);
 
   channel &messages_;
   std::size_t const limit_;
   std::chrono::milliseconds const patience_;
-  std::list<entry> unsent_;
+  std::size_t const longest_part_ = messages_.longest_copied() - protocol::head_size;
+  std::multiset<std::uint32_t> in_parts_;
+  std::size_t size_ = 0;
   std::size_t bytes_ = 0;
   event has_sent_;
-  scope sender_;
+  scope senders_;
 };
 
 }  // namespace verbena::detail

@@ -73,8 +73,14 @@ task<void> session::drain() {
 
 task<void> session::read_requests() {
   constexpr std::chrono::microseconds fair_share{100};
+  auto const stop = [](session *self) {
+    self->is_deaf_ = true;
+    self->has_probed_.set();
+  };
+  std::unique_ptr<session, decltype(stop)> const reading(this);
   while (auto const frame = co_await messages_.recv_many()) {
     for (auto const each : *frame) {
+      mark_.refuse_if_inherited("this service");  // A handler may have forked.
       accept(each);
       if (busy_ < fair_share) [[likely]]
         continue;
@@ -156,7 +162,8 @@ void session::finish(incoming_call &call) {
 inline void session::reply(incoming_call &call, protocol::bytes body) {
   bool const fits = body.size() <= table_.limits.longest;
   auto const taken = fits ? tally::end(call.count, body.size()) : tally::end(call.count);
-  call.charge == 0 ? void(busy_ += taken) : finish(call);
+  if (call.charge == 0) busy_ += taken;
+  if (call.charge != 0) finish(call);
   if (fits) return answers_.send(kind::reply, call.id, 0, body);
   refuse(call.id, fault::reply_too_long,
          fmt::format("its reply has {} bytes, and may have {}", body.size(), table_.limits.longest));
@@ -164,6 +171,7 @@ inline void session::reply(incoming_call &call, protocol::bytes body) {
 
 void session::cancel(std::uint32_t id, std::errc reason) {
   auto *const call = protocol::slot_of(id) < slots_.size() ? slots_[protocol::slot_of(id)] : nullptr;
+  if (answers_.has_parts_of(id)) return;  // A refusal would pass them.
   // The client cannot always tell whether its request has come.
   if (call == nullptr || call->id != id) return refuse(id, fault::cancelled, "it has no such call");
   if (call->cancelled != std::errc()) return;

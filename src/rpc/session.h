@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/process.h"
 #include "rpc/greeting.h"
 #include "rpc/outbox.h"
 #include "rpc/tally.h"
@@ -76,11 +77,13 @@ class session {
   std::vector<incoming_call *> slots_;  // of the calls that have a task
   std::size_t charged_ = 0;
   outbox answers_;
+  process_mark const mark_;
   // What is posted must end within the client's grace, and all calls share one send queue.
   static constexpr std::size_t longest_step = std::size_t{4} << 20;
   semaphore postable_{2 * longest_step};
   event has_probed_;
   bool is_probing_ = false;
+  bool is_deaf_ = false;             // once the reader has ended
   std::uint64_t times_full_ = 0;     // of the channel, when it was last probed
   std::chrono::nanoseconds busy_{};  // in handlers, since the reader last let the loop turn
   bool is_stopping_ = false;

@@ -33,7 +33,8 @@ struct alignas(64) tally {
     if (counts == nullptr) return {};
     auto const taken = now(call) - call.began;
     counts->calls += 1;
-    reply ? counts->reply_bytes += *reply : counts->failures += 1;
+    if (reply) counts->reply_bytes += *reply;
+    if (!reply) counts->failures += 1;
     counts->nanoseconds += static_cast<std::uint64_t>(taken.count());
     return taken;
   }

@@ -1,3 +1,5 @@
+#include <sys/wait.h>
+
 #include "fixture.h"
 
 namespace calls {
@@ -144,6 +146,45 @@ TASK_TEST(AClient, ThatIsDestroyedEndsItsCallsAtBothEnds) {
   auto const [why, dropped] = co_await when_all(failure_of(client->call(hang)), drop());
   EXPECT_EQ(why.code(), errc::closed);
   co_await until([&] { return far.hanging == 0; });
+}
+
+TASK_TEST(AClient, ThatACallerDestroysGivesTheOthersInThatFrameNoReply) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  std::optional client(co_await far.connect());
+  int successes = 0;
+  auto const ask = [&]() -> task<void> {
+    auto const reply = co_await as_result(client->call(twice, 1));
+    EXPECT_TRUE(reply || reply.error().code() == errc::closed);
+    successes += reply ? 1 : 0;
+    client.reset();
+  };
+  co_await when_all(ask(), ask(), ask(), ask());
+  EXPECT_EQ(successes, 1);
+}
+
+TEST(AClient, ResumesNoOtherCallerInTheChildOfOneThatForks) {
+  pid_t forked = -1;
+  auto const ask = [&](rpc::client &client) -> task<void> {
+    auto const reply = co_await as_result(client.call(twice, 1));
+    if (forked == 0) _exit(reply ? 1 : 0);
+    if (forked == -1) forked = fork();
+    if (forked == 0) static_cast<void>(co_await as_result(sleep_for(1ms)));
+    if (forked == 0) _exit(0);
+  };
+  auto const ask_twice = [&]() -> task<void> {
+    server far(co_await rpc::listen("127.0.0.1:0"));
+    auto client = co_await far.connect();
+    co_await when_all(ask(client), ask(client));
+  };
+  try {
+    run(with_timeout(deadline, ask_twice()));
+  } catch (error const &) {
+    if (forked == 0) _exit(0);
+    throw;
+  }
+  int status = -1;
+  EXPECT_EQ(waitpid(forked, &status, 0), forked);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(AClient, ThatOutlivesItsLoopSaysSo) {

@@ -121,6 +121,28 @@ TASK_TEST(Limits, SpareAClientThatKeepsCancellingLongReplies) {
   co_await expect_working(client);
 }
 
+TASK_TEST(Cancellations, AreNotStarvedByRequestsThatWaitForTheWindow) {
+  constexpr rpc::method<bytes, void> keep{"keep"};
+  constexpr int lanes = 16;
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  int kept = 0;
+  far.service.handle(keep, [&](bytes const & /*given*/) { ++kept; });
+  auto client = co_await far.connect();
+  auto const stream = [&]() -> task<void> {
+    while (true) co_await client.call(keep, bytes(60'000));
+  };
+  scope doomed;
+  scope streams;
+  for (int count = 0; count < 50; ++count) doomed.spawn(client.call(hang));
+  co_await until([&] { return far.hanging == 50; });
+  for (int count = 0; count < lanes; ++count) streams.spawn(stream());
+  co_await until([&] { return kept > lanes; });
+  auto const before = kept;
+  doomed.cancel();
+  while (far.hanging != 0) co_await yield();
+  EXPECT_LE(kept - before, 3 * lanes);
+}
+
 TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
   std::vector<std::pair<std::vector<std::string>, char const *>> const lies{
       {{"0100"}, "cut short"},

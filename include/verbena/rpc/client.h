@@ -64,6 +64,7 @@ class outgoing_call : public waiter {
   bool has_bulk() const { return (lent.into.length() | lent.from.length()) != 0; }
   // `how` follows "a call of NAME".
   void fail(error const &cause, std::string_view how, setback kind = setback::final);
+  bool can_resume() const { return is_waiting() && !is_linked(); }
   // Has it go on in the next turn, if it waits.
   void wake();
   void run() override;
