@@ -127,19 +127,6 @@ bool work_queue::check_deadlines(clock::time_point now) {
   return any_left;
 }
 
-error work_queue::explain(request const &ended) const {
-  using enum request::outcome;
-  auto const so_far = ended.status == flushed ? error::effect::possible : error::effect::none;
-  if (ended.status == failed) return explain_completion(ended, connection_->describe());
-  if (ended.status == refused) return explain_refused_post(ended, ended.refusal, connection_->capacities());
-  if (ended.status == unconnected) {
-    return failure(errc::not_connected, "{} was not posted: the QP is not connected; call rtr and rts first",
-                   describe(ended));
-  }
-  if (ended.cancelled != 0) return explain_cancellation(ended, so_far);
-  return explain_flush(describe(ended), *connection_->failure(), so_far);
-}
-
 void completion_queue::watch(work_queue &queue) {
   if (!queue.watched::is_linked()) watched_.push_back(queue);
   start_ticking();

@@ -3,6 +3,7 @@
 #include <verbena/completion_status.h>
 
 #include "base/errors.h"
+#include "datapath/work_queue.h"
 #include "memory/grant_registry.h"
 
 namespace verbena {
@@ -167,6 +168,19 @@ error explain_refused_post(request const &refused, int number, ibv_qp_cap const 
                  "{} inline bytes, or an opcode that this QP lacks",
                  what, errno_code(number).message(), granted.max_send_sge, granted.max_recv_sge,
                  granted.max_inline_data);
+}
+
+error work_queue::explain(request const &ended) const {
+  using enum request::outcome;
+  auto const so_far = ended.status == flushed ? error::effect::possible : error::effect::none;
+  if (ended.status == failed) return explain_completion(ended, connection_->describe());
+  if (ended.status == refused) return explain_refused_post(ended, ended.refusal, connection_->capacities());
+  if (ended.status == unconnected) {
+    return failure(errc::not_connected, "{} was not posted: the QP is not connected; call rtr and rts first",
+                   describe(ended));
+  }
+  if (ended.cancelled != 0) return explain_cancellation(ended, so_far);
+  return explain_flush(describe(ended), *connection_->failure(), so_far);
 }
 
 }  // namespace detail

@@ -135,7 +135,7 @@ class work_queue final : public queue_tail, public borrower, public watched {
   bool is_drained() const { return is_drained_; }
   // Tells whether any deadline is left.
   bool check_deadlines(clock::time_point now);
-  // The error of a request that has ended badly.
+  // The error of a request that has ended badly, in explain.cpp.
   error explain(request const &ended) const;
 
   side const which;
