@@ -31,7 +31,8 @@ class semaphore {
   acquiring acquire(std::size_t units = 1);
   /// Takes them if that needs no wait. Tells whether it did.
   [[nodiscard]] bool try_acquire(std::size_t units = 1);
-  /// From any thread. A coroutine that is no Verbena task has no loop, and resumes inside this call.
+  /// From any thread. A coroutine that is no Verbena task has no loop, and resumes inside this call, or
+  /// inside the outermost if it is one of a chain.
   void release(std::size_t units = 1);
   std::size_t available() const;
 

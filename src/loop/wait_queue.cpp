@@ -19,11 +19,19 @@ void wait_queue::serve(lock held, reactor *for_homeless) {
 }
 
 void wait_queue::resume(list<waiter> &homeless) {
-  static thread_local list<waiter> *outer = nullptr;
-  if (outer != nullptr) return outer->take_all(homeless);
-  outer = &homeless;
+  struct resuming {
+    wait_queue *queue;
+    list<waiter> &rest;
+    resuming *outer;
+  };
+  static thread_local resuming *innermost = nullptr;
+  for (auto *each = innermost; each != nullptr; each = each->outer) {
+    if (each->queue == this) return each->rest.take_all(homeless);
+  }
+  resuming own{this, homeless, innermost};
+  auto const leave = [](resuming *left) { innermost = left->outer; };
+  std::unique_ptr<resuming, decltype(leave)> const inside(innermost = &own);
   while (!homeless.empty()) homeless.pop_front().run();
-  outer = nullptr;
 }
 
 bool queued_wait::take_or_wait(wait_queue &among, std::coroutine_handle<> caller, fiber *chain) {

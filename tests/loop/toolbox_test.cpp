@@ -56,6 +56,17 @@ TEST(Semaphore, ServesALongQueueOfCallbacksWithoutALoop) {
   EXPECT_EQ(served, count);
 }
 
+TEST(Semaphore, ResumesACallbackInsideAReleaseByAnothersCallback) {
+  semaphore first(0);
+  semaphore second(0);
+  bool has_second = false;
+  std::optional<bool> had_it_then;
+  start(second.acquire(), [&](auto const & /*acquired*/) { has_second = true; });
+  start(first.acquire(), [&](auto const & /*acquired*/) { second.release(), had_it_then = has_second; });
+  first.release();
+  EXPECT_EQ(had_it_then, true);
+}
+
 TASK_TEST(Semaphore, KeepsTasksOfSeveralLoopsApart) {
   semaphore turn(1);
   int count = 0;
