@@ -1,6 +1,7 @@
 // A handler's view of its call, and the bulk data that it moves.
 #include <verbena/loop_thread.h>
 #include <verbena/sleep.h>
+#include <verbena/when_any.h>
 
 #include "base/errors.h"
 #include "base/impl_of.h"
@@ -19,13 +20,19 @@ task<void> session::catch_up() {
     if (core.is_caught_up() && core.times_full() == times_full_) co_return;
     co_await yield();
   }
-  if (!is_deaf_ && !std::exchange(is_probing_, true)) {
+  if (!std::exchange(is_probing_, true)) {
     times_full_ = core.times_full();
     has_probed_.reset();
     answers_.send(protocol::kind::probe, 0);
   }
-  co_await has_probed_.wait();
-  if (is_deaf_) throw error(errc::closed, "the call's connection has ended, or its server has stopped");
+  co_await wait_for_client(as_task(has_probed_.wait()));
+}
+
+// Not even a handler that cannot be cancelled waits for a client once the session is over.
+task<void> session::wait_for_client(task<void> work) {
+  auto const first = co_await when_any(over_.wait(), std::move(work));
+  if (first.index == 0)
+    throw error(errc::closed, "the call's connection has ended, or its server has stopped");
 }
 
 task<void> session::transfer(incoming_call &call, verb what, local_slice local, std::size_t offset) {
@@ -57,7 +64,9 @@ task<void> session::transfer(incoming_call &call, verb what, local_slice local, 
     if (is_copied && pushes) {
       protocol::head const head(protocol::kind::pushed, call.id);
       std::array const where{htobe64(at)};
-      co_await messages_.enqueue(head.encoded(), std::as_bytes(std::span(where)), step);
+      auto const position = std::as_bytes(std::span(where));
+      if (!messages_.try_enqueue(head.encoded(), position, step))
+        co_await wait_for_client(as_task(messages_.enqueue(head.encoded(), position, step)));
     } else if (is_copied) {
       std::ranges::copy(std::span(call.lent->copied_from).subspan(at, step.length()), step.bytes().begin());
     } else {

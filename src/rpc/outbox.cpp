@@ -15,15 +15,18 @@ void outbox::keep(protocol::kind what, std::uint32_t id, std::uint8_t detail, pr
   if (body.size() > longest_part_) in_parts_.insert(id);
   bytes_ += body.size();
   ++size_;
+  if (bytes_ > limit_ && !std::exchange(is_watched_, true)) senders_.spawn(watch());
 }
 
 task<void> outbox::send_later(protocol::head last, std::uint32_t id, std::vector<std::byte> body) {
   protocol::head const of_part(protocol::kind::reply_part, id);
   try {
     protocol::bytes rest = body;
-    for (; rest.size() > longest_part_; rest = rest.subspan(longest_part_))
-      co_await enqueue(of_part, rest.first(longest_part_));
-    co_await enqueue(last, rest);
+    for (; rest.size() > longest_part_; rest = rest.subspan(longest_part_)) {
+      co_await messages_.enqueue(of_part.encoded(), rest.first(longest_part_));
+      has_sent_.set();
+    }
+    co_await messages_.enqueue(last.encoded(), rest);
   } catch (error const &cause) {
     // The peer must not wait for what will not come. An orderly end is already under way.
     if (cause.code() != errc::closed && cause.code() != errc::peer_closed)
@@ -35,16 +38,17 @@ task<void> outbox::send_later(protocol::head last, std::uint32_t id, std::vector
   has_sent_.set();
 }
 
-task<void> outbox::enqueue(protocol::head const &head, protocol::bytes body) {
-  while (true) {
-    auto const sent = co_await as_result(with_timeout(patience_, messages_.enqueue(head.encoded(), body)));
-    if (sent) co_return;
-    if (sent.error().code() != std::errc::timed_out) co_yield fail_with(sent.error());
+task<void> outbox::watch() {
+  while (bytes_ > limit_) {
+    has_sent_.reset();
+    auto const moved = co_await as_result(with_timeout(patience_, has_sent_.wait()));
+    if (moved) continue;
     co_await yield();  // This throws if the deadline was that of a drain.
-    if (bytes_ > limit_)
-      throw failure(errc::peer_violation, "a client has left {} bytes of replies untaken for too long",
-                    bytes_);
+    impl_of(*messages_.qp_ptr())
+        .fail(failure(errc::peer_violation, "a client has left {} bytes of replies untaken for too long",
+                      bytes_));
   }
+  is_watched_ = false;
 }
 
 task<void> outbox::wait_for_room() {

@@ -15,7 +15,7 @@ namespace verbena::detail {
 // parts of a long reply. If it cannot send, it fails the connection.
 class outbox {
  public:
-  // A peer that leaves more than `limit` bytes untaken for `patience` is dropped.
+  // A peer that leaves more than `limit` bytes untaken, and takes none for `patience`, is dropped.
   explicit outbox(channel &through, std::size_t limit = SIZE_MAX,
                   std::chrono::milliseconds patience = std::chrono::milliseconds::max())
       : messages_(through), limit_(limit), patience_(patience) {}
@@ -35,7 +35,7 @@ class outbox {
  private:
   void keep(protocol::kind what, std::uint32_t id, std::uint8_t detail, protocol::bytes body);
   task<void> send_later(protocol::head last, std::uint32_t id, std::vector<std::byte> body);
-  task<void> enqueue(protocol::head const &head, protocol::bytes body);
+  task<void> watch();
 
   channel &messages_;
   std::size_t const limit_;
@@ -44,6 +44,7 @@ class outbox {
   std::multiset<std::uint32_t> in_parts_;
   std::size_t size_ = 0;
   std::size_t bytes_ = 0;
+  bool is_watched_ = false;
   event has_sent_;
   scope senders_;
 };

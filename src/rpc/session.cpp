@@ -19,12 +19,22 @@ session::session(channel messages, method_table &table, std::size_t loop_index)
       loop_index_(loop_index),
       answers_(messages_, table.limits.bytes, table.timeout) {}
 
+// The reader outlasts a drain that is cancelled, and refuses new calls while handlers take their time.
 task<void> session::run() {
-  auto const ended = co_await as_result(when_any(read_requests(), drain()));
+  scope reader;
+  reader.spawn(read_requests());
+  auto const ended = co_await as_result(when_any(wait_until_over(), drain()));
+  reader.cancel();
   tasks_.cancel();
   impl_of(connection()).close();
   co_await uncancellable(tasks_.join());
+  co_await uncancellable(reader.join());
   if (!ended) co_yield fail_with(ended.error());
+}
+
+task<void> session::wait_until_over() {
+  static_cast<void>(co_await as_result(over_.wait()));
+  over_.set();
 }
 
 // Closing tells the client that the calls which have no answer never began.
@@ -73,11 +83,7 @@ task<void> session::drain() {
 
 task<void> session::read_requests() {
   constexpr std::chrono::microseconds fair_share{100};
-  auto const stop = [](session *self) {
-    self->is_deaf_ = true;
-    self->has_probed_.set();
-  };
-  std::unique_ptr<session, decltype(stop)> const reading(this);
+  std::unique_ptr<event, decltype([](event *over) { over->set(); })> const reading(&over_);
   while (auto const frame = co_await messages_.recv_many()) {
     for (auto const each : *frame) {
       mark_.refuse_if_inherited("this service");  // A handler may have forked.

@@ -58,6 +58,7 @@ class session {
 
  private:
   task<void> read_requests();
+  task<void> wait_until_over();
   task<void> drain();
   void accept(protocol::bytes whole);
   inline void start(protocol::message &request);
@@ -70,6 +71,7 @@ class session {
   void release_if_idle(incoming_call const &call);
   void refuse(std::uint32_t id, protocol::fault cause, std::string_view text);
   task<void> catch_up();
+  task<void> wait_for_client(task<void> work);
 
   channel messages_;
   method_table &table_;
@@ -83,7 +85,7 @@ class session {
   semaphore postable_{2 * longest_step};
   event has_probed_;
   bool is_probing_ = false;
-  bool is_deaf_ = false;             // once the reader has ended
+  event over_;                       // once the reader has ended, or the session is cancelled
   std::uint64_t times_full_ = 0;     // of the channel, when it was last probed
   std::chrono::nanoseconds busy_{};  // in handlers, since the reader last let the loop turn
   bool is_stopping_ = false;

@@ -80,26 +80,23 @@ TASK_TEST(Bulk, IsOutOfReachOfAHandlerThatIgnoresItsDeadline) {
   co_await bystander.join();
 }
 
-TASK_TEST(Bulk, FailsAHandlerThatOutlastsItsConnectionOrTheDrain) {
-  for (bool const client_leaves : {true, false}) {
-    server far(co_await rpc::listen("127.0.0.1:0"));
-    event began;
-    far.service.handle(push_late, [&](rpc::call &call) -> task<void> {
-      began.set();
-      co_await failure_of(sleep_for(1h));
-      auto const source = noise(call.into_length(), 1);
-      EXPECT_THAT(co_await uncancellable(failure_of(call.push(source))),
-                  fails_with(errc::closed, "has ended"));
-    });
-    std::optional client(co_await far.connect());
-    auto const into = client->pd_ptr()->allocate(large);
-    scope caller;
-    caller.spawn(as_result(client->call(push_late, {.into = into->slice()})));
-    co_await began.wait();
-    if (client_leaves) client.reset();
-    far.service.stop(client_leaves ? deadline : 0s);
-    co_await when_all(far.serving.join(), caller.join());
-  }
+TASK_TEST(Bulk, FailsAHandlerThatOutlastsItsConnection) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  event began;
+  far.service.handle(push_late, [&](rpc::call &call) -> task<void> {
+    began.set();
+    co_await failure_of(sleep_for(1h));
+    auto const source = noise(call.into_length(), 1);
+    EXPECT_THAT(co_await uncancellable(failure_of(call.push(source))), fails_with(errc::closed, "has ended"));
+  });
+  std::optional client(co_await far.connect());
+  auto const into = client->pd_ptr()->allocate(large);
+  scope caller;
+  caller.spawn(as_result(client->call(push_late, {.into = into->slice()})));
+  co_await began.wait();
+  client.reset();
+  far.service.stop(deadline);
+  co_await when_all(far.serving.join(), caller.join());
 }
 
 TEST(Bulk, IsOutOfReachOfAServerThatWasStoppedAndItsOtherCallsLive) {

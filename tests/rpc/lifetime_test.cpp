@@ -53,6 +53,27 @@ TASK_TEST(Stopping, CancelsWhatOutlastsTheDrain) {
   co_await far.serving.join();
 }
 
+TASK_TEST(Stopping, GoesOnRefusingCallsWhileAHandlerOutlastsTheDrain) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  constexpr rpc::method<void, void> linger{"linger"};
+  event is_cut_off;
+  far.service.handle(linger, [&]() -> task<void> {
+    far.service.stop(0s);
+    co_await failure_of(sleep_for(1h));
+    is_cut_off.set();
+    co_await uncancellable(far.let_go.wait());
+  });
+  auto client = co_await far.connect(impatient);
+  scope lingering;
+  lingering.spawn(as_result(client.call(linger)));
+  co_await is_cut_off.wait();
+  auto const why = co_await failure_of(client.call(twice, 1));
+  EXPECT_EQ(why.code(), errc::unavailable) << why.what();
+  EXPECT_FALSE(why.may_have_taken_effect());
+  far.let_go.set();
+  co_await when_all(lingering.join(), far.serving.join());
+}
+
 TASK_TEST(Stopping, ComesWithSigterm) {
   auto service = co_await rpc::listen("127.0.0.1:0");
   service.handle(hang, []() -> task<void> {

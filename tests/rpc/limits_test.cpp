@@ -109,6 +109,44 @@ TASK_TEST(Limits, DropAClientThatSitsOnMoreRepliesThanItsBytes) {
   EXPECT_THAT(*told, fails_with(errc::peer_violation, "untaken"));
 }
 
+TASK_TEST(Limits, SpareAClientThatTakesItsRepliesSlowly) {
+  constexpr rpc::method<void, bytes> fetch{"fetch"};
+  constexpr std::uint32_t count = 200;
+  server far(co_await rpc::listen("127.0.0.1:0",
+                                  {.limits = {.bytes = 64 * kib, .longest = 64 * kib}, .timeout = 1s}));
+  far.service.on_refusal([](error const &why) { ADD_FAILURE() << why.what(); });
+  std::uint32_t started = 0;
+  far.service.handle(fetch, [&]() -> task<bytes> {
+    ++started;
+    co_await far.let_go.wait();
+    co_return bytes(6000);
+  });
+  auto slow = co_await bare_client(far);
+  for (std::uint32_t id = 0; id < count; ++id) co_await slow.put(request_for(fetch, id));
+  co_await until([&] { return started == count; });
+  far.let_go.set();
+  for (std::uint32_t taken = 0; taken <= count; ++taken) {  // and the greeting
+    co_await slow.messages.recv();
+    co_await sleep_for(7ms);
+  }
+}
+
+TASK_TEST(Stopping, IsNotHeldUpByAPushToAClientThatTakesNothing) {
+  constexpr rpc::method<void, void> flood{"flood"};
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  far.service.handle(flood, [&](rpc::call &call) -> task<void> {
+    far.service.stop(a_moment);
+    bytes const source(call.into_length());
+    while (true) co_await uncancellable(call.push(source));
+  });
+  auto slow = co_await bare_client(far);
+  // Both ranges are copied, and `into` has 32 KiB.
+  co_await slow.put("0107" + request_for(flood, 0).substr(4) + "0000000000000000 0000000000008000 00000000" +
+                    std::string(40, '0'));
+  co_await far.serving.join();
+  EXPECT_EQ(far.service.stats().at(1).failures, 1U);
+}
+
 TASK_TEST(Limits, SpareAClientThatKeepsCancellingLongReplies) {
   constexpr rpc::method<void, bytes> vast{"vast"};
   server far(co_await rpc::listen("127.0.0.1:0", {.limits = {.calls = 1}}));
