@@ -3,6 +3,7 @@
 #include <verbena/sleep.h>
 
 #include <map>
+#include <mutex>
 #include <random>
 
 #include "base/errors.h"

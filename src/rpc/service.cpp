@@ -4,6 +4,7 @@
 #include <verbena/when_any.h>
 
 #include <list>
+#include <mutex>
 
 #include "base/errors.h"
 #include "rpc/session.h"
