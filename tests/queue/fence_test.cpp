@@ -82,6 +82,20 @@ TASK_TEST(Fence, InABatchHoldsForAPlainReadBeforeThatBatch) {
   }
 }
 
+TASK_TEST(Fence, OnARawRequestIsPostedBehindAPlainRead) {
+  auto const both = co_await connected();
+  auto const theirs = both.target(8);
+  std::uint64_t plain_word = 0;
+  auto const post_raw = [&]() -> task<void> {
+    ibv_send_wr const empty{.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_FENCE};
+    ibv_send_wr *bad = nullptr;
+    both.near->post_send(empty, bad);
+    EXPECT_EQ(bad, nullptr);
+    co_return;
+  };
+  co_await when_all(both.near->read(theirs->remote(), &plain_word, sizeof plain_word), post_raw());
+}
+
 TASK_TEST(Fence, HoldsForAllThatFollowsItInABatch) {
   auto const both = co_await connected();
   auto const mine = both.buffer(16);
