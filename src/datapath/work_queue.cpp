@@ -119,7 +119,7 @@ void work_queue::release(fence_hold &held) {
 
 bool work_queue::is_held(request const &next) const {
   return !holds_.empty() && next.number >= holds_.front().from && next.what <= verb::fetch_and_add &&
-         (next.send_flags & IBV_SEND_FENCE) != 0 && next.plays != role::raw;  // A raw post cannot wait.
+         (next.send_flags & IBV_SEND_FENCE) != 0;
 }
 
 std::uint32_t work_queue::free_slots() {

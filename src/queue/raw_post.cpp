@@ -33,6 +33,11 @@ void post_each(work_queue &queue, Request const *next, Request *&bad) {
     }
     for (auto const *each : chain) {
       if (each->status == request::outcome::refused) throw queue.explain(*each);
+      if (each->status == request::outcome::unposted && !queue.qp().has_failed()) {
+        throw failure(errno_code(EBUSY),
+                      "a fenced raw request was not posted: a read into unregistered memory is ahead of it; "
+                      "await that first");
+      }
       if (each->status == request::outcome::unposted)
         throw explain_flush("a raw request", *queue.qp().failure());
       bad = bad->next;

@@ -82,18 +82,23 @@ TASK_TEST(Fence, InABatchHoldsForAPlainReadBeforeThatBatch) {
   }
 }
 
-TASK_TEST(Fence, OnARawRequestIsPostedBehindAPlainRead) {
+TASK_TEST(Fence, OnARawRequestIsRefusedUntilAPlainReadHasEnded) {
   auto const both = co_await connected();
   auto const theirs = both.target(8);
   std::uint64_t plain_word = 0;
-  auto const post_raw = [&]() -> task<void> {
+  auto const post_raw = [&] {
     ibv_send_wr const empty{.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_FENCE};
     ibv_send_wr *bad = nullptr;
     both.near->post_send(empty, bad);
     EXPECT_EQ(bad, nullptr);
+  };
+  auto const too_early = [&]() -> task<void> {
+    EXPECT_THAT(post_raw, support::refuses_with(std::errc::device_or_resource_busy, "await that first"));
     co_return;
   };
-  co_await when_all(both.near->read(theirs->remote(), &plain_word, sizeof plain_word), post_raw());
+  co_await when_all(both.near->read(theirs->remote(), &plain_word, sizeof plain_word), too_early());
+  post_raw();
+  co_await both.near->read(theirs->remote(), &plain_word, sizeof plain_word);
 }
 
 TASK_TEST(Fence, HoldsForAllThatFollowsItInABatch) {
