@@ -225,7 +225,7 @@ class channel::messages {
   iterator begin() const VERBENA_DETAIL_VIEW {
     iterator first;
     first.left_ = size();
-    first.current_ = size() != 0 && taken_.records != 0 ? detail::first_record(taken_.bytes) : taken_.bytes;
+    first.current_ = size() != 0 ? taken_.front() : iterator::value_type();
     return first;
   }
   std::default_sentinel_t end() const { return {}; }

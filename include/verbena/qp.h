@@ -6,6 +6,7 @@
 
 #include <verbena/completion_status.h>
 #include <verbena/cq.h>
+#include <verbena/detail/message_wait.h>
 #include <verbena/detail/operation.h>
 #include <verbena/grant.h>
 #include <verbena/pd.h>
@@ -166,10 +167,9 @@ class qp : public std::enable_shared_from_this<qp> {
   }
   reception recv(void *data, std::size_t length) { return recv(detail::bytes_at(data, length)); }
 
-  /// A task that gives this peer's next message, in a buffer of the library's. From its first use on, the QP
-  /// keeps such buffers posted, every message must fit `qp_options::message_size`, and `recv` copies from
-  /// them.
-  detail::returnable<message> receive();
+  /// Gives this peer's next `message`, in a buffer of the library's. From its first use on, the QP keeps such
+  /// buffers posted, every message must fit `qp_options::message_size`, and `recv` copies from them.
+  detail::next_message receive() { return detail::next_message(*receives_); }
 
   /// Lets the peer at one range, with `remote_read`, `remote_write` or `remote_atomic`, until that is
   /// revoked. A slice gets a memory window where the device and its region allow one; anything else is
@@ -187,6 +187,10 @@ class qp : public std::enable_shared_from_this<qp> {
   /// Makes the key of a lent layout stand for another, with the same rights, and updates `lent.remote()`. The
   /// peer must not use the key meanwhile, and `lent` must stay where it is. Otherwise as for `lend`.
   task<void> reconfigure(grant &lent, layout const &scattered);
+
+  /// Posts the operations that have been started now, and not when the turn ends, as far as there are slots.
+  /// It does nothing off the loop that drives the CQ.
+  void flush();
 
   /// Raw posts follow the operations before them, and complete through `cq::poll` or `cq::on_completion`. On
   /// a failure they set `bad` and throw; a full queue is `ENOMEM`. From another thread than that of the loop

@@ -19,23 +19,25 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
     return nullptr;
   }
   auto &first = receivers_.pop_front();
-  // A buffer that is only copied from can be posted again.
-  delivery arrived{takes_buffer(first) ? std::move(buffer) : pooled(), content, records};
+  delivery arrived{std::move(buffer), content, records};
   hand_over(first, arrived);
   first.now = stage::ended;
   credits_.note_taken(1);
   return &first;
 }
 
-[[gnu::always_inline]] inline channel_wait *channel_core::accept_frame(pooled &buffer, std::size_t size,
-                                                                       std::uint32_t const *immediate) {
+[[gnu::always_inline]] inline channel_wait *channel_core::accept_frame(message &frame) {
   using wire::kind;
+  // Without the rest of its message, a buffer that we keep is not held against an SRQ's limit.
+  auto &buffer = receive_ring::fields_of(frame).buffer_;
+  auto const size = frame.length();
+  auto const immediate =
+      receive_ring::fields_of(frame).report_.opcode == IBV_WC_RECV ? frame.immediate() : std::nullopt;
   if (!is_greeted_) [[unlikely]] {
-    accept_hello(
-        body_of(buffer, immediate != nullptr && *immediate == wire::header{kind::hello}.encode() ? size : 0));
+    accept_hello(body_of(buffer, immediate == wire::header{kind::hello}.encode() ? size : 0));
     return nullptr;
   }
-  if (immediate == nullptr || has_peer_ended_) [[unlikely]]
+  if (!immediate || has_peer_ended_) [[unlikely]]
     accuse("the peer sent {}",
            has_peer_ended_ ? "a frame after its end" : "something that is no frame of a channel's");
   auto const header = wire::header::parse(*immediate);
@@ -53,7 +55,7 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
   credits_.note_arrival();
   // A message in parts waits for up to half a window.
   times_full_ += 2 * credits_.peer_credits() < limits_.window ? 1U : 0U;
-  credits_.regain(header.credits, false);
+  credits_.regain(header.credits);
   auto const content = buffer.slice().bytes().first(size);
   if (header.what == kind::part || parts_.frames != 0) [[unlikely]] {
     accept_part(header.what, content);
@@ -72,17 +74,26 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
   return nullptr;
 }
 
-void channel_core::accept(pooled &buffer, std::size_t size, std::uint32_t const *immediate) {
-  if (failure_) [[unlikely]]
-    return;
-  channel_wait *served = nullptr;
-  try {
-    served = accept_frame(buffer, size, immediate);
-  } catch (error const &violation) {
-    fail(violation);
+[[gnu::always_inline]] inline channel_wait *channel_core::accept(message &frame) try {
+  return !failure_ ? accept_frame(frame) : nullptr;
+} catch (error const &violation) {
+  fail(violation);
+  return nullptr;
+}
+
+background channel_core::receive_frames(std::shared_ptr<channel_core> /*self*/) {
+  while (!failure_) {
+    channel_wait *served = nullptr;
+    try {
+      auto frame = co_await qp_->receive();
+      served = accept(frame);
+    } catch (error const &why) {
+      pair_->has_failed() ? note_end_of_qp() : fail(why);
+    }
+    if (served != nullptr) served->waiter::run();
+    if (pair_->mark.is_inherited()) break;  // That receiver has forked.
+    if (served == nullptr || has_work()) run_soon();
   }
-  if (served == nullptr || has_work()) run_soon();
-  if (served != nullptr && served != in_place_) served->run();
 }
 
 channel_core::arrival &channel_core::keep_unread(delivery arrived, std::uint32_t credits) {
@@ -109,6 +120,7 @@ void channel_core::accept_hello(wire::body body) {
   limits_.small = std::min(limits_.small, theirs.small);
   limits_.window = std::min(limits_.window, theirs.window);
   frame_size_ = std::min(limits_.small, limits_.longest);
+  longest_short_ = std::min(longest_short_, frame_size_);
   // A reader returns credits by the time half of them are owed, so no more can be waited for.
   auto const in_parts = std::min(wire::longest_in_parts, std::min(limits_.window, slots_) / 2 * frame_size_);
   copy_limit_ = std::clamp(in_parts, frame_size_, limits_.longest);
@@ -151,7 +163,7 @@ void channel_core::accept_control(wire::header header, wire::body body) {
     has_peer_ended_ = true;
     takes_sends_ = false;
   }
-  credits_.regain(header.credits, true);
+  credits_.regain(header.credits);
 }
 
 }  // namespace verbena::detail

@@ -35,14 +35,17 @@ std::shared_ptr<qp> const &channel::qp_ptr() const { return impl_->qp_ptr(); }
 
 namespace detail {
 
+channel_wait::rare_state::rare_state() noexcept = default;
+channel_wait::rare_state::~rare_state() = default;
+
 // A packed send is about to succeed.
 void channel_wait::cancel(std::errc reason) {
   if (now > stage::ended) core().cancel_wait(*this, reason);
 }
 
 std::optional<error> channel_wait::conclude_slowly() {
-  if (std::exchange(now, stage::idle) != stage::detoured) return std::move(failure);
-  auto ended = *std::exchange(detour, std::nullopt);
+  if (std::exchange(now, stage::idle) != stage::detoured) return std::move(rare().failure);
+  auto ended = *std::exchange(rare().detour, std::nullopt);
   auto why = ended.take_failure();
   if (!why) ended.await_resume();
   return why;
@@ -62,11 +65,11 @@ bool channel_wait::put_back(std::weak_ptr<channel_core> const &into, delivery re
 
 // A message that it was given and never saw goes to the next.
 void channel_wait::abandon() noexcept {
-  detour.reset();
+  rare().detour.reset();
   if (now > stage::ended) core().forget(*this);
   unlink();
   end_wait();
-  if (taken && is_host_memory(taken->bytes.data())) put_back(source, std::move(*taken));
+  if (taken && is_host_memory(taken->bytes.data())) put_back(rare().source, std::move(*taken));
 }
 
 }  // namespace detail

@@ -6,10 +6,12 @@
 #include <list>
 
 #include "base/errors.h"
+#include "channel/background.h"
 #include "channel/credit_counter.h"
 #include "channel/wire.h"
 #include "memory/pd_impl.h"
-#include "transfer/posting.h"
+#include "queue/hand_over.h"
+#include "queue/qp_impl.h"
 
 namespace verbena::detail {
 
@@ -20,21 +22,20 @@ template <class... Values>
 
 // The hidden half of a channel. It needs the owner of its QP's CQ.
 //
-//   send ──> senders_ ──> the open frame ──> the QP ··> its receive ring ──> unread_ ──> receivers_
+//   send ──> senders_ ──> the open frame ──> qp::send_with_imm ··> qp::receive ──> unread_ ──> receivers_
 //            no credit    until the turn ends
 //
-// A completion only takes note, and resumes the receiver whose message it is. All else is left to run(), a
-// job that comes behind that receiver, so a reply is posted before any receive is posted again.
+// A frame that arrives is only noted, and resumes the receiver whose message it is. All else is left to
+// run(), a job that comes behind that receiver.
 class channel_core final : public channel_head,
                            public job,
-                           receive_sink,
                            public std::enable_shared_from_this<channel_core> {
  public:
   // Opening, closing and failing, in lifetime.cpp.
 
   // Throws for options or a QP that will not do.
   channel_core(std::shared_ptr<qp> connection, channel_options const &options);
-  ~channel_core() { unlink(); }
+  ~channel_core();
 
   // These two are for any loop.
   task<void> greet();
@@ -45,6 +46,7 @@ class channel_core final : public channel_head,
   channel_options const &limits() const { return limits_; }
   std::size_t longest_copied() const { return copy_limit_; }
   std::shared_ptr<qp> const &qp_ptr() const { return qp_; }
+  fiber &own_fiber() const { return cq_.background; }
 
   void cancel_wait(channel_wait &cancelled, std::errc reason);
   // For a frame that is being destroyed.
@@ -53,7 +55,8 @@ class channel_core final : public channel_head,
   // In sending.cpp and receiving.cpp. These are for any loop, and the starts tell whether the caller must
   // wait.
 
-  inline bool start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
+  inline bool try_send_alone(local_slice const &message, fiber const *chain);
+  bool start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
   bool try_enqueue(pieces message);
   void flush() {
     if (cq_.is_owned_here()) post_open_frame();
@@ -75,29 +78,20 @@ class channel_core final : public channel_head,
   using stage = channel_wait::stage;
   using purpose = channel_wait::purpose;
 
-  // One of the channel's own requests. Nobody awaits it, so only the QP's failure would be heard.
-  struct own_request : request {
-    own_request(channel_core &owner, verb kind) : request(owner.pair_->sends, kind), core(owner) {
-      send_flags = 0;
-      plays = role::piece;
-    }
-    template <class Derived>
-    static void end_of(request &ended) {
-      static_cast<Derived &>(ended).end();
+  // What a lane sends next. Awaiting it makes that the idle lane.
+  struct frame : std::suspend_always {
+    explicit frame(channel_core &of) : core(of) {}
+    void await_suspend(std::coroutine_handle<> waiting) {
+      lane = waiting;
+      core.idle_ = this;
     }
 
     channel_core &core;
-  };
-
-  // The send of one frame.
-  struct frame final : own_request, link {
-    explicit frame(channel_core &owner) : own_request(owner, verb::send_with_imm) {
-      call_at_end<end_of<frame>>();
-    }
-    void end();
-
-    pooled buffer;  // borrowed only while it is needed, so that an idle channel keeps none
-    wire::kind holds{};
+    std::coroutine_handle<> lane;
+    wire::kind what{};
+    local_slice body;
+    pooled buffer;  // which holds the body, unless that of a later frame or `copy` does
+    std::array<std::byte, 128> copy;
   };
 
   // A frame of messages that has come, or an offer.
@@ -127,7 +121,7 @@ class channel_core final : public channel_head,
   void run() override;
   // After a message has arrived, and gone to its receiver.
   bool has_work() const {
-    return credits_.must_restock() || !senders_.empty() || !watchers_.empty() || is_closing_;
+    return credits_.must_repay() || !senders_.empty() || !watchers_.empty() || is_closing_;
   }
   void run_soon() {
     if (!is_linked() && !is_retired_) cq_.schedule(*this);
@@ -137,12 +131,12 @@ class channel_core final : public channel_head,
   static bool start_detour(channel_wait &wait, task<void> work, std::coroutine_handle<> caller,
                            fiber *chain) {
     wait.now = stage::detoured;
-    return wait.detour.emplace(std::move(work)).suspend(caller, chain);
+    return wait.rare().detour.emplace(std::move(work)).suspend(caller, chain);
   }
   // Tells whether the wait may begin, which it may not in a cancelled fiber.
   static bool admit(channel_wait &wait, char const *what, fiber const &chain) {
     if (chain.is_cancelled()) [[unlikely]]
-      wait.failure = cancellation(chain.reason, what);
+      wait.rare().failure = cancellation(chain.reason, what);
     return !chain.is_cancelled();
   }
   static void enqueue(channel_wait &waiting, list<channel_wait> &queue, stage reason) {
@@ -151,7 +145,7 @@ class channel_core final : public channel_head,
   }
   void wake(channel_wait &ended) {
     ended.unlink();
-    if (ended.taken) ended.source = weak_from_this();
+    if (ended.taken) ended.rare().source = weak_from_this();
     cq_.schedule(ended);
     // While run() is queued, no later receiver is resumed ahead of this one.
     if (std::exchange(ended.now, stage::ended) == stage::receiving) run_soon();
@@ -162,8 +156,8 @@ class channel_core final : public channel_head,
   }
 
   void fail(error const &cause);
-  void note_drained() override;
-  task<void> post_receives();
+  void note_end_of_qp();
+  task<void> begin_receiving();
   task<void> exchange_hellos();
   task<void> say_end();
   void stop();
@@ -179,11 +173,13 @@ class channel_core final : public channel_head,
   // These tell whether there was room for the message, and throw if there is no memory.
   inline bool copy_out(pieces message, std::size_t length, bool may_linger);
   bool copy_to_new_frame(pieces message, std::size_t length, bool may_linger);
-  inline frame &take_frame();
-  inline void address(frame &next, wire::kind what, local_slice const &body);
   void post_open_frame();
-  // Copies the body if it must. With no memory for that, the channel fails.
-  inline void post_frame(wire::kind what, local_slice const &body);
+  background send_frames();
+  inline frame &idle_frame();
+  inline void send_frame(wire::kind what, local_slice const &body, pooled buffer = {});
+  // For a body of up to `longest_short_` bytes, which goes inline.
+  inline void send_short(wire::kind what, std::span<std::byte const> body);
+  // With no memory for a copy of the body, the channel fails.
   void post_control(wire::kind what, wire::body body = {});
   void serve_senders();
   void refuse_senders();
@@ -216,37 +212,30 @@ class channel_core final : public channel_head,
   // Large messages that we read, in reading.cpp.
 
   // It goes to the first receiver's memory, or else to a buffer of ours, and then that receiver may leave.
-  struct rendezvous_read final : own_request {
-    rendezvous_read(channel_core &owner, arrivals::iterator offered)
-        : own_request(owner, verb::read), of(offered) {
-      call_at_end<end_of<rendezvous_read>>();
-    }
-    void post_next();
-    void end();
-
+  struct rendezvous_read {
     arrivals::iterator of;
-    local_slice into;       // what is left to fill
-    std::size_t range = 0;  // which of the offer's is being read
-    std::size_t done = 0;   // of that range, which may be longer than the port's messages
     pooled buffer;
     std::optional<local_mr> registration;
     channel_wait *receiver = nullptr;
     std::errc receiver_cancelled{};
     bool is_withdrawn = false;
+    background reading{};
   };
 
   void start_read(arrivals::iterator offered, channel_wait *receive);
-  void finish_read();
+  background read_offer(local_slice into);
+  void finish_read(bool is_filled);
   void read_ahead();
   void accept_withdrawal(std::uint64_t number);
 
   // What the peer sends, in arrival.cpp.
 
-  void accept(pooled &buffer, std::size_t size, std::uint32_t const *immediate) override;
+  background receive_frames(std::shared_ptr<channel_core> self);
   // These give a receiver that they have served, and that may be resumed now.
   inline channel_wait *accept_messages(pooled &buffer, std::span<std::byte const> content,
                                        std::uint32_t records);
-  inline channel_wait *accept_frame(pooled &buffer, std::size_t size, std::uint32_t const *immediate);
+  inline channel_wait *accept_frame(message &frame);
+  inline channel_wait *accept(message &frame);
   // Whether the CQ holds a frame for us: any, or a notice of that kind.
   bool is_coming(std::optional<wire::kind> notice);
   void accept_hello(wire::body body);
@@ -258,7 +247,6 @@ class channel_core final : public channel_head,
 
   static task<void> receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer);
   inline bool receive_here(channel_wait &receive, std::coroutine_handle<> caller, fiber *chain);
-  bool receive_in_place(channel_wait &only);
   void serve_receivers();
   inline bool serve(channel_wait &receive);
   [[noreturn]] static void refuse_too_long(std::size_t size, channel_wait const &receive);
@@ -272,7 +260,6 @@ class channel_core final : public channel_head,
   // Takes all of it, or its first message.
   inline void hand_over(channel_wait &receive, delivery &from);
   void drop(arrivals::iterator spent);
-  void restock();
 
   std::shared_ptr<qp> qp_;
   std::shared_ptr<qp::impl> const pair_;
@@ -285,13 +272,13 @@ class channel_core final : public channel_head,
 
   std::uint32_t slots_ = 1;  // No more than the QP can post, so that a send which has ended waits for none.
   std::uint32_t free_slots_ = 1;
-  frame *open_ = nullptr;  // It has its slot and its credit.
+  std::size_t longest_short_;
+  frame *idle_ = nullptr;
+  pooled open_;  // It has its slot and its credit.
   std::uint64_t sent_at_opening_ = 0;
-  list<frame> spare_frames_;
 
   list<channel_wait> receivers_;
   list<channel_wait> watchers_;  // of opening and closing, which each run() wakes
-  channel_wait *in_place_ = nullptr;
 
   std::uint64_t taken_ = 0;  // messages
   std::uint64_t taken_by_peer_ = 0;
@@ -301,7 +288,7 @@ class channel_core final : public channel_head,
   bool has_said_closing_ = false;
   bool is_peer_closing_ = false;
   bool has_sent_end_ = false;
-  std::optional<request::outcome> end_outcome_;
+  std::optional<bool> has_end_arrived_;  // once its send has ended
   bool has_lost_message_ = false;
   bool has_peer_ended_ = false;
   bool is_stopped_ = false;  // by close() or the destructor
@@ -323,7 +310,6 @@ class channel_core final : public channel_head,
   bool takes_offers_ = true;
   std::vector<std::uint8_t> answers_;  // encoded, and yet to be sent
   std::optional<rendezvous_read> read_;
-  std::list<frame> frames_;
 };
 
 inline channel_core &channel_wait::core() const { return static_cast<channel_core &>(*head); }
@@ -334,7 +320,7 @@ inline channel_core &channel_wait::core() const { return static_cast<channel_cor
     receive.taken.emplace(std::move(from.buffer), from.bytes, std::exchange(from.records, 0));
     return;
   }
-  auto const next = from.records != 0 ? first_record(from.bytes) : from.bytes;
+  auto const next = from.front();
   auto own = takes_buffer(receive) ? borrow(pair_->domain(), next.size()) : pooled();
   auto const into = (own ? own.slice() : receive.bytes).bytes().first(next.size());
   std::ranges::copy(next, into.data());

@@ -46,9 +46,10 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
       qp_(std::move(connection)),
       pair_(impl_access::pointer_of(*qp_)),
       cq_(pair_->send_cq),
-      limits_(fit(options, *pair_)) {
+      limits_(fit(options, *pair_)),
+      longest_short_(std::min<std::size_t>(sizeof(frame::copy), qp_->capacities().max_inline_data)) {
   bool const has_own_queue = pair_->shared() == nullptr;
-  if (pair_->sink != nullptr ||
+  if (pair_->sends.is_stream ||
       (has_own_queue && (pair_->is_buffered || (!pair_->has_failed() && !pair_->receives.is_idle())))) {
     throw failure(errno_code(EINVAL),
                   "a channel needs a QP that has no receives posted and has not used receive()");
@@ -57,25 +58,31 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
   if (!pair_->has_failed()) {
     // A credit must never promise a receive that has to wait for room in the CQ.
     if (has_own_queue) {
-      receives = pair_->receives.reserve(wire::receives_for(limits_.window));
+      auto const wanted = wire::receives_for(limits_.window);
+      receives = std::min(wanted, pair_->receives.reserve(wanted + 1));
       limits_.window = std::min(limits_.window, receives / 2);
     }
     free_slots_ = slots_ = std::min(limits_.window + 1, pair_->sends.reserve(limits_.window + 1));
   }
   own_limits_ = limits_;
-  frames_.emplace_back(*this);
-  spare_frames_.push_back(frames_.back());
+  pair_->sends.is_stream = true;
   if (has_own_queue) {
     // A device is quicker with a key that it has just used.
     impl_of(*pair_->domain()).pool.grow_at_once_for(receives + limits_.window, limits_.small);
     pair_->ring = std::make_unique<qp_ring>(*pair_, limits_.small, receives);
   }
-  pair_->sink = this;
-  if (!has_own_queue) pair_->shared()->feed_sink(*pair_);
-  if (pair_->receives.is_drained()) note_drained();
 }
 
-task<void> channel_core::post_receives() { co_return restock(); }
+channel_core::~channel_core() {
+  unlink();
+  if (idle_ != nullptr) idle_->lane.destroy();
+}
+
+task<void> channel_core::begin_receiving() {
+  if (auto const shortage = pair_->ring ? pair_->ring->refill() : std::nullopt) fail(*shortage);
+  receive_frames(shared_from_this());
+  co_return qp_->flush();
+}
 
 task<void> channel_core::exchange_hellos() {
   auto const hello = wire::encode_hello(own_limits_);
@@ -85,7 +92,7 @@ task<void> channel_core::exchange_hellos() {
 }
 
 task<void> channel_core::greet() {
-  co_await on_owner(cq_, post_receives());
+  co_await on_owner(cq_, begin_receiving());
   // A peer on this loop gets to post its receives first. And a QP that is still connecting becomes live.
   co_await yield();
   while (!pair_->can_send() && !pair_->has_failed()) co_await sleep_for(std::chrono::microseconds(200));
@@ -98,7 +105,7 @@ task<void> channel_core::say_end() {
   run_soon();
   std::optional<error> trouble;
   // Sends end in order, so the end frame tells when the fate of every message is known.
-  while ((has_sent_end_ ? !end_outcome_ : !failure_) && !has_peer_ended_ && !trouble) {
+  while ((has_sent_end_ ? !has_end_arrived_ : !failure_) && !has_peer_ended_ && !trouble) {
     auto const heard = co_await as_result(news(*this, watchers_));
     if (!heard) trouble = heard.error();
   }
@@ -112,8 +119,8 @@ task<void> channel_core::say_end() {
             "closing a channel failed: the peer had closed it without taking the last {} of our messages",
             lost),
         error::effect::possible};
-  } else if (!trouble && end_outcome_ != request::outcome::ok && !has_peer_ended_ && !has_left_with_all) {
-    if (!failure_) note_drained();
+  } else if (!trouble && has_end_arrived_ != true && !has_peer_ended_ && !has_left_with_all) {
+    if (!failure_) note_end_of_qp();
     trouble = explain("closing a channel", error::effect::possible);
   }
   if (is_peer_closing_) refuse_senders();
@@ -145,7 +152,6 @@ void channel_core::release(std::shared_ptr<channel_core> dropped) {
 void channel_core::run() {
   post_open_frame();
   serve_receivers();
-  restock();
   serve_senders();
   post_withdrawals();
   read_ahead();
@@ -155,7 +161,7 @@ void channel_core::run() {
 }
 
 void channel_core::wake(channel_wait &ended, error const &why) {
-  ended.failure = why;
+  ended.rare().failure = why;
   wake(ended);
 }
 
@@ -179,8 +185,7 @@ void channel_core::forget(channel_wait &dropped) {
     dropped.unlink();
     run_soon();
     if (!read_ || read_->receiver != &dropped) return;
-    pair_->sends.reclaim(*read_);
-    cq_.ended.remove(*read_);
+    read_->reading.frame.destroy();  // This waits for the device.
     auto const withdrawn = read_->is_withdrawn ? std::optional(read_->of->number) : std::nullopt;
     read_.reset();
     if (withdrawn) accept_withdrawal(*withdrawn);  // Otherwise the next receiver reads it again.
@@ -197,7 +202,7 @@ void channel_core::fail(error const &cause) {
 
 // The channel fails only now, since messages may have arrived before the QP did. Over RDMA CM, only our own
 // mark of the end tells a peer that closed from one that was killed.
-void channel_core::note_drained() {
+void channel_core::note_end_of_qp() {
   auto const cause = *pair_->failure();
   fail(cause.code() != errc::peer_closed
            ? cause

@@ -39,6 +39,7 @@ class channel_core::offer final : public channel_wait {
   bool is_ready = false;
   bool is_settled = false;
   bool was_read = false;
+  std::optional<error> refusal;
   list<channel_wait> watchers;
   bool is_known_settled = false;  // for the sender's loop
 };
@@ -85,7 +86,7 @@ task<void> channel_core::send_by_rendezvous(std::shared_ptr<channel_core> self, 
       co_yield fail_with(outcome("the peer has not answered its withdrawal", error::effect::possible));
   }
   place.is_known_settled = true;
-  if (place.failure) co_yield fail_with(*place.failure);
+  if (place.refusal) co_yield fail_with(*place.refusal);
   for (auto &each : grants) co_await lender::take_back(pair, each);
   if (!place.was_read)
     co_yield fail_with(outcome(fmt::format("was withdrawn{}", unharmed), error::effect::none));
@@ -155,7 +156,7 @@ void channel_core::accept_answer(wire::answer given) {
 void channel_core::settle(channel_wait &place, std::optional<error> const &why) {
   auto &large = static_cast<offer &>(place);
   large.unlink();
-  large.failure = why;
+  large.refusal = why;
   large.is_settled = true;
   wake_all(large.watchers);
 }

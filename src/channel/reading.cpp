@@ -21,15 +21,11 @@ void channel_core::start_read(arrivals::iterator offered, channel_wait *receive)
   } else if (is_unregistered) {
     registration = domain->reg_mr(receive->bytes.addr(), size, access::local_write);
   }
-  auto &read = read_.emplace(*this, offered);
-  read.into = (buffer         ? buffer.slice()
-               : registration ? registration->slice()
-                              : receive->bytes)
-                  .slice(0, size);
-  read.receiver = buffer ? nullptr : receive;
-  read.buffer = std::move(buffer);
-  read.registration = std::move(registration);
-  read.post_next();
+  auto const into = buffer ? buffer.slice() : registration ? registration->slice() : receive->bytes;
+  auto *const receiver = buffer ? nullptr : receive;
+  read_ = {offered, std::move(buffer), std::move(registration), receiver};
+  auto const begun = read_offer(into.slice(0, size));
+  if (read_) read_->reading = begun;
 }
 
 // The peer may be waiting in a send just as we are, and then neither would ever receive.
@@ -42,38 +38,33 @@ void channel_core::read_ahead() try {
   fail(shortage);
 }
 
-// It is posted at once, while what is known of withdrawals is fresh.
-void channel_core::rendezvous_read::post_next() {
-  constexpr std::size_t longest_step = std::size_t{4}
-                                       << 20;  // A withdrawal must be answered within the grace.
-  auto &sends = core.pair_->sends;
-  auto const &from = of->ranges[range];
-  aim_at(into.slice(0, std::min({from.length() - done, sends.limits.longest, longest_step})));
-  wr.rdma = {reinterpret_cast<std::uintptr_t>(from.addr()) + done, from.rkey()};
-  sends.post_now(this);
-}
-
-void channel_core::rendezvous_read::end() {
-  if (status == outcome::ok) {
-    into = into.slice(length);
-    done += length;
-    if (done == of->ranges[range].length()) {
-      ++range;
-      done = 0;
+// Each step is posted at once, while what is known of withdrawals is fresh, and is short enough for one to be
+// answered within the grace.
+background channel_core::read_offer(local_slice into) {
+  auto const longest_step = std::min<std::size_t>(std::size_t{4} << 20, pair_->sends.limits.longest);
+  auto range = read_->of->ranges.begin();
+  for (std::size_t done = 0;;) {
+    auto const step = into.slice(0, std::min(range->length() - done, longest_step));
+    auto read = qp_->read(range->slice(done), step);
+    if (auto const why = co_await flushed(*qp_, read)) {
+      if (!pair_->has_failed()) fail(*why);
+      break;
     }
-    if (into.length() != 0 && !is_withdrawn && !core.pair_->has_failed() &&
-        !core.is_coming(wire::kind::withdrawal))
-      return post_next();
+    into = into.slice(step.length());
+    if (into.length() == 0 || read_->is_withdrawn || pair_->has_failed() || is_coming(wire::kind::withdrawal))
+      break;
+    done = (done + step.length()) % range->length();
+    if (done == 0) ++range;
   }
-  core.finish_read();
+  finish_read(into.length() == 0);
 }
 
 // What is read after a withdrawal is dropped: its key may since have been given to other bytes.
-void channel_core::finish_read() {
+void channel_core::finish_read(bool is_filled) {
   auto &read = *read_;
   auto *const receiver = read.receiver;
   auto const cancelled = read.receiver_cancelled;
-  bool const is_whole = read.into.length() == 0 && !read.is_withdrawn && !is_stopped_;
+  bool const is_whole = is_filled && !read.is_withdrawn && !is_stopped_;
   if (is_whole || read.is_withdrawn) wire::answer{read.of->number, is_whole}.append_to(answers_);
   if (is_whole && receiver != nullptr) {
     receiver->taken.emplace(pooled(), receiver->bytes.bytes().first(read.of->offered));

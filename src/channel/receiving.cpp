@@ -15,12 +15,11 @@ namespace verbena::detail {
   auto &oldest = unread_.front();
   auto &rest = oldest.rest;
   bool const is_offer = oldest.offered != 0;
-  if (auto const size =
-          is_offer ? oldest.offered : (rest.records != 0 ? first_record(rest.bytes) : rest.bytes).size();
-      !fits(size, receive)) [[unlikely]]
+  if (auto const size = is_offer ? oldest.offered : rest.front().size(); !fits(size, receive)) [[unlikely]]
     refuse_too_long(size, receive);
   if (is_offer) [[unlikely]] {
-    if (read_) return false;  // If it fails, its completion says why.
+    // A read may end at once, so its receiver must be in the queue. If it fails, its completion says why.
+    if (read_ || !receive.is_linked()) return false;
     if (failure_ || has_peer_ended_) throw explain("a recv");
     start_read(unread_.begin(), &receive);
     return false;
@@ -60,21 +59,17 @@ void channel_core::serve_receivers() {
   if (!unread_.empty() || has_peer_ended_ || failure_) {
     // A reader that always finds a message never lets the loop turn.
     if (credits_.has_batch()) [[unlikely]] {
-      restock();
       post_open_frame();
       return_credit();
     }
     if (receivers_.empty() && serve(receive)) return false;
     run_soon();
   } else {
-    // The caller is about to wait, so this delays nobody.
-    post_open_frame();
-    restock();
+    post_open_frame();  // The caller is about to wait, so this delays nobody.
   }
   receive.wait_in(caller, chain);
-  bool const is_alone = receivers_.empty();
   enqueue(receive, receivers_, stage::receiving);
-  return !is_alone || !receive_in_place(receive);
+  return true;
 }
 
 inline bool channel_core::start_receiving(channel_wait &receive, std::coroutine_handle<> caller,
@@ -88,25 +83,6 @@ bool channel_wait::start_receiving(std::coroutine_handle<> caller, fiber *chain)
   return core().start_receiving(*this, caller, chain);
 }
 
-// The data path's short cut, for the only receiver. Tells whether that has been served. Our last send
-// completes before the answer comes.
-bool channel_core::receive_in_place(channel_wait &only) {
-  completion_queue &completions = cq_;
-  auto *const loop = cq_.owning_loop();
-  if (loop == nullptr || !completions.is_quiet() || !loop->take_idle_round()) return false;
-  auto &ended = completions.ended;
-  if (!pair_->sends.posted().empty()) completions.poll<1>();
-  if (!ended.empty() && ended.front().ends_like(frames_.front()))
-    ended.pop_terminated(ended.front()).resume_caller();
-  for (auto polls = is_linked() ? 0 : loop->spins_in_place(); ended.empty() && polls != 0; --polls)
-    completions.poll<1>();
-  if (ended.empty() || ended.front().queue != &pair_->receives || pair_->has_failed()) return false;
-  in_place_ = &only;
-  ended.pop_terminated(ended.front()).resume_caller();
-  in_place_ = nullptr;
-  return only.now == stage::ended;
-}
-
 task<void> channel_core::receive_on_owner(std::shared_ptr<channel_core> self, channel_wait &outer) {
   struct relayed final : awaiter<relayed>, channel_wait {
     relayed(channel_core &on, channel_wait &of) : channel_wait(on, of.wants, of.bytes), result(of) {}
@@ -114,7 +90,7 @@ task<void> channel_core::receive_on_owner(std::shared_ptr<channel_core> self, ch
       return core().receive_here(*this, caller, chain);
     }
     void await_resume() {
-      result.source = core().weak_from_this();
+      result.rare().source = core().weak_from_this();
       result.taken = std::move(taken);
     }
     channel_wait &result;
@@ -147,16 +123,6 @@ void channel_core::put_back(delivery returned) {
     unread.splice(unread.begin(), unread, std::prev(unread.end()));
     self->run_soon();
   });
-}
-
-// A credit promises a receive. An SRQ refills itself, and can promise none.
-void channel_core::restock() {
-  if (pair_->ring && !failure_) {
-    auto const shortage = pair_->ring->refill();
-    pair_->receives.post_now();
-    if (shortage) return fail(*shortage);
-  }
-  credits_.note_receives_posted();
 }
 
 }  // namespace verbena::detail

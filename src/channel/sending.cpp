@@ -5,61 +5,70 @@
 
 namespace verbena::detail {
 
-[[gnu::always_inline]] inline channel_core::frame &channel_core::take_frame() {
+// Each frame in flight has a lane. One of those waits for the next, so an idle channel keeps no more.
+background channel_core::send_frames() {
+  using wire::kind;
+  for (frame next(*this); idle_ == nullptr; next.buffer = {}) {
+    co_await next;
+    bool const is_notice = next.what == kind::withdrawal || next.what == kind::closing;
+    auto send = qp_->send_with_imm(
+        next.body, wire::header{next.what, is_notice ? std::uint16_t{0} : credits_.repay()}.encode());
+    // Solicited, for a peer whose CQ wakes for nothing else. And flushed, since whoever gave us the frame
+    // goes on, and may be long in letting the loop turn.
+    auto const why = co_await flushed(*qp_, send.solicited());
+    if (free_slots_++ == 0 || !senders_.empty() || next.what == kind::end) run_soon();
+    if (next.what == kind::end) has_end_arrived_ = !why;
+    if (why) has_lost_message_ |= next.what == kind::message || next.what == kind::packed;
+  }
+}
+
+[[gnu::always_inline]] inline channel_core::frame &channel_core::idle_frame() {
+  if (idle_ == nullptr) [[unlikely]]
+    send_frames();
   --free_slots_;
-  return !spare_frames_.empty() ? spare_frames_.pop_front() : frames_.emplace_back(*this);
+  return *std::exchange(idle_, nullptr);
 }
 
-[[gnu::always_inline]] inline void channel_core::address(frame &next, wire::kind what,
-                                                         local_slice const &body) {
-  next.aim_at(body);
-  next.holds = what;
-  // Solicited, for a peer whose CQ wakes for nothing else.
-  next.send_flags = IBV_SEND_SOLICITED |
-                    (body.length() <= pair_->sends.limits.inline_size ? unsigned{IBV_SEND_INLINE} : 0U);
-  bool const is_notice = what == wire::kind::withdrawal || what == wire::kind::closing;
-  next.imm_data = wire::header{what, is_notice ? std::uint16_t{0} : credits_.repay()}.encode();
+inline void channel_core::send_frame(wire::kind what, local_slice const &body, pooled buffer) {
+  auto &next = idle_frame();
+  next.what = what;
+  next.body = body;
+  next.buffer = std::move(buffer);
+  next.lane.resume();
 }
 
-// The caller goes on, and may be long in letting the loop turn. The device copies an inline body as it is
-// posted.
-[[gnu::always_inline]] inline void channel_core::post_frame(wire::kind what, local_slice const &body) {
-  auto &sends = pair_->sends;
-  auto &next = take_frame();
-  address(next, what, body);
-  if ((next.send_flags & IBV_SEND_INLINE) != 0) {
-    sends.post_now(&next);
-    if (!sends.is_pending(next)) [[likely]]
-      return;
-  } else {
-    sends.enqueue(next);
-  }
-  try {
-    next.buffer = borrow(pair_->domain(), body.length());
-  } catch (error const &shortage) {
-    return fail(shortage);
-  }
-  gather({&body, 1}, next.buffer.slice().bytes().data());
-  next.aim_at(next.buffer.slice().slice(0, body.length()));
-  sends.post_now();
+[[gnu::always_inline]] inline void channel_core::send_short(wire::kind what,
+                                                            std::span<std::byte const> body) {
+  auto &next = idle_frame();
+  next.what = what;
+  next.body = {next.copy.data(), body.size(), 0};
+  std::copy_n(body.data(), body.size(), next.copy.data());
+  next.lane.resume();
 }
 
-void channel_core::post_control(wire::kind what, wire::body body) { post_frame(what, piece_of(body)); }
+void channel_core::post_control(wire::kind what, wire::body body) try {
+  if (body.size() <= longest_short_) return send_short(what, std::as_bytes(body));
+  auto copy = borrow(qp_->pd_ptr(), body.size());
+  auto const bytes = copy.slice().slice(0, body.size());
+  std::ranges::copy(std::as_bytes(body), bytes.bytes().data());
+  send_frame(what, bytes, std::move(copy));
+} catch (error const &shortage) {
+  fail(shortage);
+}
 
 void channel_core::post_open_frame() {
-  if (open_ == nullptr || is_over()) return;
-  auto &full = *std::exchange(open_, nullptr);
+  if (!open_ || is_over()) return;
+  auto full = std::move(open_);
+  auto const body = full.slice().slice(0, limits_.small - std::exchange(room_, {}).size());
   if (pair_->has_failed()) [[unlikely]] {  // Its senders are refused once the receives have drained.
-    room_ = {};
     has_lost_message_ = true;
     return;
   }
-  auto const &whole = full.buffer.slice();
-  auto const body = whole.slice(0, limits_.small - std::exchange(room_, {}).size());
   // A lone message needs no length, and its receiver then no copy.
   bool const is_lone = sent_ - sent_at_opening_ == 1;
-  address(full, is_lone ? wire::kind::message : wire::kind::packed, is_lone ? body.slice(length_size) : body);
-  pair_->sends.post_now(&full);
+  ++free_slots_;
+  send_frame(is_lone ? wire::kind::message : wire::kind::packed, is_lone ? body.slice(length_size) : body,
+             std::move(full));
   cq_.schedule_all(packed_senders);
 }
 
@@ -67,11 +76,6 @@ void channel_core::post_open_frame() {
                                                           bool may_linger) {
   if (length_size + length <= room_.size()) {
     pack(message, length);
-  } else if (!may_linger && open_ == nullptr && message.size() == 1 &&
-             length <= pair_->sends.limits.inline_size && length <= frame_size_ && credits_.can_spend() &&
-             can_post()) {
-    credits_.spend();
-    post_frame(wire::kind::message, message.front());
   } else if (!copy_to_new_frame(message, length, may_linger)) {
     return false;
   }
@@ -90,40 +94,51 @@ bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool ma
   if (!opens) gather(message, rest.bytes().data());
   for (; !opens && rest.length() > frame_size_; rest = rest.slice(frame_size_)) {
     credits_.spend();
-    auto &part = take_frame();
-    address(part, wire::kind::part, rest.slice(0, frame_size_));
-    pair_->sends.admit(part);
+    send_frame(wire::kind::part, rest.slice(0, frame_size_));
   }
   credits_.spend();
-  auto &last = take_frame();
-  last.buffer = std::move(buffer);
   if (opens) {
-    open_ = &last;
+    --free_slots_;
+    open_ = std::move(buffer);
     room_ = rest.bytes();
     sent_at_opening_ = sent_;
     pack(message, length);
     run_soon();
   } else {
-    address(last, wire::kind::message, rest);
-    pair_->sends.post_now(&last);
+    send_frame(wire::kind::message, rest, std::move(buffer));
   }
   return true;
 }
 
-inline bool channel_core::start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain) {
+// With no frame in flight there is nothing to gain by waiting for company.
+[[gnu::always_inline]] inline bool channel_core::try_send_alone(local_slice const &message,
+                                                                fiber const *chain) {
+  if (chain == nullptr || chain->live_home != owner_.load(std::memory_order_relaxed) ||
+      free_slots_ != slots_ || message.length() > longest_short_ || !message.is_host_memory() ||
+      !takes_sends_ || !senders_.empty() || !credits_.can_spend() || !pair_->can_send())
+    return false;
+  credits_.spend();
+  ++sent_;
+  send_short(wire::kind::message, message.bytes());
+  return true;
+}
+
+[[gnu::noinline]] bool channel_core::start_sending(channel_wait &send, std::coroutine_handle<> caller,
+                                                   fiber *chain) {
   extent const size(send.gathered);
-  // With no frame in flight there is nothing to gain by waiting for company.
   if (!cq_.is_owned_by(chain) || chain->is_cancelled() || !takes_sends_ || !size.can_be_copied(copy_limit_) ||
       !senders_.empty() ||
       !copy_out(send.gathered, size.length, send.wants == purpose::enqueue || free_slots_ != slots_))
       [[unlikely]]
     return send_slowly(send, caller, chain);
-  if (send.wants == purpose::enqueue || open_ == nullptr) return false;
+  if (send.wants == purpose::enqueue || !open_) return false;
   send.wait_for_frame(caller, chain);
   return true;
 }
 
 bool channel_wait::start_frame(pieces message, std::coroutine_handle<> caller, fiber *chain) {
+  if (wants == purpose::send && message.size() == 1 && core().try_send_alone(message.front(), chain))
+    return false;
   gathered = message;
   return core().start_sending(*this, caller, chain);
 }
@@ -178,21 +193,21 @@ void channel_core::serve_senders() {
     }
     if (first.wants == purpose::offer) continue;
     first.unlink();
-    if (first.wants == purpose::send && open_ != nullptr) {
+    if (first.wants == purpose::send && open_) {
       enqueue(first, packed_senders, stage::packed);
     } else {
       wake(first);
     }
   }
   // Those who were woken may add to the frame.
-  if (open_ == nullptr) return;
+  if (!open_) return;
   unlink();
   run_soon();
 }
 
 void channel_core::refuse_senders() {
   room_ = {};
-  has_lost_message_ |= std::exchange(open_, nullptr) != nullptr;
+  has_lost_message_ |= static_cast<bool>(std::exchange(open_, {}));
   refuse_offers();
   for (auto *const waiting : {&packed_senders, &senders_}) {
     while (!waiting->empty()) {
@@ -209,32 +224,21 @@ void channel_core::return_credit() {
     auto const count = std::min(answers_.size() / wire::answer::size, most_answers);
     auto const size = static_cast<std::ptrdiff_t>(count * wire::answer::size);
     credits_.note_taken(static_cast<std::uint32_t>(count));
-    restock();
     post_control(wire::kind::credit, {answers_.begin(), answers_.begin() + size});
     answers_.erase(answers_.begin(), answers_.begin() + size);
   }
-  if (credits_.must_repay() && open_ == nullptr && can_post() && !is_over()) post_control(wire::kind::credit);
+  if (credits_.must_repay() && !open_ && can_post() && !is_over()) post_control(wire::kind::credit);
 }
 
 // Two ends that each waited for the other to read would never close, so one that has to wait says so.
 void channel_core::end_if_closing() {
-  if (!is_closing_ || is_over() || open_ != nullptr || !answers_.empty() || !can_post()) return;
+  if (!is_closing_ || is_over() || open_ || !answers_.empty() || !can_post()) return;
   if (is_peer_closing_ || (senders_.empty() && open_offers_.empty() && credits_.can_end())) {
     has_sent_end_ = true;
     post_control(wire::kind::end, wire::encode_number(taken_));
   } else if ((!senders_.empty() || !open_offers_.empty()) && !std::exchange(has_said_closing_, true)) {
     post_control(wire::kind::closing);
   }
-}
-
-void channel_core::frame::end() {
-  if (core.free_slots_++ == 0 || !core.senders_.empty() || holds == wire::kind::end) core.run_soon();
-  core.spare_frames_.push_front(*this);
-  buffer = {};
-  if (holds == wire::kind::end) [[unlikely]]
-    core.end_outcome_ = status;
-  if (status != outcome::ok) [[unlikely]]
-    core.has_lost_message_ |= holds == wire::kind::message || holds == wire::kind::packed;
 }
 
 }  // namespace verbena::detail

@@ -71,6 +71,9 @@ class completion_queue : public cq_head {
   // From any thread.
   cq_credits credits;
 
+  // That of the library's coroutines which stay with the CQ from owner to owner. None is ever cancelled.
+  fiber background;
+
   std::array<list<borrower>, 2> borrowers;  // by side
   bool counts_senders = false;              // as borrowers, even with no more than their shares
 

@@ -1,12 +1,14 @@
 #include "datapath/receive_ring.h"
 
-#include "datapath/explain.h"
 #include "memory/pd_impl.h"
 
 namespace verbena::detail {
 
 receive_ring::receive_ring(work_queue &queue, std::shared_ptr<pd> domain, std::size_t message_size)
-    : message_size_(message_size), queue_(queue), domain_(std::move(domain)) {}
+    : message_size_(message_size),
+      queue_(queue),
+      domain_(std::move(domain)),
+      invalidation_flags_(impl_of(*domain_).port.invalidation_flags()) {}
 
 receive_ring::buffer &receive_ring::spare_buffer() {
   if (!spare_.empty()) return static_cast<buffer &>(spare_.pop_front());
@@ -16,11 +18,8 @@ receive_ring::buffer &receive_ring::spare_buffer() {
   return made;
 }
 
-// One more is posted for the first who waits, so that its message leaves nothing to post before the reply.
 std::optional<error> receive_ring::refill() {
-  auto const unread = has_sinks_ ? 0 : unread_count_;
-  while ((posted_count_ < wait_count_ || posted_count_ + unread < ahead_ + (waits_.empty() ? 0 : 1)) &&
-         may_refill()) {
+  while (wants_more() && may_refill()) {
     auto const &port = impl_of(*domain_).port;
     auto const wanted = waits_.empty() ? 0
                                        : std::max(static_cast<wait &>(waits_.front()).wanted,
@@ -30,8 +29,8 @@ std::optional<error> receive_ring::refill() {
     auto &next = spare_buffer();
     std::optional<error> shortage;
     try {
-      if (!next.content.buffer_) next.content.buffer_ = borrow(domain_, size);
-      next.aim_at(next.content.buffer_.slice().slice(0, size));
+      next.memory = borrow(domain_, size);
+      next.aim_at(next.memory.slice().slice(0, size));
       if (post(next)) {
         ++posted_count_;
         continue;
@@ -44,8 +43,7 @@ std::optional<error> receive_ring::refill() {
         wake(static_cast<wait &>(waits_.front()));
       }
     }
-    next.content = {};
-    spare_.push_back(next);
+    discard(next);
     return shortage;
   }
   return std::nullopt;
@@ -56,61 +54,36 @@ void receive_ring::shrink_to_fit(buffer &filled) try {
   if (filled.length <= message_size_ || bytes > filled.length / 2) return;
   auto smaller = borrow(domain_, bytes);
   std::ranges::copy(filled.slice().bytes().first(bytes), smaller.slice().bytes().begin());
-  filled.content.buffer_ = std::move(smaller);
+  filled.memory = std::move(smaller);
 } catch (error const &) {  // NOLINT(bugprone-empty-catch): the message is still whole in its large buffer.
 }
 
-void receive_ring::arrive(buffer &ended, sender_queue *from, bool is_filled) {
-  --posted_count_;
-  if (!is_filled) {
-    ended.content = {};
-    return spare_.push_back(ended);
-  }
-  auto const &report = ended.completion;
-  auto &content = ended.content;
-  content.length_ = report.byte_len;
-  content.has_bytes_ = report.opcode == IBV_WC_RECV;
-  if ((report.wc_flags & IBV_WC_WITH_IMM) != 0) content.immediate_ = report.imm_data;
-  if ((report.wc_flags & impl_of(*domain_).port.invalidation_flags()) != 0)
-    content.invalidated_key_ = report.invalidated_rkey;
-  content.sender_ = {report.src_qp, report.slid, report.sl, static_cast<std::uint8_t>(report.wc_flags)};
-  file(ended, from, false);
-}
-
-void receive_ring::file(buffer &filled, sender_queue *from, bool is_oldest) {
-  ++unread_count_;
-  if (auto &takers = from != nullptr && !from->waiting.empty() ? from->waiting : waiting_for_any_;
-      !takers.empty()) {
-    auto &first = static_cast<wait &>(takers.front());
-    hand_out(filled, &first);
-    return wake(first);
-  }
-  is_oldest ? unread_.push_front(filled) : unread_.push_back(filled);
-  if (from != nullptr) is_oldest ? from->unread.push_front(filled) : from->unread.push_back(filled);
-}
-
-void receive_ring::hand_out(buffer &filled, wait *taker) {
-  --unread_count_;
-  filled.from_sender::unlink();
-  filled.in_ring::unlink();
-  note_leaving(filled.content, taker == nullptr);
-  if (taker != nullptr) taker->taken.emplace(std::move(filled.content)).from_ = filled.sender.lock();
-  filled.content = {};
-  spare_.push_back(filled);
+void receive_ring::discard(buffer &spent) {
+  spent.memory = {};
+  spare_.push_back(spent);
 }
 
 void receive_ring::put_back(message returned, sender_queue *from) {
   auto &holder = spare_buffer();
-  holder.sender = std::exchange(returned.from_, nullptr);
-  holder.content = std::move(returned);
-  file(holder, from, true);
+  if (returned.origin_) holder.sender = returned.origin_->sender;
+  holder.memory = std::move(returned.buffer_);
+  holder.completion = returned.report_;
+  if (auto *const served = file(holder, from, true)) woken_.push_back(*served);
+}
+
+// The oldest unread one.
+receive_ring::buffer &receive_ring::take_out(sender_queue *from) {
+  auto &oldest =
+      from != nullptr ? static_cast<buffer &>(from->unread.front()) : static_cast<buffer &>(unread_.front());
+  --unread_count_;
+  oldest.from_sender::unlink();
+  oldest.in_ring::unlink();
+  return oldest;
 }
 
 bool receive_ring::take(wait &taker) {
-  if (taker.from != nullptr ? taker.from->unread.empty() : unread_.empty()) return false;
-  hand_out(taker.from != nullptr ? static_cast<buffer &>(taker.from->unread.front())
-                                 : static_cast<buffer &>(unread_.front()),
-           &taker);
+  if (!has_unread(taker.from)) return false;
+  hand_out(take_out(taker.from), taker);
   return true;
 }
 
@@ -118,14 +91,6 @@ void receive_ring::expect(wait &taker) {
   (taker.from != nullptr ? taker.from->waiting : waiting_for_any_).push_back(taker);
   waits_.push_back(taker);
   ++wait_count_;
-}
-
-bool receive_ring::withdraw(wait &leaver) {
-  if (!leaver.in_ring::is_linked()) return false;
-  leaver.in_ring::unlink();
-  leaver.waiter::unlink();
-  --wait_count_;
-  return true;
 }
 
 void receive_ring::wake(wait &ended) {
@@ -145,9 +110,11 @@ void receive_ring::fail_waits(sender_queue *from, error const &cause, bool only_
 }
 
 void receive_ring::drop_unread(sender_queue *from) {
-  while (from != nullptr && !from->unread.empty())
-    hand_out(static_cast<buffer &>(from->unread.front()), nullptr);
-  while (from == nullptr && !unread_.empty()) hand_out(static_cast<buffer &>(unread_.front()), nullptr);
+  while (has_unread(from)) {
+    auto &dropped = take_out(from);
+    note_leaving(dropped, nullptr);
+    discard(dropped);
+  }
 }
 
 }  // namespace verbena::detail

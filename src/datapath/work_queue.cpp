@@ -70,7 +70,8 @@ bool queue_tail::post_alone(request &only) {
   queue.post_all(only, only);
   auto &completions = *queue.cq_;
   // One at a time: asking for a second would have the device look at another cache line first.
-  if (completions.poll<1>() == 0) [[unlikely]]
+  // Whoever began a request in the background has more to do than to wait for it.
+  if (completions.poll<1>() == 0 && completions.background.request != &only) [[unlikely]]
     completions.spin(reactor::current()->spins_in_place());
   if (!completions.ended.begins_with(only)) [[unlikely]]
     return true;
@@ -229,7 +230,7 @@ void work_queue::refuse(request &last, int number) {
   bool const leaves_unsignalled = which == side::sends && &refused != &pending_.front();
   if (&refused != &pending_.front()) mark_posted(*refused.previous);
   // A datagram QP has no request that could serve as a marker.
-  if (refused.plays == role::piece || refused.plays == role::vital ||
+  if (refused.plays == role::piece || refused.plays == role::vital || (is_stream && is_send(refused.what)) ||
       (leaves_unsignalled && limits.is_datagram))
     return connection_->abort(explain_refused_post(refused, number, connection_->capacities()));
   refused.refusal = number;

@@ -100,10 +100,15 @@ void cq::impl::tick() {
   });
 }
 
+void cq::impl::set_owner(reactor *loop) {
+  background.live_home = loop;
+  owning_loop_ = loop;
+  owner = loop != nullptr ? static_cast<void const *>(loop) : this;
+}
+
 void cq::impl::disown() {
   if (owning_loop() != nullptr) forget_all_work();
-  owning_loop_ = nullptr;
-  owner = this;
+  set_owner(nullptr);
   stop_polling();
 }
 
@@ -135,7 +140,7 @@ bool cq::impl::attach(reactor &loop, bool owning, resumer resume) {
     loop.add(shared_from_this());
     std::unique_lock inbox(inbox_mutex_);
     driver_ = &loop;
-    if (owning) owner = owning_loop_ = &loop;
+    if (owning) set_owner(&loop);
     while (owning && !local_.empty()) loop.push(local_.pop_front());
     handing_poller_ = resume ? ++pollers : 0;
     resume_elsewhere_ = std::move(resume);
@@ -155,8 +160,8 @@ void cq::impl::detach() {
     event_watcher_.stop();
     ticker_.stop();
     std::scoped_lock const inbox(inbox_mutex_);
-    driver_ = owning_loop_ = nullptr;
-    owner = this;
+    driver_ = nullptr;
+    set_owner(nullptr);
     handing_poller_ = 0;
     resume_elsewhere_ = nullptr;
     for (auto const &each : std::exchange(successors_, {})) {

@@ -159,6 +159,7 @@ class cq::impl final : public detail::cq_handles,
   void serve_other_threads() override;
 
   bool is_driven_elsewhere() const { return driver_ != nullptr && driver_ != detail::reactor::current(); }
+  void set_owner(detail::reactor *loop);
   bool attach(detail::reactor &loop, bool owning, resumer resume);
   bool stand_by(detail::reactor &loop);
   bool poll_as_poller();

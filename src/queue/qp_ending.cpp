@@ -205,7 +205,6 @@ void qp::impl::note_drained(side which) {
     ring->fail_waits(nullptr, explain_flush("a receive", *failure()));
     ring->wake_and_refill();
   }
-  if (which == side::receives && sink != nullptr) sink->note_drained();
   // Not here: this may be the last reference to the CQ, and closing resumes whoever waits for it.
   (which == side::sends ? send_cq : recv_cq).defer(make_job([self = std::move(until_drained_[index(which)])] {
     self->finish_closing();

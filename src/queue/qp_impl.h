@@ -88,7 +88,7 @@ class qp::impl final : public detail::event_listener,
   std::atomic<bool> has_heard_peer = false;  // as far as the keep-alive has looked
 
   // The SRQ's mutex guards this.
-  struct srq_sender : detail::receive_ring::sender_queue {
+  struct srq_sender : detail::sender_queue {
     queue_stats counts;
     bool has_left = false;
   } from_srq;
@@ -134,7 +134,6 @@ class qp::impl final : public detail::event_listener,
   std::unique_ptr<detail::qp_ring> ring;
   std::atomic<bool> is_buffered;
   std::optional<detail::request> probe;  // the keep-alive's, here since it may outlast that
-  detail::receive_sink *sink = nullptr;  // It outlives the draining of the receives.
 
  private:
   std::atomic<bool> closing_ = false;

@@ -25,7 +25,10 @@ srq_options with_depth(std::shared_ptr<pd> const &domain, std::size_t depth) {
 
 }  // namespace
 
-void held_from_srq::release() noexcept { std::static_pointer_cast<srq::impl>(from)->note_release(bytes); }
+from_srq::~from_srq() {
+  sender = nullptr;
+  if (held_from) static_cast<srq::impl *>(held_from.get())->note_release(bytes);
+}
 
 }  // namespace detail
 
@@ -39,15 +42,18 @@ class srq::impl::guard {
     srq_.refill();
     detail::list<detail::waiter> homeless;
     while (!srq_.woken_.empty()) {
-      auto &next = srq_.woken_.pop_front();
+      auto &next = static_cast<waiting &>(srq_.woken_.pop_front());
       if (next.home() != nullptr) {
         next.home()->schedule(next);
       } else {
-        through_ != nullptr ? through_->defer(next) : homeless.push_back(next);
+        through_ != nullptr && !next.is_bound_to_cq() ? through_->defer(next) : homeless.push_back(next);
       }
     }
     lock_.unlock();
-    while (!homeless.empty()) homeless.pop_front().run();
+    while (!homeless.empty()) {
+      auto &next = static_cast<waiting &>(homeless.pop_front());
+      next.is_bound_to_cq() ? next.through_->recv_cq.post([&next] { next.run(); }) : next.run();
+    }
   }
 
  private:
@@ -57,9 +63,9 @@ class srq::impl::guard {
 };
 
 srq::impl::impl(std::shared_ptr<pd> parent, srq_options const &options)
-    : receive_ring(queue_, parent, options.message_size),
+    : receive_ring(queue_, detail::required(parent, "an srq's pd").shared_from_this(), options.message_size),
       domain(std::move(parent)),
-      granted_(detail::srq_sizes(*detail::required(domain, "an srq's pd").device_ptr(), options)),
+      granted_(detail::srq_sizes(*domain->device_ptr(), options)),
       held_limit_(options.held_limit),
       handle_(detail::create_srq(*domain, granted_)),
       queue_(handle_.get()) {
@@ -121,23 +127,21 @@ static void fail_if_at_fault(qp::impl *member, request const &receive) {
 void srq::impl::on_end(buffer &ended) {
   std::optional<request> failed;
   qp::impl *member = nullptr;
-  detail::pooled for_sink;
-  auto const report = ended.completion;
   {
     guard const locked(*this, static_cast<cq::impl *>(ended.completed_on));
     member = note_completion(ended);
-    if (report.status != IBV_WC_SUCCESS) failed.emplace(ended).completion = report;
-    // A sink bounds what it keeps by itself.
-    if (!failed && member != nullptr && member->sink != nullptr)
-      for_sink = std::move(fields_of(ended.content).buffer_);
-    bool const is_filled = !failed && !for_sink;
-    if (is_filled && (member == nullptr || member->from_srq.waiting.empty())) shrink_to_fit(ended);
-    if (is_filled) held_ += fields_of(ended.content).buffer_.slice().length();
+    if (ended.completion.status != IBV_WC_SUCCESS) {
+      failed.emplace(ended).completion = ended.completion;
+      ended.status = request::outcome::failed;
+    } else {
+      if (member == nullptr || member->from_srq.waiting.empty()) shrink_to_fit(ended);
+      held_ += ended.memory.slice().length();
+    }
     ended.sender = member != nullptr ? member->face() : std::weak_ptr<qp>();
-    arrive(ended, member != nullptr ? &member->from_srq : nullptr, is_filled);
+    if (auto *const served = arrive(ended, member != nullptr ? &member->from_srq : nullptr))
+      woken_.push_back(*served);
   }
   if (failed) fail_if_at_fault(member, *failed);
-  if (for_sink) member->sink->accept(for_sink, report);
 }
 
 void srq::impl::on_raw_end(request &ended) {
@@ -152,14 +156,15 @@ void srq::impl::on_raw_end(request &ended) {
   detail::raw_request::report(ended);
 }
 
-void srq::impl::note_leaving(message &leaving, bool is_dropped) {
-  auto const bytes = fields_of(leaving).buffer_.slice().length();
-  if (is_dropped) {
-    held_ -= bytes;
-  } else {
-    fields_of(leaving).held_.from = shared_from_this();
-    fields_of(leaving).held_.bytes = bytes;
+void srq::impl::note_leaving(buffer &filled, message *taken) {
+  if (taken == nullptr) {
+    held_ -= filled.memory.slice().length();
+    return;
   }
+  auto &origin = fields_of(*taken).origin_.emplace();
+  origin.sender = filled.sender.lock();
+  origin.held_from = shared_from_this();
+  origin.bytes = fields_of(*taken).buffer_.slice().length();
 }
 
 void srq::impl::note_release(std::size_t bytes) noexcept {
@@ -174,7 +179,7 @@ void srq::impl::put_back(message returned, qp::impl *sender) {
   guard const locked(*this, nullptr);
   auto *const from = sender != nullptr && !sender->is_closing() ? &sender->from_srq : nullptr;
   if (from == nullptr && !serves_any_) return;  // Nobody could take it.
-  fields_of(returned).held_.from = nullptr;
+  fields_of(returned).origin_->held_from = nullptr;
   receive_ring::put_back(std::move(returned), from);
 }
 
@@ -218,22 +223,6 @@ void srq::impl::forget(qp::impl &member) {
   guard const locked(*this, &member.recv_cq);
   if (!serves_any_) drop_unread(&member.from_srq);
   while (!member.from_srq.unread.empty()) member.from_srq.unread.pop_front();
-}
-
-void srq::impl::feed_sink(qp::impl &member) {
-  while (true) {
-    wait early;
-    early.from = &member.from_srq;
-    {
-      guard const locked(*this, &member.recv_cq);
-      if (!is_ahead()) keep_ahead(depth());
-      has_sinks_ = true;
-      if (!take(early)) return;
-    }
-    auto &taken = fields_of(*early.taken);
-    member.sink->accept(taken.buffer_, taken.length_,
-                        taken.has_bytes_ && taken.immediate_ ? &*taken.immediate_ : nullptr);
-  }
 }
 
 queue_stats srq::impl::stats_of(qp::impl const &member) {

@@ -28,8 +28,6 @@ class srq::impl final : detail::receive_ring, public std::enable_shared_from_thi
   void leave(qp::impl &member);
   // The QP was closed at this end. Its messages stay only if somebody takes from any.
   void forget(qp::impl &member);
-  // For a QP that has just been given a sink: keeps buffers posted, and passes on what is unread.
-  void feed_sink(qp::impl &member);
   std::size_t message_size() const { return message_size_; }
   queue_stats stats_of(qp::impl const &member);
   // Fails those who still wait.
@@ -48,8 +46,8 @@ class srq::impl final : detail::receive_ring, public std::enable_shared_from_thi
   class guard;
 
   bool post(buffer &next) override { return post_request(next); }
-  bool may_refill() const override { return !is_closed_ && held_ < held_limit_; }
-  void note_leaving(message &leaving, bool is_dropped) override;
+  bool may_refill() const override { return !is_closed_ && held_ < held_limit_ && posted_ != depth(); }
+  void note_leaving(buffer &filled, message *taken) override;
   bool post_request(detail::request &receive);
   qp::impl *note_completion(detail::request &receive);
   void on_end(buffer &ended) override;
@@ -69,7 +67,7 @@ class srq::impl final : detail::receive_ring, public std::enable_shared_from_thi
 };
 
 // A wait for the next message: from one QP, or from any.
-class [[nodiscard]] srq::impl::waiting final : public detail::awaiter<waiting>, public receive_ring::wait {
+class [[nodiscard]] srq::impl::waiting final : public detail::awaiter<waiting>, public detail::message_wait {
  public:
   // One `through` a QP that takes from any fails once no QP is left that could fill it.
   waiting(std::shared_ptr<impl> on, qp::impl *through, bool only_that_qp, std::size_t size);

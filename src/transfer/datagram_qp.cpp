@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/impl_of.h"
 #include "loop/pooled_task.h"
-#include "transfer/detours.h"
+#include "transfer/next_message.h"
 #include "verbs/gid.h"
 
 namespace verbena {
@@ -31,7 +31,7 @@ qp_options as_qp_options(std::shared_ptr<pd> const &domain, datagram_options con
 }
 
 detail::pooled_task<datagram> next_datagram(std::shared_ptr<qp::impl> pair) {
-  auto next = co_await as_result(detail::next_message(std::move(pair)));
+  auto next = co_await as_result(detail::next_message(pair->receives));
   if (!next) co_yield detail::fail_with(next.error());
   co_return datagram(std::move(*next));
 }
@@ -39,7 +39,7 @@ detail::pooled_task<datagram> next_datagram(std::shared_ptr<qp::impl> pair) {
 }  // namespace
 
 std::uint32_t datagram::sender_qp_num() const {
-  return detail::receive_ring::fields_of(whole_).sender_.qp_num;
+  return detail::receive_ring::fields_of(whole_).report_.src_qp;
 }
 
 struct address_handle::parts {
@@ -131,22 +131,22 @@ destination datagram_qp::resolve(std::span<std::uint8_t const> serialized) {
 
 destination datagram_qp::sender_of(datagram const &received) {
   auto const &port = detail::impl_of(*pd_ptr()->device_ptr());
-  auto const &from = detail::receive_ring::fields_of(received.whole_).sender_;
-  ibv_wc completion{.src_qp = from.qp_num, .wc_flags = from.flags};
+  auto const &from = detail::receive_ring::fields_of(received.whole_).report_;
+  ibv_wc completion{.src_qp = from.src_qp, .wc_flags = from.wc_flags & IBV_WC_GRH};
   // On Ethernet, irdma and bnxt_re leave rubbish in these.
   if (port.at_opening.link_layer != IBV_LINK_LAYER_ETHERNET) {
-    completion.slid = from.lid;
-    completion.sl = from.service_level;
+    completion.slid = from.slid;
+    completion.sl = from.sl;
   }
   ibv_grh header{};
   std::memcpy(&header, received.whole_.bytes().data(), sizeof header);
   ibv_ah_attr way{};
   if (ibv_init_ah_from_wc(port.context, port.number, &completion, &header, &way) != 0) {
     throw detail::failure(errc::bad_address, "there is no way back to the sender of a datagram, QP {:#x}",
-                          from.qp_num);
+                          from.src_qp);
   }
   way = detail::vector_to({.vector = way}, impl_->options(), port.number);
-  return {paths_->find(pd_ptr(), way), from.qp_num, qkey_};
+  return {paths_->find(pd_ptr(), way), from.src_qp, qkey_};
 }
 
 void datagram_qp::aim(detail::operation &send, destination const &to) {

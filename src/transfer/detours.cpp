@@ -1,32 +1,16 @@
 // The rare forms of an operation, as coroutines over plain requests.
-#include "transfer/detours.h"
-
 #include <cstring>
 
 #include "base/errors.h"
 #include "datapath/explain.h"
 #include "memory/pd_impl.h"
-#include "queue/srq_impl.h"
 #include "transfer/head_relay.h"
 #include "transfer/layouts.h"
+#include "transfer/next_message.h"
 #include "transfer/staging.h"
 
 namespace verbena::detail {
 namespace {
-
-pooled_task<message> wait_for_message(std::shared_ptr<qp::impl> pair, std::size_t wanted, bool any_sender) {
-  pair->is_buffered = true;
-  if (pair->shared() != nullptr) {
-    pair->recv_cq.attach_to_current_loop();
-    auto next = co_await as_result(
-        srq::impl::waiting(pair->shared()->shared_from_this(), pair.get(), !any_sender, wanted));
-    if (!next) co_yield fail_with(next.error());
-    co_return std::move(*next);
-  }
-  auto next = co_await as_result(on_owner(pair->recv_cq, qp_ring::waiting(*pair, wanted)));
-  if (!next) co_yield fail_with(next.error());
-  co_return std::move(*next);
-}
 
 void check_memory(operation const &checked, memory const &local) {
   if (local.given == form::unregistered && !is_host_memory(local)) {
@@ -114,21 +98,12 @@ pooled_task<> detour(std::shared_ptr<qp::impl> pair, operation &given) {
   }
   check_copyable(given, local);
   auto next = co_await as_result(
-      next_message(pair, std::max<std::size_t>(given.length, 1), given.takes_any_sender()));
+      next_message(pair->receives, std::max<std::size_t>(given.length, 1), given.takes_any_sender()));
   if (!next) co_yield fail_with(next.error());
   copy_message(*pair, std::move(*next), given, local);
 }
 
 }  // namespace
-
-task<message> next_message(std::shared_ptr<qp::impl> pair, std::size_t wanted, bool any_sender) {
-  return wait_for_message(std::move(pair), wanted, any_sender);
-}
-
-void put_back(qp::impl &pair, message taken) {
-  if (pair.shared() != nullptr) return pair.shared()->put_back(std::move(taken), &pair);
-  qp_ring::put_back_from_anywhere(pair, std::move(taken));
-}
 
 operation::operation(operation const &other) noexcept : request(other) {
   given = other.given;

@@ -3,7 +3,6 @@
 #include "base/impl_of.h"
 #include "queue/raw_post.h"
 #include "queue/srq_impl.h"
-#include "transfer/detours.h"
 
 namespace verbena {
 namespace {
@@ -39,10 +38,10 @@ void qp::rts() {
   impl_->start_keep_alive(impl::peer_is::perhaps_ready);
 }
 
-detail::returnable<message> qp::receive() {
-  return {detail::next_message(impl_), impl_, [](std::shared_ptr<void> const &pair, message &taken) {
-            detail::put_back(*static_cast<impl *>(pair.get()), std::move(taken));
-          }};
+void qp::flush() {
+  for (auto *const each : {&impl_->recv_cq, &impl_->send_cq}) {
+    if (each->is_owned_here()) each->post_pending();
+  }
 }
 
 void qp::post_send(ibv_send_wr const &request, ibv_send_wr *&bad) {

@@ -1,3 +1,5 @@
+#include <sys/wait.h>
+
 #include "fixture.h"
 #include "support/process.h"
 #include "support/soft_device.h"
@@ -267,6 +269,40 @@ TEST(SoftFailingVerb, GivesAnErrorAndNeverHangs) {
       }
     }
     EXPECT_GT(call, 2) << verb;
+  }
+}
+
+TASK_TEST(SoftFailingVerb, LetsNoMessageArriveBehindOneThatWasRefused) {
+  auto ends = co_await opened();
+  co_await carry(ends.near, ends.far, 1);
+  support::soft_control("fault", "fail=ibv_post_send:2");
+  for (auto const *const text : {"0", "1", "2"}) {
+    static_cast<void>(ends.near.try_enqueue(std::string_view(text)));
+    ends.near.flush();
+  }
+  support::soft_control("clear", "fail");
+  EXPECT_EQ(co_await next_text(ends.far), "0");
+  EXPECT_EQ(co_await code_of(ends.far.recv()), errc::peer_lost);
+}
+
+TEST(AReceiver, ThatForksLeavesTheChannelToItsParent) {
+  pid_t forked = -1;
+  auto const fork_on_arrival = [&](channel &at) -> task<void> {
+    co_await at.recv();
+    forked = fork();
+    if (forked == 0) co_await verbena::sleep_for(1h);
+  };
+  auto const talk = [&]() -> task<void> {
+    auto ends = co_await opened();
+    co_await when_all(fork_on_arrival(ends.far), after_a_moment(ends.near.send("x")));
+    EXPECT_EQ(waitpid(forked, nullptr, 0), forked);
+    for (unsigned number = 0; number < 100; ++number) co_await carry(ends.near, ends.far, 8, number);
+  };
+  try {
+    verbena::run(with_timeout(support::deadline, talk()));
+  } catch (verbena::error const &) {
+    if (forked == 0) _exit(0);
+    throw;
   }
 }
 

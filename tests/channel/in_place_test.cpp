@@ -1,6 +1,8 @@
 #include "fixture.h"
+#include "support/soft_device.h"
 
-// A channel polls from inside its calls, and in a recv only on a loop that has one CQ and nothing else to do.
+// On a loop that has one CQ and nothing else to do, a channel's sends and reads take the data path's short
+// cut.
 namespace channels {
 namespace {
 
@@ -48,6 +50,28 @@ TASK_TEST(SoftInPlace, ACallMayComeAcrossAnotherChannelsCompletion) {
       EXPECT_EQ(co_await next_text(second), number % 2 == 0 ? "there" : "back");
     }
   }
+}
+
+TASK_TEST(SoftInPlace, ASendDoesNotWaitForItsCompletion) {
+  static ibv_context_ops original;
+  static int polls = 0;
+  auto ends = co_await opened_on_one_cq({});
+  auto &table = ends.near.qp_ptr()->pd_ptr()->device_ptr()->native_handle()->ops;
+  auto const answer = [&]() -> task<void> {
+    co_await ends.far.recv();
+    support::soft_fault const as_on_a_nic("hold-completions");
+    original = table;
+    table.poll_cq = [](ibv_cq *from, int most, ibv_wc *into) {
+      return ++polls, original.poll_cq(from, most, into);
+    };
+    co_await ends.far.send("pong");
+    table = original;
+  };
+  for (unsigned number = 0; number < rounds; ++number) {
+    co_await when_all(answer(), ends.near.send("ping"));
+    EXPECT_EQ(co_await next_text(ends.near), "pong");
+  }
+  EXPECT_THAT(polls, testing::AllOf(testing::Gt(0), testing::Le(rounds)));
 }
 
 task<void> carry_for_ever(pair &ends) {

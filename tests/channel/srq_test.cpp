@@ -56,6 +56,22 @@ TASK_TEST_NEEDING(srqs, OnAnSrq, APeerThatLeavesIsHeardAfterItsMessages) {
   EXPECT_EQ(co_await code_of(ends.far.recv()), errc::peer_lost);
 }
 
+TASK_TEST_NEEDING(srqs, OnAnSrq, AChannelWorksUnderAPoller) {
+  auto const shared = std::make_shared<verbena::srq>(support::new_domain(), 4);
+  auto const completions = std::make_shared<verbena::cq>(shared->pd_ptr()->device_ptr());
+  verbena::cq_poller const poller(completions);
+  auto const connection = co_await support::connected({}, {.cq = completions, .srq = shared});
+  auto ends = co_await opened_on(connection, {.small = 64}, {});
+  auto const expect_stream = [&]() -> task<void> {
+    for (unsigned number = 0; number < 50; ++number)
+      co_await expect_noise(ends.far, size_in_stream(number), number);
+  };
+  co_await when_all(send_stream(ends.near, 50), expect_stream());
+  co_await carry(ends.far, ends.near, large);
+  co_await ends.near.close();
+  EXPECT_EQ(co_await next_text(ends.far), "(the end)");
+}
+
 std::size_t resident_bytes() {
   std::size_t size = 0;
   std::size_t resident = 0;

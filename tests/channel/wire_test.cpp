@@ -216,43 +216,6 @@ TASK_TEST(ALiar, FailsItsOwnChannelAndNoOther) {
   co_await carry(bystanders.near, bystanders.far, large);
 }
 
-// Behind the library's back and unsignalled, so that the next poll finds nothing but its arrival.
-void slip(verbena::qp &bare, std::string_view frame) {
-  auto const bytes = from_hex(frame);
-  ibv_sge body{reinterpret_cast<std::uintptr_t>(bytes.data() + 4),
-               static_cast<std::uint32_t>(bytes.size() - 4)};
-  ibv_send_wr request{
-      .sg_list = &body, .num_sge = 1, .opcode = IBV_WR_SEND_WITH_IMM, .send_flags = IBV_SEND_INLINE};
-  std::memcpy(&request.imm_data, bytes.data(), sizeof request.imm_data);
-  ibv_send_wr *bad = nullptr;
-  EXPECT_EQ(ibv_post_send(bare.native_handle(), &request, &bad), 0);
-}
-
-TASK_TEST(SoftLiar, IsCaughtByARecvThatPollsInPlace) {
-  auto const shared = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
-  for (auto const &each : lies_in_frames) {
-    auto [honest, bare] = co_await greeted({.small = 4096, .window = 1}, connected_on(shared));
-    co_await take_turns(100);
-    slip(*bare, each.frame);
-    EXPECT_THAT(co_await failure_of(honest.recv()), fails_with(errc::peer_violation, each.complaint));
-    co_await bare->closed();
-  }
-}
-
-TASK_TEST(SoftWire, AMessageThatDoesNotFitStaysThoughARecvPollsInPlace) {
-  auto const shared = std::make_shared<verbena::cq>(std::make_shared<verbena::device>());
-  auto [honest, bare] = co_await greeted(as_in_that_hello, connected_on(shared));
-  std::array<std::byte, 2> room{};
-  co_await take_turns(100);
-  slip(*bare, "02000000 6869");
-  EXPECT_EQ(co_await honest.recv(room), 2U);
-  EXPECT_EQ(hex_of(room), "6869");
-  EXPECT_EQ(co_await get(*bare), "06000001");
-  slip(*bare, "02000000 796f75");
-  EXPECT_EQ(co_await code_of(honest.recv(room)), errc::too_long);
-  EXPECT_EQ(co_await next_text(honest), "you");
-}
-
 TASK_TEST(ALiar, WithoutCreditFailsAfterItsHonestMessages) {
   auto [honest, bare] = co_await greeted();
   co_await put(*bare, "02000000 31");

@@ -70,5 +70,23 @@ HOSTILE_TEST(SteadyState, SharesAPostAndACompletionAmongSixteenWritesOrMore) {
   EXPECT_THAT(call_counts::completions, few);
 }
 
+HOSTILE_TEST(Flush, PostsWhatHasBeenStartedBeforeTheTurnEnds) {
+  rig const bench;
+  auto const both = bench.pair();
+  auto const buffer = both.buffer(8);
+  auto const target = both.target(8);
+  call_counts::install(*bench.nic->native_handle());
+  auto const flush = [&]() -> task<void> {
+    EXPECT_EQ(call_counts::posts, 0);
+    both.near->flush();
+    EXPECT_EQ(call_counts::posts, 1);
+    co_return;
+  };
+  co_await yield();
+  co_await when_all(both.near->write(target->remote(), buffer), both.near->write(target->remote(), buffer),
+                    flush());
+  EXPECT_EQ(call_counts::posts, 1);
+}
+
 }  // namespace
 }  // namespace hostile

@@ -53,7 +53,7 @@ TEST(Waiting, OnlyASolicitedMessageMakesTheDescriptorReadable) {
   verbena::loop sleeper;
   int received = 0;
   auto const receive = [&]() -> task<void> {
-    for (; received <= rounds; ++received) co_await ends.far->receive();
+    for (; received < rounds + 2; ++received) co_await ends.far->receive();
   };
   sleeper.spawn(receive());
   auto const woken_within = [&](std::chrono::milliseconds limit) {
@@ -76,8 +76,14 @@ TEST(Waiting, OnlyASolicitedMessageMakesTheDescriptorReadable) {
   fall_asleep();
   verbena::run(ends.near->send("b", 1).solicited());
   EXPECT_TRUE(woken_within(support::deadline));
+  while (received <= rounds) sleeper.step();
+  fall_asleep();
+  auto named = ends.near->send("c", 1);
+  named.solicited();
+  verbena::run(std::move(named));
+  EXPECT_TRUE(woken_within(support::deadline));
   while (sleeper.has_tasks()) sleeper.step();
-  EXPECT_EQ(received, rounds + 1);
+  EXPECT_EQ(received, rounds + 2);
 }
 
 TASK_TEST_NEEDING(atomics, Threads, OperationsFromOtherLoopsAreHandedOverAndResumeAtHome) {

@@ -24,6 +24,7 @@ struct delivery {
   std::uint32_t records = 0;  // if they are packed
 
   std::uint32_t count() const { return std::max(records, 1U); }
+  std::span<std::byte const> front() const { return records != 0 ? first_record(bytes) : bytes; }
 };
 
 // A caller's place in one of a channel's queues. It allocates nothing, and once it has ended it no longer
@@ -44,9 +45,18 @@ class channel_wait : public waiter {
   purpose wants;
   stage now = stage::idle;
   std::optional<delivery> taken;
-  std::optional<error> failure;
-  std::optional<task<void>> detour;    // for a large message, device memory, or a caller off the CQ's owner
-  std::weak_ptr<channel_core> source;  // of a message that its caller has yet to resume for
+
+  // Apart, so that a wait which has none of these pays for one.
+  struct rare_state {
+    rare_state() noexcept;
+    rare_state(rare_state &&) noexcept = default;
+    ~rare_state();
+
+    std::optional<error> failure;
+    std::optional<task<void>> detour;    // for a large message, device memory, or a caller off the CQ's owner
+    std::weak_ptr<channel_core> source;  // of a message that its caller has yet to resume for
+  };
+  rare_state &rare() { return rare_ ? *rare_ : rare_.emplace(); }
 
   channel_core &core() const;
   VERBENA_DETAIL_INLINE std::optional<error> take_failure() {
@@ -91,12 +101,14 @@ class channel_wait : public waiter {
   VERBENA_DETAIL_INLINE bool has_succeeded() {
     if (now == stage::detoured) return false;
     if (std::exchange(now, stage::idle) != stage::idle) end_wait();
-    return !failure;
+    return !rare_ || !rare_->failure;
   }
   void cancel(std::errc reason) override;
   void abandon() noexcept;
   std::optional<error> conclude_slowly();
   void conclude_or_throw();
+
+  std::optional<rare_state> rare_;
 };
 
 inline local_slice piece_of(local_slice const &bytes) { return copy_of(bytes); }

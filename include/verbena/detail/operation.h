@@ -200,21 +200,22 @@ class [[nodiscard]] sending : public keeping<sending<Kept, Allowed>, Kept> {
   sending(sending &&) noexcept = default;
   VERBENA_DETAIL_INLINE ~sending() = default;
 
+  // clang-format off
   /// Keeps it from starting before the reads and atomics ahead of it have ended.
-  sending fenced() &&
-      requires(Allowed >= marks::fenced) { return std::move(*this).with(IBV_SEND_FENCE); }
+  sending fenced() && requires(Allowed >= marks::fenced) { return std::move(fenced()); }
+  /// Marks a send, or a write with immediate, to wake a peer whose CQ wakes only for solicited messages.
+  sending solicited() && requires(Allowed >= marks::solicited) { return std::move(solicited()); }
+  /// The same for one that has a name.
+  sending &fenced() & requires(Allowed >= marks::fenced) { return with(IBV_SEND_FENCE); }
+  sending &solicited() & requires(Allowed >= marks::solicited) { return with(IBV_SEND_SOLICITED); }
 
-      /// Marks a send, or a write with immediate, to wake a peer whose CQ wakes only for solicited messages.
-      sending solicited() &&
-      requires(Allowed >= marks::solicited) { return std::move(*this).with(IBV_SEND_SOLICITED); }
-
-      /// Has a send with no immediate end the loan, after the reads before it. A window's key is dead by the
-      /// time the peer receives the message; for any other grant this is a plain send.
-      sending returning(remote_grant const &borrowed) &&
-      requires(Allowed == marks::returning) {
-        this->give_back(borrowed);
-        return std::move(*this);
-      }
+  /// Has a send with no immediate end the loan, after the reads before it. A window's key is dead by the
+  /// time the peer receives the message; for any other grant this is a plain send.
+  sending returning(remote_grant const &borrowed) && requires(Allowed == marks::returning) {
+    this->give_back(borrowed);
+    return std::move(*this);
+  }
+      // clang-format on
 
       VERBENA_DETAIL_INLINE std::size_t await_resume() {
     this->finish();
@@ -222,9 +223,9 @@ class [[nodiscard]] sending : public keeping<sending<Kept, Allowed>, Kept> {
   }
 
  private:
-  sending with(unsigned flag) && {
+  sending &with(unsigned flag) {
     this->send_flags |= flag;
-    return std::move(*this);
+    return *this;
   }
 };
 

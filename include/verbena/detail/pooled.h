@@ -30,6 +30,7 @@ class pooled {
     if (loan_ != nullptr) give_back(*loan_);
   }
 
+  void swap(pooled &other) noexcept { std::swap(loan_, other.loan_); }
   explicit operator bool() const { return loan_ != nullptr; }
   loan const &terms() const { return loan_ != nullptr ? *loan_ : nothing; }
   local_slice const &slice() const { return terms().bytes; }
