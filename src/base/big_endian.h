@@ -14,6 +14,12 @@ void append(std::vector<std::uint8_t> &bytes, T value) {
     bytes.push_back(static_cast<std::uint8_t>(value >> (shift - 8)));
 }
 
+template <std::unsigned_integral... T>
+  requires(sizeof...(T) > 1)
+void append(std::vector<std::uint8_t> &bytes, T... values) {
+  (append(bytes, values), ...);
+}
+
 // The caller has checked that there are enough bytes.
 template <std::unsigned_integral T>
 T consume(std::span<std::uint8_t const> &bytes) {

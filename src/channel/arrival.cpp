@@ -54,13 +54,12 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
     accuse("the peer sent a message without credit: the window is {}", limits_.window);
   credits_.note_arrival();
   // A message in parts waits for up to half a window.
-  times_full_ += 2 * credits_.peer_credits() < limits_.window ? 1U : 0U;
+  if (2 * credits_.peer_credits() < limits_.window) has_peer_waited = true;
   credits_.regain(header.credits);
   auto const content = buffer.slice().bytes().first(size);
   if (header.what == kind::part || parts_.frames != 0) [[unlikely]] {
     accept_part(header.what, content);
   } else if (header.what == kind::offer) [[unlikely]] {
-    if (!takes_offers_) accuse("the peer offered a large message, where it must copy all");
     std::vector<remote_mr> ranges;
     auto const offered = wire::parse_offer(body_of(buffer, size), limits_.longest, ranges);
     auto &kept = keep_unread({}, 0);  // Its answer returns its credit.

@@ -70,9 +70,8 @@ class channel_core final : public channel_head,
   bool is_caught_up() {
     return unread_.empty() && parts_.frames == 0 && !receivers_.empty() && !is_coming(std::nullopt);
   }
-  // How often the peer has been short of credit, and so may have had messages waiting.
-  std::uint64_t times_full() const { return times_full_; }
-  void refuse_large_messages() { takes_offers_ = false; }
+  // Set when the peer is short of credit, and so may have messages waiting.
+  bool has_peer_waited = false;
 
  private:
   using stage = channel_wait::stage;
@@ -268,7 +267,6 @@ class channel_core final : public channel_head,
   channel_options own_limits_;  // The peer's hello may come before ours has left.
   std::size_t frame_size_ = 0;  // of the longest message in one frame
   credit_counter credits_;
-  std::uint64_t times_full_ = 0;
 
   std::uint32_t slots_ = 1;  // No more than the QP can post, so that a send which has ended waits for none.
   std::uint32_t free_slots_ = 1;
@@ -307,7 +305,6 @@ class channel_core final : public channel_head,
   std::uint32_t offers_made_ = 0;
   std::vector<open_offer> open_offers_;
   std::uint32_t offers_heard_ = 0;
-  bool takes_offers_ = true;
   std::vector<std::uint8_t> answers_;  // encoded, and yet to be sent
   std::optional<rendezvous_read> read_;
 };

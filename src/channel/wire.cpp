@@ -40,10 +40,8 @@ bool is_in_range(channel_options const &options) {
 
 std::vector<std::uint8_t> encode_hello(channel_options const &options) {
   std::vector<std::uint8_t> bytes(magic.begin(), magic.end());
-  append(bytes, version);
-  append(bytes, static_cast<std::uint16_t>(options.window));
-  append(bytes, static_cast<std::uint32_t>(options.small));
-  append(bytes, std::uint64_t{options.longest});
+  append(bytes, version, static_cast<std::uint16_t>(options.window),
+         static_cast<std::uint32_t>(options.small), std::uint64_t{options.longest});
   return bytes;
 }
 

@@ -1,40 +1,25 @@
 #include "rpc/session.h"
 
-#include <verbena/cancellation.h>
-#include <verbena/sleep.h>
-#include <verbena/when_any.h>
-
-#include "base/errors.h"
-#include "base/impl_of.h"
-#include "queue/qp_impl.h"
-
 namespace verbena::detail {
 
 using protocol::fault;
 using protocol::kind;
 
-session::session(channel messages, method_table &table, std::size_t loop_index)
-    : messages_(std::move(messages)),
-      table_(table),
-      loop_index_(loop_index),
-      answers_(messages_, table.limits.bytes, table.timeout) {}
-
 // The reader outlasts a drain that is cancelled, and refuses new calls while handlers take their time.
 task<void> session::run() {
+  auto const wait_until_over = [this]() -> task<void> {
+    static_cast<void>(co_await as_result(over_.wait()));
+    over_.set();
+  };
   scope reader;
   reader.spawn(read_requests());
   auto const ended = co_await as_result(when_any(wait_until_over(), drain()));
   reader.cancel();
   tasks_.cancel();
-  impl_of(connection()).close();
+  wire_.pair.close();
   co_await uncancellable(tasks_.join());
   co_await uncancellable(reader.join());
   if (!ended) co_yield fail_with(ended.error());
-}
-
-task<void> session::wait_until_over() {
-  static_cast<void>(co_await as_result(over_.wait()));
-  over_.set();
 }
 
 // Closing tells the client that the calls which have no answer never began.
@@ -42,49 +27,52 @@ task<void> session::drain() {
   co_await table_.stopping.wait();
   is_stopping_ = true;
   co_await tasks_.join();
-  co_await answers_.wait_until_empty();
+  co_await wire_.wait_until_sent();
   co_await yield();  // If those were cancelled, answers have been lost, and this throws.
-  co_await messages_.close();
+  co_await wire_.messages.close();
 }
 
-// Counts it, and tells whether it may run.
-[[gnu::always_inline]] inline bool session::admit(incoming_call &call, protocol::message &request,
-                                                  method_table::entry &method) {
-  if (request.detail != 0) [[unlikely]]
-    call.lent.emplace(request);
-  method.by_loop[loop_index_].begin(call.count, request.body.size());
-  if (request.types != method.handler.types->hash) [[unlikely]]
-    return refuse(call.id, fault::wrong_type, "it is " + method.handler.types->text), false;
-  if (request.body.size() > table_.limits.longest) [[unlikely]]
-    return refuse(call.id, fault::request_too_long, fmt::format("it takes {} bytes", table_.limits.longest)),
-           false;
-  return true;
-}
-
-[[gnu::always_inline]] inline void session::start(protocol::message &request) {
-  auto const slot = protocol::slot_of(request.id);
-  if (slot >= table_.limits.calls || (slot < slots_.size() && slots_[slot] != nullptr)) [[unlikely]]
-    throw failure(errc::peer_violation, "a client has more than its {} calls in flight", table_.limits.calls);
-  if (is_stopping_) [[unlikely]]
-    return refuse(request.id, fault::stopping, "it is stopping");
-  auto const found = table_.methods.find(request.method);
-  if (found == table_.methods.end()) [[unlikely]]
-    return refuse(request.id, fault::unknown_method, "it has no such method");
+[[gnu::always_inline]] inline void session::start(protocol::head const &head, protocol::bytes request) {
+  auto const loan = head.detail != 0 ? protocol::take_loan(request) : std::array<remote_mr, 2>();
+  if (is_stopping_) return refuse(head.id, fault::stopping, "it is stopping");
+  auto const found = table_.methods.find(head.method);
+  if (found == table_.methods.end()) return refuse(head.id, fault::no_method, "it has no such method");
   auto &method = found->second;
-  if (!method.handler.at_once || answers_.is_full()) return start_task(request, method);
-  incoming_call call(*this, request.id);
-  if (!admit(call, request, method)) return;
-  try {
-    method.handler.at_once(request.body, call);
-  } catch (...) {
-    fail_with_exception(call);
+  incoming_call call(*this, head.id, loan);
+  method.by_loop[loop_index_].begin(call.count, request.size());
+  if (head.types != method.types->hash)
+    return refuse(head.id, fault::wrong_type, "it is " + method.types->text);
+  if (request.size() > table_.limits.longest)
+    return refuse(head.id, fault::long_request, fmt::format("it takes {} bytes", table_.limits.longest));
+  if (!method.awaits && !wire_.is_full()) {
+    try {
+      return static_cast<void>(method.start(request, call));
+    } catch (...) {
+      return fail_with_exception(call);
+    }
   }
+  auto const [place, is_new] = running_.try_emplace(head.id, *this, head.id, loan);
+  charged_ += std::max(request.size(), protocol::least_charge(table_.limits));
+  if (!is_new || charged_ > table_.limits.bytes)
+    protocol::refuse("is beyond the calls and bytes that it may have in flight");
+  std::swap(place->second.count, call.count);
+  tasks_.spawn(run_later(place->second, method, {request.begin(), request.end()}));
+}
+
+void session::accept(protocol::bytes body) {
+  std::vector<std::byte> joined;
+  auto const head = wire_.accept(body, joined);
+  if (head.what == kind::request) return start(head, body);
+  if (head.what == kind::cancel)
+    return cancel(head.id, head.detail != 0 ? std::errc::timed_out : std::errc::operation_canceled);
+  if (head.what == kind::probe && std::exchange(is_probing_, false)) return has_probed_.set();
+  if (head.what != kind::part) protocol::refuse("is no call");
 }
 
 task<void> session::read_requests() {
   constexpr std::chrono::microseconds fair_share{100};
-  std::unique_ptr<event, decltype([](event *over) { over->set(); })> const reading(&over_);
-  while (auto const frame = co_await messages_.recv_many()) {
+  scope_exit const reading([this] { over_.set(); });
+  while (auto const frame = co_await wire_.messages.recv_many()) {
     for (auto const each : *frame) {
       mark_.refuse_if_inherited("this service");  // A handler may have forked.
       accept(each);
@@ -93,113 +81,69 @@ task<void> session::read_requests() {
       busy_ = {};
       co_await yield();
     }
-    // An honest client has a release, a reply and an answer to its cancellation waiting for each call, at
-    // most.
-    if (answers_.size() > 4 * std::size_t{table_.limits.calls}) [[unlikely]]
-      throw failure(errc::peer_violation, "a client goes on calling, and takes no replies");
-    messages_.flush();
+    wire_.messages.flush();
   }
 }
 
-void session::accept(protocol::bytes whole) {
-  protocol::message said(whole);
-  if (said.what == kind::request) return start(said);
-  if (said.what == kind::cancel)
-    return cancel(said.id, said.detail == protocol::for_deadline ? std::errc::timed_out
-                                                                 : std::errc::operation_canceled);
-  if (said.what != kind::probe || !std::exchange(is_probing_, false))
-    throw failure(errc::peer_violation, "a client sent something that is no call");
-  has_probed_.set();
-}
-
-void session::start_task(protocol::message &request, method_table::entry &method) {
-  auto call = std::make_unique<incoming_call>(*this, request.id);
-  if (!admit(*call, request, method)) return;
-  charged_ += call->charge = protocol::charge_for(request.body.size(), table_.limits);
-  if (charged_ > table_.limits.bytes)
-    throw failure(errc::peer_violation, "a client has more than its {} bytes in flight", table_.limits.bytes);
-  auto const slot = protocol::slot_of(request.id);
-  slots_.resize(std::max<std::size_t>(slots_.size(), slot + 1));
-  slots_[slot] = call.get();
-  std::optional<task<void>> work;
+task<void> session::run_later(incoming_call &call, any_handler const &method,
+                              std::vector<std::byte> request) {
+  call.handler = co_await this_fiber();
   try {
-    work = method.handler.as_task(request.body, *call);
+    if (call.cancelled != std::errc()) call.handler->cancel(call.cancelled);
+    if (wire_.is_full()) co_await wire_.wait_for_room();
+    throw_if(cancellation(call.handler->reason, "the call"));
+    if (auto work = method.start(request, call)) co_await std::move(*work);
   } catch (...) {
-    return fail_with_exception(*call);
+    fail_with_exception(call);
   }
-  tasks_.spawn(run_handler(std::move(call), std::move(*work)));
+  charged_ -= std::max(request.size(), protocol::least_charge(table_.limits));
+  running_.erase(std::uint32_t{call.id});
 }
 
-task<void> session::run_handler(std::unique_ptr<incoming_call> call, task<void> work) {
-  call->handler = co_await this_fiber();
-  try {
-    if (call->cancelled != std::errc()) call->handler->cancel(call->cancelled);
-    if (answers_.is_full()) co_await answers_.wait_for_room();
-    throw_if(cancellation(call->handler->reason, "the call"));
-    co_await task<void>(std::move(work));  // A temporary, so that it ends before its call.
-  } catch (...) {
-    fail_with_exception(*call);
-  }
-}
-
-void session::fail_with_exception(incoming_call &call) {
+void session::fail_with_exception(incoming_call &call) try {
   busy_ += tally::end(call.count);
-  finish(call);
-  try {
-    throw;
-  } catch (undecodable const &cause) {
-    refuse(call.id, fault::wrong_type, "the request " + cause.why);
-  } catch (std::exception const &thrown) {
-    // The connection ends next, so the client must send no call into it.
-    if (is_stopping_ && call.cancelled == std::errc() && call.is_cancelled())
-      return refuse(call.id, fault::cut_off, "it has stopped before the handler ended");
-    refuse(call.id, call.cancelled != std::errc() ? fault::cancelled : fault::thrown, thrown.what());
-  } catch (...) {
-    refuse(call.id, fault::thrown, "something that is no std::exception");
-  }
-}
-
-// Before the answer leaves, since the client may then use the slot again.
-void session::finish(incoming_call &call) {
-  if (call.charge != 0) slots_[protocol::slot_of(call.id)] = nullptr;
-  charged_ -= std::exchange(call.charge, 0);
+  throw;
+} catch (undecodable const &cause) {
+  refuse(call.id, fault::wrong_type, "the request " + cause.why);
+} catch (std::exception const &thrown) {
+  // The connection ends next, so the client must send no call into it.
+  if (is_stopping_ && call.cancelled == std::errc() && call.is_cancelled())
+    return refuse(call.id, fault::cut_off, "it has stopped before the handler ended");
+  refuse(call.id, fault::thrown, thrown.what());
+} catch (...) {
+  refuse(call.id, fault::thrown, "something that is no std::exception");
 }
 
 inline void session::reply(incoming_call &call, protocol::bytes body) {
-  bool const fits = body.size() <= table_.limits.longest;
-  auto const taken = fits ? tally::end(call.count, body.size()) : tally::end(call.count);
-  if (call.charge == 0) busy_ += taken;
-  if (call.charge != 0) finish(call);
-  if (fits) return answers_.send(kind::reply, call.id, 0, body);
-  refuse(call.id, fault::reply_too_long,
-         fmt::format("its reply has {} bytes, and may have {}", body.size(), table_.limits.longest));
+  if (body.size() > table_.limits.longest) [[unlikely]]
+    return refuse(call.id, fault::long_reply,
+                  fmt::format("its reply has {} bytes, and may have {}", body.size(), table_.limits.longest));
+  auto const taken = tally::end(call.count, body.size());
+  if (call.handler == nullptr) busy_ += taken;
+  wire_.send({kind::reply, call.id}, body);
 }
 
+// One that has crossed its call's answer means nothing.
 void session::cancel(std::uint32_t id, std::errc reason) {
-  auto *const call = protocol::slot_of(id) < slots_.size() ? slots_[protocol::slot_of(id)] : nullptr;
-  if (answers_.has_parts_of(id)) return;  // A refusal would pass them.
-  // The client cannot always tell whether its request has come.
-  if (call == nullptr || call->id != id) return refuse(id, fault::cancelled, "it has no such call");
-  if (call->cancelled != std::errc()) return;
-  call->cancelled = reason;
-  if (call->handler != nullptr) call->handler->cancel(reason);
-  release_if_idle(*call);
+  auto const found = running_.find(id);
+  if (found == running_.end() || found->second.cancelled != std::errc()) return;
+  found->second.cancelled = reason;
+  if (found->second.handler != nullptr) found->second.handler->cancel(reason);
+  release_if_idle(found->second);
 }
 
 // The client waits for this before it revokes its grants, and the handler may be long in ending.
 void session::release_if_idle(incoming_call const &call) {
-  if (call.cancelled != std::errc() && call.transfers == 0 && call.lent)
-    answers_.send(kind::released, call.id);
+  if (call.cancelled != std::errc() && call.transfers == 0) wire_.send({kind::released, call.id});
 }
 
 void session::refuse(std::uint32_t id, fault cause, std::string_view text) {
-  auto const most = std::min(protocol::longest_failure, messages_.longest_copied() - protocol::head_size);
-  answers_.send(kind::failure, id, static_cast<std::uint8_t>(cause), piece_of(text.substr(0, most)).bytes());
+  wire_.send({kind::failure, id, static_cast<std::uint8_t>(cause)},
+             piece_of(text.substr(0, protocol::longest_failure)).bytes());
 }
 
 }  // namespace verbena::detail
 
 void verbena::rpc::call::reply(std::span<std::byte const> bytes) {
-  auto &self = static_cast<detail::incoming_call &>(*this);
-  self.server.reply(self, bytes);
+  server_.reply(static_cast<detail::incoming_call &>(*this), bytes);
 }

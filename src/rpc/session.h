@@ -1,21 +1,15 @@
 #pragma once
 
-#include <verbena/semaphore.h>
-
 #include <map>
 
-#include "base/process.h"
-#include "rpc/greeting.h"
-#include "rpc/outbox.h"
 #include "rpc/tally.h"
+#include "rpc/transport.h"
 
 namespace verbena::detail {
 
-// What a server's sessions share. Nothing of it changes while they run, but the event and each loop's own
-// tallies.
+// What a server's sessions share. While they run, only the event and each loop's own tallies change.
 struct method_table {
-  struct entry {
-    any_handler handler;
+  struct entry : any_handler {
     std::vector<tally> by_loop;
   };
 
@@ -25,68 +19,57 @@ struct method_table {
   event stopping;
 };
 
-class session;
-
 // A call at its server.
 struct incoming_call final : rpc::call {
-  incoming_call(session &of, std::uint32_t number) : server(of), id(number) {}
+  incoming_call(session &of, std::uint32_t number, std::array<remote_mr, 2> const &loan)
+      : call(of, loan), id(number) {}
   ~incoming_call() { tally::end(count); }
 
-  session &server;
   std::uint32_t const id;
   std::errc cancelled{};
   call_count count;
-  std::size_t charge = 0;  // while it has a slot
-  unsigned transfers = 0;  // under way
-  fiber *handler = nullptr;
-  std::optional<protocol::loan> lent;
+  unsigned transfers = 0;    // under way
+  fiber *handler = nullptr;  // if it has a task
 };
 
-// A server's side of one connection, on the loop that drives it. Its reader never waits for the client, so
-// that cancellations are heard.
+// A server's side of one connection, on the loop that drives it.
 class session {
  public:
-  session(channel messages, method_table &table, std::size_t loop_index);
+  session(channel opened, method_table &table, std::size_t loop_index)
+      : wire_(std::move(opened), table.limits, table.timeout), table_(table), loop_index_(loop_index) {}
 
   // Until the client leaves, or the server has stopped and answered it. Every handler has then ended.
   task<void> run();
 
   inline void reply(incoming_call &call, protocol::bytes body);
-  // In bulk.cpp.
-  task<void> transfer(incoming_call &call, verb what, local_slice local, std::size_t offset);
-  qp &connection() const { return *messages_.qp_ptr(); }
+  task<void> transfer(incoming_call &call, verb what, remote_mr lent, local_slice local, std::size_t offset);
+  qp &connection() const { return *wire_.messages.qp_ptr(); }
 
  private:
   task<void> read_requests();
-  task<void> wait_until_over();
   task<void> drain();
-  void accept(protocol::bytes whole);
-  inline void start(protocol::message &request);
-  void start_task(protocol::message &request, method_table::entry &method);
-  inline bool admit(incoming_call &call, protocol::message &request, method_table::entry &method);
-  task<void> run_handler(std::unique_ptr<incoming_call> call, task<void> work);
+  void accept(protocol::bytes body);
+  inline void start(protocol::head const &head, protocol::bytes request);
+  task<void> run_later(incoming_call &call, any_handler const &method, std::vector<std::byte> request);
   void fail_with_exception(incoming_call &call);
-  void finish(incoming_call &call);
   void cancel(std::uint32_t id, std::errc reason);
   void release_if_idle(incoming_call const &call);
   void refuse(std::uint32_t id, protocol::fault cause, std::string_view text);
   task<void> catch_up();
-  task<void> wait_for_client(task<void> work);
 
-  channel messages_;
-  method_table &table_;
-  std::size_t const loop_index_;
-  std::vector<incoming_call *> slots_;  // of the calls that have a task
-  std::size_t charged_ = 0;
-  outbox answers_;
-  process_mark const mark_;
   // What is posted must end within the client's grace, and all calls share one send queue.
   static constexpr std::size_t longest_step = std::size_t{4} << 20;
+
+  transport wire_;
+  method_table &table_;
+  std::size_t const loop_index_;
+  process_mark const mark_;
+  std::map<std::uint32_t, incoming_call> running_;  // as tasks, by id
+  std::size_t charged_ = 0;                         // by those
   semaphore postable_{2 * longest_step};
   event has_probed_;
   bool is_probing_ = false;
   event over_;                       // once the reader has ended, or the session is cancelled
-  std::uint64_t times_full_ = 0;     // of the channel, when it was last probed
   std::chrono::nanoseconds busy_{};  // in handlers, since the reader last let the loop turn
   bool is_stopping_ = false;
   scope tasks_;

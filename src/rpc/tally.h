@@ -7,23 +7,18 @@
 
 namespace verbena::detail {
 
-// One loop adds to it, and any thread may read it.
-class counter {
- public:
-  void operator+=(std::uint64_t more) { value_.store(get() + more, std::memory_order_relaxed); }
-  std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+// One loop's counts of one method, which any thread may read. Nothing is published through them.
+struct alignas(64) tally : rpc::method_stats {
+  template <class T>
+  static void add(T &counter, std::type_identity_t<T> more) {
+    std::atomic_ref(counter).store(counter + more, std::memory_order_relaxed);
+  }
 
- private:
-  std::atomic<std::uint64_t> value_ = 0;
-};
-
-// One loop's counts of one method.
-struct alignas(64) tally {
   // Reading the fine clock twice costs more than a short call does.
   void begin(call_count &call, std::size_t request) {
-    request_bytes += request;
+    add(request_bytes, request);
     call.into = this;
-    call.has_fine_clock = calls.get() < 10'000;
+    call.has_fine_clock = calls < 10'000;
     call.began = now(call);
   }
   // With no reply, it is a failure. Only the first end counts, and gives how long the call took.
@@ -32,19 +27,16 @@ struct alignas(64) tally {
     auto *const counts = std::exchange(call.into, nullptr);
     if (counts == nullptr) return {};
     auto const taken = now(call) - call.began;
-    counts->calls += 1;
-    if (reply) counts->reply_bytes += *reply;
-    if (!reply) counts->failures += 1;
-    counts->nanoseconds += static_cast<std::uint64_t>(taken.count());
+    add(counts->calls, 1);
+    add(reply ? counts->reply_bytes : counts->failures, reply.value_or(1));
+    add(counts->time, taken);
     return taken;
   }
-  void add_to(rpc::method_stats &sum) const {
-    sum.calls += calls.get();
-    sum.failures += failures.get();
-    sum.request_bytes += request_bytes.get();
-    sum.reply_bytes += reply_bytes.get();
-    sum.bulk_bytes += bulk_bytes.get();
-    sum.time += std::chrono::nanoseconds(nanoseconds.get());
+  void add_to(rpc::method_stats &sum) {
+    for (auto const each :
+         {&tally::calls, &tally::failures, &tally::request_bytes, &tally::reply_bytes, &tally::bulk_bytes})
+      sum.*each += std::atomic_ref(this->*each).load();
+    sum.time += std::atomic_ref(time).load();
   }
 
   static std::chrono::nanoseconds now(call_count const &call) {
@@ -52,8 +44,6 @@ struct alignas(64) tally {
     clock_gettime(call.has_fine_clock ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE, &read);
     return std::chrono::seconds(read.tv_sec) + std::chrono::nanoseconds(read.tv_nsec);
   }
-
-  counter calls, failures, request_bytes, reply_bytes, bulk_bytes, nanoseconds;
 };
 
 }  // namespace verbena::detail

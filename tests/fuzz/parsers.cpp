@@ -105,24 +105,23 @@ void read_channel_number(input bytes) {
 
 void read_greeting(input bytes) {
   auto const stated = protocol::parse_greeting(bytes);
-  insist(protocol::is_in_range(stated) && std::ranges::equal(protocol::encode_greeting(stated), bytes));
-  insist(protocol::charge_for(0, stated) != 0);
+  auto const again = protocol::encode_greeting(stated);
+  insist(protocol::is_in_range(stated) && std::ranges::equal(again, bytes.first(again.size())));
+  insist(protocol::least_charge(stated) != 0);
 }
 
 void read_call(input bytes) {
-  protocol::message parsed(std::as_bytes(bytes));
+  auto body = std::as_bytes(bytes);
+  auto const head = protocol::head::take_from(body);
   std::vector<std::byte> again;
   auto const add = [&](auto const &part) {
     std::ranges::copy(std::as_bytes(std::span(part)), std::back_inserter(again));
   };
-  add(protocol::head(parsed.what, parsed.id, parsed.detail, parsed.method, parsed.types).encoded());
-  if (parsed.what == protocol::kind::request && parsed.detail != 0) {
-    protocol::loan const lent(parsed);
-    add(lent.into.serialize());
-    add(lent.from.serialize());
-    add(lent.copied_from);
+  add(std::array{head.encode()});
+  if (head.what == protocol::kind::request && head.detail != 0) {
+    for (auto const &range : protocol::take_loan(body)) add(range.serialize());
   }
-  add(parsed.body);
+  add(body);
   insist(std::ranges::equal(again, std::as_bytes(bytes)));
 }
 

@@ -176,21 +176,15 @@ TEST(SoftBulk, ThatAServerIsStoppedInTheMiddleOfDelaysItsCallAndNotTheLoop) {
 TASK_TEST(Bulk, KeyIsDeadOnceItsCallHasEnded) {
   expected_mistake const wrong_key("wrong-key");
   for (bool const is_answered : {true, false}) {
-    auto door = co_await listen("127.0.0.1:0");
-    auto const greet = [&]() -> task<bare_peer> {
-      bare_peer made(co_await channel::open(co_await door.accept()));
-      co_await made.put("56524252 0002 00000004 0000000000001000 0000000000000100");
-      co_await made.get();
-      co_return made;
-    };
-    auto [client, liar] = co_await when_all(rpc::connect(door.address()), greet());
+    auto door = co_await bare_listener();
+    auto [client, liar] = co_await when_all(rpc::connect(door.address()), bare_server(door));
     auto const into = client.pd_ptr()->allocate(large);
     remote_mr stolen;
     auto const steal = [&](bare_peer &thief) -> task<void> {
       auto const request = co_await thief.messages.recv();
       stolen = remote_mr::deserialize(request->bytes().subspan(16));
       if (!is_answered) co_return;
-      co_await thief.put("0300 00010000");
+      co_await thief.put("0300 000000000000 00000000 00000000");
       co_await sleep_for(1h);
     };
     co_await when_any(client.call(push_late, {.into = into->slice()}), steal(liar));
@@ -199,6 +193,28 @@ TASK_TEST(Bulk, KeyIsDeadOnceItsCallHasEnded) {
               completion_code(IBV_WC_REM_ACCESS_ERR));
     EXPECT_TRUE(is_zero(into->bytes()));
   }
+}
+
+TASK_TEST(Bulk, ThatIsCopiedIsOutOfReachOfALateServerAndOfTheNextCall) {
+  expected_mistake const wrong_access("wrong-access");
+  auto door = co_await bare_listener();
+  auto [client, slow] = co_await when_all(rpc::connect(door.address()), bare_server(door));
+  auto &through = *slow.messages.qp_ptr();
+  std::array<bytes, 2> into{bytes(8), bytes(8)};
+  std::array<rpc::bulk, 2> const lent{{{.into = {into[0].data(), 8, 0}}, {.into = {into[1].data(), 8, 0}}}};
+  auto const first = co_await when_any(client.call(push_late, lent[0]), slow.messages.recv());
+  auto const late = remote_mr::deserialize(std::get<1>(first.values).value()->bytes().subspan(16));
+  auto const write_late = [&](bare_peer &peer) -> task<void> {
+    EXPECT_THAT(co_await peer.get(), testing::StartsWith("02"));
+    co_await peer.get();
+    co_await through.write(late, noise(8, 1));
+    co_await peer.put("0300 000000000000 00000001 00000000");
+  };
+  co_await when_all(client.call(push_late, lent[1]), write_late(slow));
+  EXPECT_TRUE(is_zero(into[0]) && is_zero(into[1]));
+  // What the caller had there is none of the server's business.
+  EXPECT_EQ((co_await failure_of(through.read(late, into[0]))).code(),
+            completion_code(IBV_WC_REM_ACCESS_ERR));
 }
 
 TASK_TEST(SoftCost, BulkCallsMakeAndDestroyNoVerbsObjectOnceKeysHaveRested) {

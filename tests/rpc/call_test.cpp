@@ -235,12 +235,12 @@ TASK_TEST(SoftCost, AFixedSizeCallAllocatesNothingAtEitherEnd) {
   auto client = co_await far.connect({.qp = {.keep_alive = 0ms}});
   std::size_t before = 0;
   std::uint64_t sum = 0;
-  for (int round = 0; round < 1000; ++round) {
-    if (round == 500) before = hostile::allocations();
+  for (int round = 0; round < 10'000; ++round) {
+    if (round == 5000) before = hostile::allocations();
     sum += co_await client.call(twice, 1);
   }
   EXPECT_EQ(hostile::allocations(), before);
-  EXPECT_EQ(sum, 2000U);
+  EXPECT_EQ(sum, 20'000U);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <verbena/rpc.h>
 
 #include "support/library.h"
@@ -49,15 +49,28 @@ task<void> until(auto holds) {
 
 inline task<void> expect_working(rpc::client &client) { EXPECT_EQ(co_await client.call(twice, 21), 42U); }
 
+inline std::vector<std::uint8_t> from_hex(std::string digits) {
+  std::erase(digits, ' ');
+  std::vector<std::uint8_t> all;
+  for (std::size_t at = 0; at < digits.size(); at += 2)
+    all.push_back(static_cast<std::uint8_t>(std::stoi(digits.substr(at, 2), nullptr, 16)));
+  return all;
+}
+
+inline constexpr char const *honest_greeting = "56524252 0003 00000004 0000000000001000 0000000000000100";
+
+inline task<listener> bare_listener(std::string greeting = honest_greeting) {
+  auto const user_data = from_hex(greeting);
+  connection_options const options{.user_data = user_data};
+  co_return co_await listen("127.0.0.1:0", options);
+}
+
 // A channel to a service or from a client, which speaks the documented format byte by byte, or lies in it.
 struct bare_peer {
   explicit bare_peer(channel opened) : messages(std::move(opened)) {}
 
   task<void> put(std::string frame) {
-    std::erase(frame, ' ');
-    std::vector<std::uint8_t> all;
-    for (std::size_t at = 0; at < frame.size(); at += 2)
-      all.push_back(static_cast<std::uint8_t>(std::stoi(frame.substr(at, 2), nullptr, 16)));
+    auto const all = from_hex(frame);
     co_await messages.send(all);
   }
   task<std::string> get() {
@@ -69,5 +82,9 @@ struct bare_peer {
 
   channel messages;
 };
+
+inline task<bare_peer> bare_server(listener &door) {
+  co_return bare_peer(co_await channel::open(co_await door.accept()));
+}
 
 }  // namespace calls

@@ -109,12 +109,11 @@ TASK_TEST(Reconnecting, RepeatsALostCallOnlyIfItIsIdempotentAndKeepsTheDomain) {
   constexpr rpc::method<void, void> stall{"stall"};
   constexpr rpc::method<void, void> stall_again{"stall", rpc::repeat::idempotent};
   // A bare server takes both calls, and leaves without a word.
-  std::optional door(co_await listen("127.0.0.1:0"));
+  std::optional door(co_await bare_listener());
   auto const address = door->address();
   auto const take_two_and_die = [&]() -> task<void> {
-    bare_peer dying(co_await channel::open(co_await door->accept()));
-    co_await dying.put("56524252 0002 00000004 0000000000001000 0000000000000100");
-    for (int count = 0; count < 3; ++count) co_await dying.get();
+    auto dying = co_await bare_server(*door);
+    for (int count = 0; count < 2; ++count) co_await dying.get();
     door.reset();
   };
   scope first;

@@ -3,43 +3,47 @@
 namespace calls {
 namespace {
 
-constexpr char const *honest_greeting = "56524252 0002 00000004 0000000000001000 0000000000000100";
 constexpr rpc::client_limits as_in_that_greeting{.calls = 4, .bytes = 4096, .longest = 256};
 
 template <class Request, class Reply>
 std::string request_for(rpc::method<Request, Reply> const &called, std::uint32_t id,
                         std::string const &rest = "") {
-  return fmt::format("0100{:08x}{:012x}{:08x}{}", id, called.id, detail::signature_of<Request, Reply>().hash,
+  return fmt::format("0100{:012x}{:08x}{:08x}{}", called.id, id, detail::signature_of<Request, Reply>().hash,
                      rest);
 }
 
-task<bare_peer> bare_client(server &far, std::string greeting = honest_greeting) {
-  co_await far.connect();
-  bare_peer made(co_await channel::open(co_await verbena::connect(far.service.address())));
-  co_await made.put(std::move(greeting));
-  co_return made;
+std::string head(char const *kind_and_detail, std::uint32_t id = 0) {
+  return fmt::format("{}000000000000{:08x}00000000", kind_and_detail, id);
 }
 
-task<bare_peer> bare_server(listener &door, std::string greeting) {
-  bare_peer made(co_await channel::open(co_await door.accept()));
-  co_await made.get();
-  co_await made.put(std::move(greeting));
-  co_return made;
+task<std::shared_ptr<qp>> greet(server &far, std::string greeting) {
+  co_await far.connect();
+  auto const user_data = from_hex(greeting);
+  connection_options const options{.user_data = user_data};
+  co_return co_await verbena::connect(far.service.address(), options);
+}
+
+task<bare_peer> bare_client(server &far) {
+  co_return bare_peer(co_await channel::open(co_await greet(far, honest_greeting)));
 }
 
 TASK_TEST(Wire, HoldsTheDocumentedBytes) {
   server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
   auto bare = co_await bare_client(far);
-  EXPECT_EQ(co_await bare.get(), "5652425200020000000400000000000010000000000000000100");
-  // The high 48 bits of FNV-1a of "echo", and the low half of that of "string -> string".
-  co_await bare.put("0100 00070003 3000e5602604 28fa09a4 6869");
-  EXPECT_EQ(co_await bare.get(), "0300000700036869");
+  EXPECT_THAT(std::span(bare.messages.qp_ptr()->user_data()).first(26),
+              testing::ElementsAreArray(from_hex(honest_greeting)));
+  // The high 48 bits of FNV-1a of "echo", an id, and the low half of FNV-1a of "string -> string".
+  co_await bare.put(head("0700") + "68");
+  co_await bare.put("0100 3000e5602604 00070003 28fa09a4 69");
+  EXPECT_EQ(co_await bare.get(), "030000000000000000070003000000006869");
   co_await bare.put(request_for(twice, 1, "00"));
-  EXPECT_THAT(co_await bare.get(), testing::StartsWith("050200000001"));
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith(head("0402", 1)));
   co_await bare.put(request_for(echo, 2, std::string(2 * 257, '0')));
-  EXPECT_THAT(co_await bare.get(), testing::StartsWith("050300000002"));
-  co_await bare.put("0200 00000002");
-  EXPECT_THAT(co_await bare.get(), testing::StartsWith("050600000002"));
+  EXPECT_THAT(co_await bare.get(), testing::StartsWith(head("0403", 2)));
+  co_await bare.put(head("0200", 2));
+  co_await bare.put(request_for(hang, 3));
+  co_await bare.put(head("0201", 3));
+  EXPECT_EQ(co_await bare.get(), head("0500", 3));
 }
 
 TASK_TEST(Limits, KeepAGreedyClientWaitingAndNoOther) {
@@ -125,7 +129,7 @@ TASK_TEST(Limits, SpareAClientThatTakesItsRepliesSlowly) {
   for (std::uint32_t id = 0; id < count; ++id) co_await slow.put(request_for(fetch, id));
   co_await until([&] { return started == count; });
   far.let_go.set();
-  for (std::uint32_t taken = 0; taken <= count; ++taken) {  // and the greeting
+  for (std::uint32_t taken = 0; taken < count; ++taken) {
     co_await slow.messages.recv();
     co_await sleep_for(7ms);
   }
@@ -140,9 +144,12 @@ TASK_TEST(Stopping, IsNotHeldUpByAPushToAClientThatTakesNothing) {
     while (true) co_await uncancellable(call.push(source));
   });
   auto slow = co_await bare_client(far);
-  // Both ranges are copied, and `into` has 32 KiB.
-  co_await slow.put("0107" + request_for(flood, 0).substr(4) + "0000000000000000 0000000000008000 00000000" +
-                    std::string(40, '0'));
+  auto const into = slow.messages.qp_ptr()->pd_ptr()->allocate(8, access::remote_write);
+  co_await slow.put(fmt::format("0101{}{:02x}{:040}", request_for(flood, 0).substr(4),
+                                fmt::join(into->serialize(), ""), 0));
+  // So many at once make the server probe before it pushes again.
+  auto const piece = from_hex(head("0200", 1));
+  for (int count = 0; count < 16 && slow.messages.try_enqueue(piece); ++count) slow.messages.flush();
   co_await far.serving.join();
   EXPECT_EQ(far.service.stats().at(1).failures, 1U);
 }
@@ -184,15 +191,16 @@ TASK_TEST(Cancellations, AreNotStarvedByRequestsThatWaitForTheWindow) {
 TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
   std::vector<std::pair<std::vector<std::string>, char const *>> const lies{
       {{"0100"}, "cut short"},
-      {{"090000000000"}, "no known kind"},
-      {{"030000000000"}, "no call"},
-      {{"080000000000"}, "no call"},
-      {{request_for(twice, 4)}, "more than its 4 calls"},
-      {{request_for(hang, 0), request_for(hang, 0x10000)}, "more than its 4 calls"},
-      {{"0108" + request_for(twice, 0).substr(4)}, "unknown flags"},
-      {{"0105" + request_for(twice, 0).substr(4) + std::string(56, '0') + "0000000000008001 00000000"},
-       "too much bulk"},
+      {{head("0900")}, "no call"},
+      {{head("0300")}, "no call"},
+      {{head("0600")}, "no call"},
+      {{request_for(hang, 0), request_for(hang, 0)}, "in flight"},
+      {{request_for(hang, 0), request_for(hang, 1), request_for(hang, 2), request_for(hang, 3),
+        request_for(hang, 4)},
+       "in flight"},
+      {{"0101" + request_for(twice, 0).substr(4) + std::string(78, '0')}, "no range"},
       {{"0101" + request_for(twice, 0).substr(4) + std::string(80, 'f')}, "no range"},
+      {std::vector(2, head("0700") + std::string(2 * 600, '0')), "longer than"},
       {std::vector<std::string>(20'000, request_for(twice, 0)), "takes no replies"}};
   server far(co_await rpc::listen("127.0.0.1:0", {.limits = as_in_that_greeting}));
   std::optional<error> told;
@@ -210,31 +218,38 @@ TASK_TEST(ALyingClient, IsDroppedAndNoOther) {
   co_await expect_working(other);
 }
 
-TASK_TEST(ALyingServer, InItsGreetingIsRefusedByName) {
+TASK_TEST(AGreeting, ThatIsWrongIsRefusedByNameAtEitherEnd) {
   std::vector<std::pair<char const *, char const *>> const lies{
-      {"56524252 0001 00000004 0000000000001000 0000000000000100", "version 1, and these 2"},
-      {"56524252 0002 00000000 0000000000001000 0000000000000100", "out of range"},
-      {"56524252 0002", "has 6 bytes"},
-      {"68656c6c6f", "not for calls"}};
-  auto door = co_await listen("127.0.0.1:0");
+      {"56524252 0002 00000004 0000000000001000 0000000000000100", "version 2, and these 3"},
+      {"56524252 0003 00000000 0000000000001000 0000000000000100", "out of range"},
+      {"68656c6c6f", "not for calls"},
+      {"", "not for calls"}};
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  std::optional<error> told;
+  far.service.on_refusal([&](error const &why) { told = why; });
   for (auto const &[greeting, complaint] : lies) {
-    auto const [why, liar] =
-        co_await when_all(failure_of(rpc::connect(door.address())), bare_server(door, greeting));
-    EXPECT_THAT(why, fails_with(errc::bad_handshake, complaint));
+    auto const door = co_await bare_listener(greeting);
+    EXPECT_THAT(co_await failure_of(rpc::connect(door.address())),
+                fails_with(errc::bad_handshake, complaint));
+    told.reset();
+    auto const liar = co_await as_result(greet(far, greeting));
+    co_await until([&] { return told.has_value(); });
+    EXPECT_THAT(*told, fails_with(errc::bad_handshake, complaint));
   }
 }
 
 TASK_TEST(ALyingServer, FailsTheCallAndTouchesNothingBeyond) {
   std::vector<std::pair<std::string, char const *>> const lies{
-      {"0300 00000009", "answers no call"},
-      {"0563 00010000", "no known failure"},
-      {std::string(2 * 70'000, '0'), "must copy all"},
-      {"0700 00010000 0000000000000007 ffff", "beyond what it was lent"},
-      {"0700 00010000 ffffffffffffffff ffff", "beyond what it was lent"},
-      {"0400 00010000" + std::string(2 * 257, '0'), "more than 256 bytes"}};
-  auto door = co_await listen("127.0.0.1:0");
+      {head("0300", 9), "answers no call"},
+      {head("0300", 0x10000), "answers no call"},
+      {head("0100"), "answers no call"},
+      {head("0463"), "no known failure"},
+      {head("0300") + std::string(2 * 257, '0'), "longer than"},
+      {head("0405") + std::string(2 * 1025, '0'), "longer than"},
+      {head("0700") + std::string(2 * 1100, '0'), "longer than"}};
+  auto door = co_await bare_listener();
   for (auto const &[frame, complaint] : lies) {
-    auto [client, liar] = co_await when_all(rpc::connect(door.address()), bare_server(door, honest_greeting));
+    auto [client, liar] = co_await when_all(rpc::connect(door.address()), bare_server(door));
     bytes into(16);
     auto const lie = [](bare_peer &through, std::string told) -> task<void> {
       co_await through.get();

@@ -2,6 +2,7 @@
 
 #include <verbena/channel.h>
 #include <verbena/connect.h>
+#include <verbena/event.h>
 #include <verbena/rpc/method.h>
 
 namespace verbena::rpc {
@@ -39,8 +40,7 @@ class client_link;
 // becomes of it is a detour, which may begin half way. The members are public to the client.
 class outgoing_call : public waiter {
  public:
-  // It is `seated` while it has a slot, and its request cannot have left.
-  enum class stage : std::uint8_t { idle, seated, sent, answered };
+  enum class stage : std::uint8_t { idle, sent, answered };
   // Why it failed, as far as trying it again goes.
   enum class setback : std::uint8_t { final, did_not_run, lost };
 
@@ -64,14 +64,10 @@ class outgoing_call : public waiter {
   bool has_bulk() const { return (lent.into.length() | lent.from.length()) != 0; }
   // `how` follows "a call of NAME".
   void fail(error const &cause, std::string_view how, setback kind = setback::final);
-  bool can_resume() const { return is_waiting() && !is_linked(); }
-  // Has it go on in the next turn, if it waits.
+  // For anything but the reply to a plain call.
   void wake();
-  void run() override;
 
-  using waiter::begin_wait;
   using waiter::end_wait;
-  using waiter::is_waiting;
 
   client_core &client;
   std::string_view name;
@@ -79,23 +75,21 @@ class outgoing_call : public waiter {
   signature const &types;
   rpc::bulk lent;
   std::span<std::byte const> request;
-  std::span<std::byte const> reply;  // in the reader's frame, or else in `joined`
+  std::span<std::byte const> reply;  // in the reader's frame, or else in `kept`
   client_link *plain_on = nullptr;   // while it waits there, and no detour has begun
+  event *news = nullptr;             // while a detour has it on a link
   call_count count;
   std::uint32_t id = 0;
   rpc::repeat repeats;
   stage now = stage::idle;
   setback why = setback::final;
-  bool decodes_later = false;  // than the reader resumes it
-  bool copies_into = false;
-  bool has_given_up = false;
-  bool is_released = false;
-  std::vector<std::byte> joined;
+  std::vector<std::byte> kept;
   std::optional<error> failure;
   std::optional<task<void>> detour;
 
  private:
-  void cancel(std::errc reason) override;
+  void run() override;
+  void cancel(std::errc /*reason*/) override { wake(); }
   void abandon() noexcept;
 };
 
@@ -114,8 +108,7 @@ class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
   }
   std::optional<error> take_failure() { return call_.detour ? call_.detour->take_failure() : std::nullopt; }
   Reply await_resume() try {
-    if (call_.detour) [[unlikely]]
-      call_.detour->await_resume();
+    if (call_.detour) call_.detour->await_resume();
     return static_cast<Reply>(decoded<Reply>(call_.reply));
   } catch (undecodable const &cause) {
     call_.refuse_reply(cause);
@@ -153,7 +146,7 @@ class client {
   /// - **Errors:** `errc::unknown_method`, `wrong_type`, `too_long` and `handler_failed` fail this call
   ///   alone. A lost connection gives its failure. `may_have_taken_effect()` tells whether the handler may
   ///   have run.
-  /// - **Cancelling:** cancels the handler too, and ends at once. With bulk memory it first gives the server
+  /// - **Cancelling:** cancels the handler too, and ends at once. With a grant it first gives the server
   ///   `qp_options::grace` to let go.
   template <class Request, class Reply>
   detail::calling<Request, Reply> call(method<Request, Reply> const &called,

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <ranges>
 #include <span>
 #include <string>
@@ -11,12 +11,6 @@
 
 #include <verbena/error.h>
 #include <verbena/local_slice.h>
-
-namespace verbena::detail {
-
-[[noreturn]] void throw_wrong_size(std::size_t given, std::size_t wanted);
-
-}  // namespace verbena::detail
 
 namespace verbena::rpc {
 
@@ -33,60 +27,43 @@ struct codec {
 };
 
 /// A value that is just its bytes, as this machine lays them out. It must hold no pointer, and any bytes must
-/// be a valid value. Padding travels too.
+/// be a valid value. Padding travels too. `std::monostate`, which has none, stands for `void`.
 template <plain_data T>
   requires(!std::is_pointer_v<T> && !std::ranges::borrowed_range<T>)
 struct codec<T> {
+  static constexpr std::size_t size = std::same_as<T, std::monostate> ? 0 : sizeof(T);
+
   static std::string name() {
     auto const *const kind = std::is_floating_point_v<T> ? "float"
                              : std::is_signed_v<T>       ? "int"
                              : std::is_unsigned_v<T>     ? "uint"
                                                          : "plain";
-    return kind + std::to_string(8 * sizeof(T));
+    return size != 0 ? kind + std::to_string(8 * size) : "void";
   }
-  static std::span<std::byte const> encode(T const &value) { return std::as_bytes(std::span(&value, 1)); }
+  static std::span<std::byte const> encode(T const &value) {
+    return std::as_bytes(std::span(&value, 1)).first(size);
+  }
   static T decode(std::span<std::byte const> bytes) {
-    if (bytes.size() != sizeof(T)) detail::throw_wrong_size(bytes.size(), sizeof(T));
-    if constexpr (std::same_as<T, bool>) {
-      return bytes.front() != std::byte{0};
-    } else {
-      std::array<std::byte, sizeof(T)> copy;
-      std::memcpy(copy.data(), bytes.data(), sizeof(T));
-      return std::bit_cast<T>(copy);
-    }
+    if (bytes.size() != size)
+      throw std::length_error("it has " + std::to_string(bytes.size()) + " bytes, not " +
+                              std::to_string(size));
+    std::array<std::byte, sizeof(T)> copy{};
+    std::copy_n(bytes.data(), size, copy.data());
+    if constexpr (std::same_as<T, bool>) copy[0] = std::min(copy[0], std::byte{1});
+    return std::bit_cast<T>(copy);
   }
 };
 
-/// What stands for `void`.
-template <>
-struct codec<std::monostate> {
-  static std::string name() { return "void"; }
-  static std::span<std::byte const> encode(std::monostate /*nothing*/) { return {}; }
-  static std::monostate decode(std::span<std::byte const> bytes) {
-    if (!bytes.empty()) detail::throw_wrong_size(bytes.size(), 0);
-    return {};
-  }
-};
-
-/// Any characters.
-template <>
-struct codec<std::string> {
-  static std::string name() { return "string"; }
-  static std::string_view encode(std::string const &text) { return text; }
-  static std::string decode(std::span<std::byte const> bytes) {
-    return {reinterpret_cast<char const *>(bytes.data()), bytes.size()};
-  }
-};
-
-/// Any bytes.
-template <class Byte>
-  requires(std::same_as<Byte, std::byte> || std::same_as<Byte, std::uint8_t>)
-struct codec<std::vector<Byte>> {
-  static std::string name() { return "bytes"; }
-  static std::span<Byte const> encode(std::vector<Byte> const &bytes) { return bytes; }
-  static std::vector<Byte> decode(std::span<std::byte const> bytes) {
-    auto const *const first = reinterpret_cast<Byte const *>(bytes.data());
-    return {first, first + bytes.size()};
+/// Any characters, or any bytes.
+template <class T>
+  requires(std::same_as<T, std::string> || std::same_as<T, std::vector<std::byte>> ||
+           std::same_as<T, std::vector<std::uint8_t>>)
+struct codec<T> {
+  static std::string name() { return std::same_as<T, std::string> ? "string" : "bytes"; }
+  static auto encode(T const &value) { return std::span(value); }
+  static T decode(std::span<std::byte const> bytes) {
+    auto const *const first = reinterpret_cast<typename T::const_pointer>(bytes.data());
+    return T(first, first + bytes.size());
   }
 };
 

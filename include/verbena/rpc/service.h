@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include <verbena/channel.h>
 #include <verbena/connect.h>
 #include <verbena/loop.h>
 #include <verbena/rpc/method.h>
@@ -10,6 +11,7 @@ namespace verbena::detail {
 
 struct incoming_call;
 struct service_core;
+class session;
 
 }  // namespace verbena::detail
 
@@ -52,14 +54,18 @@ class call {
   /// - **Errors:** `errc::out_of_bounds`, and those of a write. Once the call is cancelled, that error.
   /// - **Cancelling:** stops it within 4 MiB.
   task<void> push(local_slice const &bytes, std::size_t offset = 0);
-  task<void> push(std::span<std::byte const> bytes, std::size_t offset = 0);
+  task<void> push(std::span<std::byte const> bytes, std::size_t offset = 0) {
+    return push(detail::piece_of(bytes), offset);
+  }
   /// Fills the buffer from the caller's `bulk::from`, from that offset. Otherwise as `push`.
   task<void> pull(local_slice const &into, std::size_t offset = 0);
-  task<void> pull(std::span<std::byte> into, std::size_t offset = 0);
+  task<void> pull(std::span<std::byte> into, std::size_t offset = 0) {
+    return pull(detail::piece_of(into), offset);
+  }
 
   /// The lengths of what the caller has lent.
-  std::size_t into_length() const;
-  std::size_t from_length() const;
+  std::size_t into_length() const { return lent_[0].length(); }
+  std::size_t from_length() const { return lent_[1].length(); }
   /// Whether the caller has given up. Whatever the handler awaits is then cancelled too.
   bool is_cancelled() const;
   /// As `host:port`.
@@ -67,20 +73,23 @@ class call {
 
  private:
   friend detail::incoming_call;
-  call() = default;
+  call(detail::session &server, std::array<remote_mr, 2> const &lent) : server_(server), lent_(lent) {}
+
+  detail::session &server_;
+  std::array<remote_mr, 2> lent_;
 };
 
 }  // namespace verbena::rpc
 
 namespace verbena::detail {
 
-// A handler without its types. Its functions decode the request at once, and reply or throw.
+// A handler without its types.
 struct any_handler {
   std::string name;
-  std::uint64_t method;
   signature const *types;
-  std::function<task<void>(std::span<std::byte const>, rpc::call &)> as_task;
-  std::function<void(std::span<std::byte const>, rpc::call &)> at_once;  // unless it must be awaited
+  bool awaits;
+  // Decodes the request, and replies or throws, or gives the task that will.
+  std::function<std::optional<task<void>>(std::span<std::byte const>, rpc::call &)> start;
 };
 
 // Passes what it takes of the request and the call.
@@ -97,33 +106,16 @@ decltype(auto) invoke_handler(Handler &handler, value_t<Request> &request, rpc::
   }
 }
 
-template <class Reply>
-void reply_with(rpc::call &context, value_t<Reply> const &value) {
-  context.reply(bytes_of_encoded(rpc::codec<value_t<Reply>>::encode(value)));
-}
-
-template <class Request, class Reply, class Start>
-void answer(Start const &start, value_t<Request> &request, rpc::call &context) {
-  if constexpr (std::is_void_v<Reply>) {
-    start(request, context);
-    context.reply({});
-  } else {
-    reply_with<Reply>(context, start(request, context));
-  }
-}
-
 // It does not name the handler's type: g++ warns of a frame that holds a lambda with no linkage.
 template <class Request, class Reply, class Given>
-task<void> answer_later(std::function<Given(value_t<Request> &, rpc::call &)> const &start,
+task<void> answer_later(std::function<Given(value_t<Request> &, rpc::call &)> const &invoke,
                         value_t<Request> request, rpc::call &context) {
-  if constexpr (!awaitable<Given>) {
-    co_return answer<Request, Reply>(start, request, context);
-  } else if constexpr (std::is_void_v<Reply>) {
-    co_await start(request, context);
+  if constexpr (std::is_void_v<Reply>) {
+    co_await invoke(request, context);
     context.reply({});
   } else {
-    Reply const value = co_await start(request, context);
-    reply_with<Reply>(context, value);
+    Reply const value = co_await invoke(request, context);
+    context.reply(bytes_of_encoded(rpc::codec<Reply>::encode(value)));
   }
 }
 
@@ -135,33 +127,36 @@ namespace verbena::rpc {
 class service {
  public:
   /// @cond
-  explicit service(std::unique_ptr<detail::service_core> core);
+  explicit service(std::shared_ptr<detail::service_core> core) : core_(std::move(core)) {}
   /// @endcond
-  service(service &&other) noexcept;
-  service &operator=(service &&other) noexcept;
-  ~service();
+  service(service &&other) noexcept = default;
+  service &operator=(service &&other) noexcept = default;
 
   /// `handler` takes the request, and may take a `call &` after it. It gives the reply, or a task of it. With
   /// `threads`, it runs on several at once. What it throws comes back to the caller, with its text.
   /// Throws `EEXIST` for a name that has a handler, and `EBUSY` once `serve` has begun.
   template <class Request, class Reply, class Handler>
   void handle(method<Request, Reply> const &served, Handler handler) {
-    using bytes = std::span<std::byte const>;
-    auto const start = [kept = std::make_shared<Handler>(std::move(handler))](
-                           value_t<Request> &request, call &context) -> decltype(auto) {
+    auto const invoke = [kept = std::make_shared<Handler>(std::move(handler))](
+                            value_t<Request> &request, call &context) -> decltype(auto) {
       return detail::invoke_handler<Request>(*kept, request, context);
     };
-    detail::any_handler erased{std::string(served.name), served.id, &detail::signature_of<Request, Reply>()};
-    erased.as_task = [start = std::function(start)](bytes encoded, call &context) {
-      return detail::answer_later<Request, Reply>(start, detail::decoded<Request>(encoded), context);
+    constexpr bool awaits = awaitable<std::invoke_result_t<decltype(invoke), value_t<Request> &, call &>>;
+    auto start = [invoke, erased = std::function(invoke)](std::span<std::byte const> encoded, call &context) {
+      auto request = detail::decoded<Request>(encoded);
+      std::optional<task<void>> work;
+      if constexpr (awaits) {
+        work = detail::answer_later<Request, Reply>(erased, std::move(request), context);
+      } else if constexpr (std::is_void_v<Reply>) {
+        invoke(request, context);
+        context.reply({});
+      } else {
+        context.reply(detail::bytes_of_encoded(codec<Reply>::encode(invoke(request, context))));
+      }
+      return work;
     };
-    if constexpr (!awaitable<std::invoke_result_t<decltype(start), value_t<Request> &, call &>>) {
-      erased.at_once = [start](bytes encoded, call &context) {
-        auto request = detail::decoded<Request>(encoded);
-        detail::answer<Request, Reply>(start, request, context);
-      };
-    }
-    add(std::move(erased));
+    add(served.id,
+        {std::string(served.name), &detail::signature_of<Request, Reply>(), awaits, std::move(start)});
   }
 
   /// Serves until it is stopped, once. When this ends, so has every handler. A client's failure never comes
@@ -177,9 +172,9 @@ class service {
   }
 
   /// Tells why a client was turned away or dropped, on the loop that serves it. By default a failure of this
-  /// end's own, such as the locked-memory limit, is printed to the standard error. The callback must not
+  /// end's own, such as the locked-memory limit, is printed to the standard error. `report` must not
   /// throw. Call this before `serve`.
-  void on_refusal(std::function<void(error const &)> callback);
+  void on_refusal(std::function<void(error const &)> report);
 
   /// As `rpc::connect` takes it.
   std::string const &address() const;
@@ -189,10 +184,10 @@ class service {
   std::vector<method_stats> stats() const;
 
  private:
-  void add(detail::any_handler handler);
+  void add(std::uint64_t id, detail::any_handler const &handler);
   task<void> serve_until_task(task<void> cue, clock::duration drain);
 
-  std::unique_ptr<detail::service_core> core_;
+  std::shared_ptr<detail::service_core> core_;
 };
 
 /// As `verbena::listen`. Without a `pd` or an `srq`, it blocks while a name is looked up. Clients wait until
