@@ -80,14 +80,15 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
   return nullptr;
 }
 
+// It takes the frames behind a failure too, which would otherwise be left in an SRQ.
 background channel_core::receive_frames(std::shared_ptr<channel_core> /*self*/) {
-  while (!failure_) {
+  while (true) {
     channel_wait *served = nullptr;
     try {
       auto frame = co_await qp_->receive();
       served = accept(frame);
     } catch (error const &why) {
-      pair_->has_failed() ? note_end_of_qp() : fail(why);
+      co_return pair_->has_failed() ? note_end_of_qp() : fail(why);
     }
     if (served != nullptr) served->waiter::run();
     if (pair_->mark.is_inherited()) break;  // That receiver has forked.

@@ -12,6 +12,7 @@
 #include "memory/pd_impl.h"
 #include "queue/hand_over.h"
 #include "queue/qp_impl.h"
+#include "transfer/flushed.h"
 
 namespace verbena::detail {
 

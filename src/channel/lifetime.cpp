@@ -79,7 +79,6 @@ channel_core::~channel_core() {
 }
 
 task<void> channel_core::begin_receiving() {
-  if (auto const shortage = pair_->ring ? pair_->ring->refill() : std::nullopt) fail(*shortage);
   receive_frames(shared_from_this());
   co_return qp_->flush();
 }

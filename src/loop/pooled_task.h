@@ -9,19 +9,14 @@ namespace verbena::detail {
 void *take_frame(std::size_t size);
 void keep_frame(void *frame, std::size_t size) noexcept;
 
-struct pooled_frame {
-  // NOLINTNEXTLINE(misc-new-delete-overloads): a frame is freed with its size.
-  static void *operator new(std::size_t size) { return take_frame(size); }
-  static void operator delete(void *frame, std::size_t size) noexcept { keep_frame(frame, size); }
-};
-
 // A task of the library's own. Users' frames stay with the allocator, where their sanitizers see them.
 template <class T = void>
 class [[nodiscard]] pooled_task : public task<T> {
  public:
-  struct promise_type : returning<T>, pooled_frame {
-    using pooled_frame::operator new;
-    using pooled_frame::operator delete;
+  struct promise_type : returning<T> {
+    // NOLINTNEXTLINE(misc-new-delete-overloads): a frame is freed with its size.
+    static void *operator new(std::size_t size) { return take_frame(size); }
+    static void operator delete(void *frame, std::size_t size) noexcept { keep_frame(frame, size); }
     pooled_task get_return_object() {
       return pooled_task(std::coroutine_handle<promise_type>::from_promise(*this));
     }

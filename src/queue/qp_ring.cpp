@@ -31,7 +31,8 @@ void qp_ring::on_end(buffer &ended) {
 }
 
 void qp_ring::wake_and_refill() {
-  refill();
+  // A channel's credits promise these receives.
+  if (auto const shortage = refill(); shortage && pair_.sends.is_stream) pair_.fail(*shortage);
   while (!woken_.empty()) pair_.recv_cq.schedule(woken_.pop_front());
 }
 

@@ -248,7 +248,8 @@ bool srq::impl::waiting::suspend(std::coroutine_handle<> caller, detail::fiber *
   guard const locked(*kept, through_ != nullptr ? &through_->recv_cq : nullptr);
   if (wanted == 0 && !kept->is_ahead()) kept->keep_ahead(kept->depth());
   kept->serves_any_ |= from == nullptr;
-  bool const is_open = through_ == nullptr || !through_->is_closing();
+  // A channel's frames are for nobody else, so it takes them to the last.
+  bool const is_open = through_ == nullptr || !through_->is_closing() || through_->sends.is_stream;
   if (chain != nullptr && chain->is_cancelled()) {
     failure = detail::explain_cancellation("a receive", chain->reason);
   } else if (is_open && kept->take(*this)) {

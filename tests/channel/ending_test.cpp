@@ -285,6 +285,20 @@ TASK_TEST(SoftFailingVerb, LetsNoMessageArriveBehindOneThatWasRefused) {
   EXPECT_EQ(co_await code_of(ends.far.recv()), errc::peer_lost);
 }
 
+TASK_TEST(SoftFailingVerb, ThatLeavesAReceiveUnpostedReturnsNoCreditForIt) {
+  auto ends = co_await opened();
+  std::vector<channel::message> kept;
+  auto const hoard = [&]() -> task<void> {
+    while (true) {
+      co_await ends.near.send("x");
+      kept.push_back((co_await ends.far.recv()).value());
+    }
+  };
+  support::soft_fault const no_more("fail=ibv_reg_mr:1");
+  static_cast<void>(co_await as_result(hoard()));
+  EXPECT_THAT(co_await failure_of(ends.far.recv()), fails_with(std::errc::io_error, "cannot register"));
+}
+
 TEST(AReceiver, ThatForksLeavesTheChannelToItsParent) {
   pid_t forked = -1;
   auto const fork_on_arrival = [&](channel &at) -> task<void> {

@@ -56,6 +56,25 @@ TASK_TEST_NEEDING(srqs, OnAnSrq, APeerThatLeavesIsHeardAfterItsMessages) {
   EXPECT_EQ(co_await code_of(ends.far.recv()), errc::peer_lost);
 }
 
+TASK_TEST_NEEDING(srqs, OnAnSrq, AChannelThatHasFailedOrGoneLeavesNoFrameBehind) {
+  for (bool const is_dropped : {false, true}) {
+    auto const shared = std::make_shared<verbena::srq>(support::new_domain(), 8);
+    std::optional ends(co_await opened_with(shared));
+    EXPECT_EQ(co_await code_of(with_timeout(1ms, shared->receive())), timed_out);
+    auto const bare = ends->near.qp_ptr();
+    verbena::scope strays;
+    for (int count = 0; count < 6; ++count) strays.spawn(verbena::as_result(bare->send("no frame", 8)));
+    auto const drop = [&]() -> task<void> {
+      bare->flush();
+      if (is_dropped) static_cast<void>(channel(std::move(ends->far)));
+      co_return;
+    };
+    strays.spawn(drop());
+    co_await strays.join();
+    EXPECT_EQ(co_await code_of(with_timeout(a_moment, shared->receive())), timed_out);
+  }
+}
+
 TASK_TEST_NEEDING(srqs, OnAnSrq, AChannelWorksUnderAPoller) {
   auto const shared = std::make_shared<verbena::srq>(support::new_domain(), 4);
   auto const completions = std::make_shared<verbena::cq>(shared->pd_ptr()->device_ptr());
