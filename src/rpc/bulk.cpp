@@ -6,22 +6,32 @@ namespace verbena::detail {
 
 // This loop may have been held up for longer than the client's grace, and a transfer with a dead key would
 // fail the connection. So a cancellation must be heard first. If one may be waiting for credit, or the reader
-// is kept busy, a probe's answer comes behind it.
+// is kept busy, a probe's answer comes behind it. No call starts meanwhile, so that the answer is soon fresh.
 task<void> session::catch_up() {
   auto &core = impl_of(wire_.messages);
-  for (int turns = 0; turns < 4 && !is_probing_; ++turns) {
-    if (core.is_caught_up() && !core.has_peer_waited) co_return;
+  auto const has_heard_all = [&] { return !probed_at_ && core.is_caught_up() && !core.has_peer_waited; };
+  for (int turns = 0; turns < 4; ++turns) {
+    if (has_heard_all()) co_return;
     co_await yield();
   }
-  if (!std::exchange(is_probing_, true)) {
-    core.has_peer_waited = false;
-    has_probed_.reset();
-    wire_.send({protocol::kind::probe});
+  co_await gate_.acquire();
+  semaphore::permit const held(gate_);
+  is_catching_up_ = true;
+  scope_exit const caught_up([this] { is_catching_up_ = false; });
+  for (bool is_fresh = false; !is_fresh && !has_heard_all();) {
+    if (!probed_at_) {
+      probed_at_ = clock::now();
+      core.has_peer_waited = false;
+      has_probed_.reset();
+      wire_.send({protocol::kind::probe});
+    }
+    auto const stale_at = *probed_at_ + qp_options().grace / 10;
+    // Not even a handler that cannot be cancelled waits for a client once the session is over.
+    auto const first = co_await when_any(over_.wait(), has_probed_.wait());
+    if (first.index == 0)
+      throw error(errc::closed, "the call's connection has ended, or its server has stopped");
+    is_fresh = clock::now() < stale_at;
   }
-  // Not even a handler that cannot be cancelled waits for a client once the session is over.
-  auto const first = co_await when_any(over_.wait(), has_probed_.wait());
-  if (first.index == 0)
-    throw error(errc::closed, "the call's connection has ended, or its server has stopped");
 }
 
 task<void> session::transfer(incoming_call &call, verb what, remote_mr lent, local_slice local,
@@ -48,7 +58,8 @@ task<void> session::transfer(incoming_call &call, verb what, remote_mr lent, loc
     auto moving = step.lkey() != 0 ? (pushes ? through.write(lent, step) : through.read(lent, step))
                   : pushes         ? through.write(lent, step.addr(), step.length())
                                    : through.read(lent, step.addr(), step.length());
-    auto const moved = co_await std::move(moving);
+    throw_if(co_await flushed(through, moving));
+    auto const moved = step.length();
     if (call.count.into != nullptr) tally::add(call.count.into->bulk_bytes, moved);
     lent = lent.slice(moved);
     local = local.slice(moved);

@@ -122,6 +122,8 @@ bool outgoing_call::start(std::coroutine_handle<> caller, fiber *chain) {
   client.mark_.refuse_if_inherited("this client");  // The child may have destroyed our loop.
   if (client.is_closed_) throw client_closed();
   detour = client_core::see_through(client.shared_from_this(), nullptr, *this);
+  // With no fiber, it would be resumed from inside the link.
+  if (chain == nullptr) detour = as_task(with_stop_token({}, std::move(*detour)));
   if (reactor::current() != client.home_) detour = run_on(client.home_->face(), std::move(*detour));
   return detour->suspend(caller, chain);
 }

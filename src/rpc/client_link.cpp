@@ -55,8 +55,10 @@ task<void> client_link::exchange(outgoing_call &call) {
       std::ignore = co_await as_result(uncancellable(with_timeout(wire_.pair.options().grace, news.wait())));
   }
   bool const is_answered = call.now == stage::answered;
-  if (is_answered && loans[0].copy) std::ranges::copy(loans[0].copy.bytes(), call.lent.into.bytes().data());
-  for (auto &[lent, copy] : loans) {
+  auto const pushed = is_answered ? loans[0].copy.bytes() : std::span<std::byte>();
+  for (std::size_t at = 0; at != pushed.size(); ++at)
+    if (pushed[at] != loans[0].before[at]) call.lent.into.bytes()[at] = pushed[at];
+  for (auto &[lent, copy, before] : loans) {
     if (lent.remote().length() == 0) continue;
     if (is_answered) co_await lender::take_back(wire_.pair.shared_from_this(), lent);
     if (!is_answered) co_await lender::revoke_aside(lent);
@@ -95,11 +97,12 @@ task<void> client_link::lend_and_send(outgoing_call &call, std::array<loan, 2> &
   std::vector<std::byte> body;
   for (std::size_t index = 0; index != 2 && call.has_bulk() && takes_calls(); ++index) {
     auto const &range = index == 0 ? call.lent.into : call.lent.from;
-    auto &[lent, copy] = loans.at(index);
+    auto &[lent, copy, before] = loans.at(index);
     if ((range.lkey() == 0 || !wire_.pair.domain()->device_ptr()->capabilities().type_2_windows) &&
         range.is_host_memory() && range.length() != 0 && range.length() <= longest_copied_bulk) {
       copy = co_await copies_.at(index).take(range.length());
       std::ranges::copy(range.bytes(), copy.bytes().data());
+      if (index == 0) before.assign(copy.bytes().begin(), copy.bytes().end());
     } else {
       lent = co_await lender::lend(wire_.pair.shared_from_this(), range, rights.at(index), loan_of::call);
     }

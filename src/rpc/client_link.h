@@ -49,6 +49,8 @@ class client_link : public std::enable_shared_from_this<client_link> {
   struct loan {
     grant lent;
     pooled_buffer copy;
+    std::vector<std::byte>
+        before;  // Only what the server changes goes back, since other calls may fill the rest.
   };
 
   std::size_t charge_for(outgoing_call const &call) const {

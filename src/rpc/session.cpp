@@ -44,7 +44,7 @@ task<void> session::drain() {
     return refuse(head.id, fault::wrong_type, "it is " + method.types->text);
   if (request.size() > table_.limits.longest)
     return refuse(head.id, fault::long_request, fmt::format("it takes {} bytes", table_.limits.longest));
-  if (!method.awaits && !wire_.is_full()) {
+  if (!method.awaits && !wire_.is_full() && !is_catching_up_) {
     try {
       return static_cast<void>(method.start(request, call));
     } catch (...) {
@@ -65,7 +65,7 @@ void session::accept(protocol::bytes body) {
   if (head.what == kind::request) return start(head, body);
   if (head.what == kind::cancel)
     return cancel(head.id, head.detail != 0 ? std::errc::timed_out : std::errc::operation_canceled);
-  if (head.what == kind::probe && std::exchange(is_probing_, false)) return has_probed_.set();
+  if (head.what == kind::probe && std::exchange(probed_at_, std::nullopt)) return has_probed_.set();
   if (head.what != kind::part) protocol::refuse("is no call");
 }
 
@@ -90,6 +90,10 @@ task<void> session::run_later(incoming_call &call, any_handler const &method,
   call.handler = co_await this_fiber();
   try {
     if (call.cancelled != std::errc()) call.handler->cancel(call.cancelled);
+    if (is_catching_up_) {
+      co_await gate_.acquire();
+      gate_.release();
+    }
     if (wire_.is_full()) co_await wire_.wait_for_room();
     throw_if(cancellation(call.handler->reason, "the call"));
     if (auto work = method.start(request, call)) co_await std::move(*work);

@@ -67,8 +67,10 @@ class session {
   std::map<std::uint32_t, incoming_call> running_;  // as tasks, by id
   std::size_t charged_ = 0;                         // by those
   semaphore postable_{2 * longest_step};
+  semaphore gate_{1};  // which a call passes to start, and a transfer holds to catch up
+  bool is_catching_up_ = false;
+  std::optional<clock::time_point> probed_at_;  // until the answer has come
   event has_probed_;
-  bool is_probing_ = false;
   event over_;                       // once the reader has ended, or the session is cancelled
   std::chrono::nanoseconds busy_{};  // in handlers, since the reader last let the loop turn
   bool is_stopping_ = false;

@@ -20,7 +20,10 @@ class transport {
 
   // A peer is dropped if it takes nothing for `patience` while it is behind by more than its bytes.
   transport(channel opened, rpc::client_limits const &stated, std::chrono::milliseconds patience)
-      : messages(std::move(opened)), limits(stated), patience_(patience) {}
+      : messages(std::move(opened)), limits(stated), patience_(patience) {
+    if (messages.limits().longest != options.longest)
+      throw error(errc::bad_handshake, "the peer's channel is too narrow for calls");
+  }
 
   [[gnu::always_inline]] void send(protocol::head const &head, protocol::bytes body = {}) {
     std::array const encoded{head.encode()};

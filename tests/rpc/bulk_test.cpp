@@ -41,6 +41,48 @@ TASK_TEST(Bulk, OfAnySizeMovesBothWaysAndTouchesNothingBeyond) {
   EXPECT_EQ(far.service.stats().at(2).bulk_bytes, moved);
 }
 
+TASK_TEST(Bulk, OfSeveralCallsMayFillPartsOfOneBuffer) {
+  constexpr rpc::method<unsigned, void> part{"part"};
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  auto const whole = noise(400, 1);
+  far.service.handle(
+      part, [&](unsigned at, rpc::call &call) { return call.push(std::span(whole).subspan(at, 100), at); });
+  auto client = co_await far.connect();
+  for (std::size_t const size : {4 * kib, large}) {
+    bytes into(size);
+    rpc::bulk const lent{.into = {into.data(), size, 0}};
+    scope all;
+    for (unsigned const at : {0U, 100U, 200U, 300U}) all.spawn(client.call(part, at, lent));
+    co_await all.join();
+    EXPECT_TRUE(holds(std::span(into).first(400), 1) && is_zero(std::span(into).subspan(400))) << size;
+  }
+}
+
+TASK_TEST(Bulk, WhoseCancellationIsQueuedBehindSlowCallsCostsThoseNothing) {
+  constexpr rpc::method<void, void> dawdle{"dawdle"};
+  auto service = co_await rpc::listen("127.0.0.1:0", {.threads = 1});
+  auto const source = service.pd_ptr()->allocate(large);
+  service.handle(dawdle, [] { std::this_thread::sleep_for(5ms); });
+  service.handle(push_late, [&](rpc::call &call) -> task<void> {
+    co_await sleep_for(10ms);
+    co_await call.push(source->slice());
+  });
+  auto const ask = [&]() -> task<void> {
+    auto client = co_await rpc::connect(service.address(), {.qp = {.grace = 30ms}});
+    auto const into = client.pd_ptr()->allocate(large);
+    auto const twice_over = [&]() -> task<void> {
+      co_await sleep_for(5ms);
+      for (int count = 0; count < 2; ++count) co_await client.call(dawdle);
+    };
+    scope all;
+    all.spawn(as_result(with_timeout(60ms, client.call(push_late, {.into = into->slice()}))));
+    for (int count = 0; count < 40; ++count) all.spawn(twice_over());
+    co_await all.join();
+    service.stop(deadline);
+  };
+  co_await when_all(service.serve(), ask());
+}
+
 TASK_TEST(Bulk, BeyondWhatWasLentFailsThatCallAlone) {
   server far(co_await rpc::listen("127.0.0.1:0"));
   serve_mirror(far.service);

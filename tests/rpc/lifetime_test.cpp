@@ -182,6 +182,22 @@ TASK_TEST(AClient, ThatACallerDestroysGivesTheOthersInThatFrameNoReply) {
   EXPECT_EQ(successes, 1);
 }
 
+TASK_TEST(AClient, ThatLosesItsConnectionLetsAForeignCallerDestroyTheOthers) {
+  server far(co_await rpc::listen("127.0.0.1:0"));
+  auto client = co_await far.connect();
+  std::optional<scope> others(std::in_place);
+  auto const foreign = [&]() -> detail::detached {
+    auto const lost = co_await as_result(client.call(hang));
+    EXPECT_FALSE(lost.has_value());
+    others.reset();
+  };
+  foreign();
+  others->spawn(as_result(client.call(hang)));
+  co_await until([&] { return far.hanging == 2; });
+  co_await crash(far);
+  co_await until([&] { return !others; });
+}
+
 TEST(AClient, ResumesNoOtherCallerInTheChildOfOneThatForks) {
   pid_t forked = -1;
   auto const ask = [&](rpc::client &client) -> task<void> {

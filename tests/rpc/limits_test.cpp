@@ -238,6 +238,17 @@ TASK_TEST(AGreeting, ThatIsWrongIsRefusedByNameAtEitherEnd) {
   }
 }
 
+TASK_TEST(AChannel, ThatIsTooNarrowForCallsIsRefused) {
+  auto door = co_await bare_listener();
+  auto const open_narrow = [&]() -> task<channel> {
+    channel_options const narrow{.longest = 16};
+    co_return co_await channel::open(co_await door.accept(), narrow);
+  };
+  auto const [why, opened] =
+      co_await when_all(failure_of(rpc::connect(door.address())), as_result(open_narrow()));
+  EXPECT_THAT(why, fails_with(errc::bad_handshake, "too narrow"));
+}
+
 TASK_TEST(ALyingServer, FailsTheCallAndTouchesNothingBeyond) {
   std::vector<std::pair<std::string, char const *>> const lies{
       {head("0300", 9), "answers no call"},
