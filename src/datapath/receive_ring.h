@@ -67,6 +67,10 @@ class receive_ring {
   // Its message is leaving the ring: for the program, or with no `taken` for good.
   virtual void note_leaving(buffer & /*filled*/, message * /*taken*/) {}
 
+  std::uint32_t wait_count() const { return wait_count_; }
+  bool is_filled_buffer(request const &ended) const {
+    return ended.status == request::outcome::ok && !buffers_.empty() && ended.ends_like(buffers_.front());
+  }
   // Keeps a short message from holding a buffer that was posted for somebody's long one.
   void shrink_to_fit(buffer &filled);
   // For a buffer whose request has ended. Gives the wait that it has served, for the user to resume.

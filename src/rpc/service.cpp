@@ -26,7 +26,7 @@ struct service_core : method_table {
 };
 
 static task<rpc::service> open_service(std::shared_ptr<service_core> core, rpc::service_options options) {
-  if (!protocol::is_in_range(core->limits = options.limits)) {
+  if (!protocol::is_in_range(options.limits)) {
     throw failure(errno_code(EINVAL),
                   "a service's limits are out of range: calls are 1 to {}, and the longest at most 1 GiB, "
                   "and neither is more than the bytes",
@@ -140,6 +140,7 @@ std::vector<method_stats> service::stats() const {
 
 task<service> listen(std::string_view address, service_options const &options) {
   auto core = std::make_shared<service_core>();
+  core->limits = options.limits;
   core->address = address;
   core->domain = options.pd.share();
   core->shared = options.srq.share();

@@ -1,8 +1,7 @@
 #include "fixture.h"
 #include "support/soft_device.h"
 
-// On a loop that has one CQ and nothing else to do, a channel's sends and reads take the data path's short
-// cut.
+// On a loop that has one CQ and nothing else to do, a channel's operations take the data path's short cut.
 namespace channels {
 namespace {
 
