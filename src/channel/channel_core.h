@@ -79,8 +79,8 @@ class channel_core final : public channel_head,
   using purpose = channel_wait::purpose;
 
   // What a lane sends next. Awaiting it makes that the idle lane.
-  struct frame : std::suspend_always {
-    explicit frame(channel_core &of) : core(of) {}
+  struct next_frame : std::suspend_always {
+    explicit next_frame(channel_core &of) : core(of) {}
     void await_suspend(std::coroutine_handle<> waiting) {
       lane = waiting;
       core.idle_ = this;
@@ -175,7 +175,7 @@ class channel_core final : public channel_head,
   bool copy_to_new_frame(pieces message, std::size_t length, bool may_linger);
   void post_open_frame();
   background send_frames();
-  inline frame &idle_frame();
+  inline next_frame &idle_frame();
   inline void send_frame(wire::kind what, local_slice const &body, pooled buffer = {});
   // For a body of up to `longest_short_` bytes, which goes inline.
   inline void send_short(wire::kind what, std::span<std::byte const> body);
@@ -272,7 +272,7 @@ class channel_core final : public channel_head,
   std::uint32_t slots_ = 1;  // No more than the QP can post, so that a send which has ended waits for none.
   std::uint32_t free_slots_ = 1;
   std::size_t longest_short_;
-  frame *idle_ = nullptr;
+  next_frame *idle_ = nullptr;
   pooled open_;  // It has its slot and its credit.
   std::uint64_t sent_at_opening_ = 0;
 

@@ -47,7 +47,7 @@ channel_core::channel_core(std::shared_ptr<qp> connection, channel_options const
       pair_(impl_access::pointer_of(*qp_)),
       cq_(pair_->send_cq),
       limits_(fit(options, *pair_)),
-      longest_short_(std::min<std::size_t>(sizeof(frame::copy), qp_->capacities().max_inline_data)) {
+      longest_short_(std::min<std::size_t>(sizeof(next_frame::copy), qp_->capacities().max_inline_data)) {
   bool const has_own_queue = pair_->shared() == nullptr;
   if (pair_->sends.is_stream ||
       (has_own_queue && (pair_->is_buffered || (!pair_->has_failed() && !pair_->receives.is_idle())))) {

@@ -8,7 +8,7 @@ namespace verbena::detail {
 // Each frame in flight has a lane. One of those waits for the next, so an idle channel keeps no more.
 background channel_core::send_frames() {
   using wire::kind;
-  for (frame next(*this); idle_ == nullptr; next.buffer = {}) {
+  for (next_frame next(*this); idle_ == nullptr; next.buffer = {}) {
     co_await next;
     bool const is_notice = next.what == kind::withdrawal || next.what == kind::closing;
     auto send = qp_->send_with_imm(
@@ -22,7 +22,7 @@ background channel_core::send_frames() {
   }
 }
 
-[[gnu::always_inline]] inline channel_core::frame &channel_core::idle_frame() {
+[[gnu::always_inline]] inline channel_core::next_frame &channel_core::idle_frame() {
   if (idle_ == nullptr) [[unlikely]]
     send_frames();
   --free_slots_;
