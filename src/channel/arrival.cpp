@@ -40,13 +40,13 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
   if (!immediate || has_peer_ended_) [[unlikely]]
     accuse("the peer sent {}",
            has_peer_ended_ ? "a frame after its end" : "something that is no frame of a channel's");
-  auto const header = wire::header::parse(*immediate);
-  if (header.credits > credits_.spent()) [[unlikely]]
-    accuse("the peer returned {} credits, and had only {}", header.credits, credits_.spent());
-  if (auto const most = header.what == kind::message ? frame_size_ : limits_.small; size > most) [[unlikely]]
+  auto const [what, credits] = wire::header::parse(*immediate);
+  if (credits > credits_.spent()) [[unlikely]]
+    accuse("the peer returned {} credits, and had only {}", credits, credits_.spent());
+  if (auto const most = what == kind::message ? frame_size_ : limits_.small; size > most) [[unlikely]]
     accuse("the peer sent {} bytes in one frame, and may send {}", size, most);
-  if (header.what == kind::hello || header.what > kind::offer) {
-    accept_control(header, body_of(buffer, size));
+  if (what == kind::hello || what > kind::offer) [[unlikely]] {
+    accept_control({what, credits}, body_of(buffer, size));
     return nullptr;
   }
 
@@ -55,11 +55,11 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
   credits_.note_arrival();
   // A message in parts waits for up to half a window.
   if (2 * credits_.peer_credits() < limits_.window) has_peer_waited = true;
-  credits_.regain(header.credits);
+  credits_.regain(credits);
   auto const content = buffer.slice().bytes().first(size);
-  if (header.what == kind::part || parts_.frames != 0) [[unlikely]] {
-    accept_part(header.what, content);
-  } else if (header.what == kind::offer) [[unlikely]] {
+  if (what == kind::part || parts_.frames != 0) [[unlikely]] {
+    accept_part(what, content);
+  } else if (what == kind::offer) [[unlikely]] {
     std::vector<remote_mr> ranges;
     auto const offered = wire::parse_offer(body_of(buffer, size), limits_.longest, ranges);
     auto &kept = keep_unread({}, 0);  // Its answer returns its credit.
@@ -67,7 +67,7 @@ wire::body body_of(pooled const &buffer, std::size_t size) {
     kept.ranges = std::move(ranges);
     kept.number = offers_heard_++;
   } else {
-    auto const records = header.what == kind::packed ? wire::check_packed(content, frame_size_) : 0;
+    auto const records = what == kind::packed ? wire::check_packed(content, frame_size_) : 0;
     return accept_messages(buffer, content, records);
   }
   return nullptr;

@@ -113,9 +113,10 @@ bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool ma
 // With no frame in flight there is nothing to gain by waiting for company.
 [[gnu::always_inline]] inline bool channel_core::try_send_alone(local_slice const &message,
                                                                 fiber const *chain) {
-  if (chain == nullptr || chain->live_home != owner_.load(std::memory_order_relaxed) ||
-      free_slots_ != slots_ || message.length() > longest_short_ || !message.is_host_memory() ||
-      !takes_sends_ || !senders_.empty() || !credits_.can_spend() || !pair_->can_send())
+  if (!VERBENA_DETAIL_LIKELY(chain != nullptr && chain->live_home == owner_.load(std::memory_order_relaxed) &&
+                             free_slots_ == slots_ && message.length() <= longest_short_ &&
+                             message.is_host_memory() && takes_sends_ && senders_.empty() &&
+                             credits_.can_spend() && pair_->can_send()))
     return false;
   credits_.spend();
   ++sent_;

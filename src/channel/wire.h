@@ -45,10 +45,10 @@ struct header {
 
   static header parse(std::uint32_t immediate) {
     auto const word = be32toh(immediate);
-    header const parsed{static_cast<kind>(word >> 24), static_cast<std::uint16_t>(word)};
-    if (parsed.what < kind::hello || parsed.what > kind::end || (word & 0x00ff0000) != 0) [[unlikely]]
+    auto const what = static_cast<kind>(word >> 24);
+    if (what < kind::hello || what > kind::end || (word & 0x00ff0000) != 0) [[unlikely]]
       refuse_header(word);
-    return parsed;
+    return {what, static_cast<std::uint16_t>(word)};
   }
 };
 

@@ -117,7 +117,7 @@ inline receive_ring::wait *receive_ring::arrive(buffer &ended, sender_queue *fro
 
 inline receive_ring::wait *receive_ring::file(buffer &filled, sender_queue *from, bool is_oldest) {
   if (auto &takers = from != nullptr && !from->waiting.empty() ? from->waiting : waiting_for_any_;
-      !takers.empty()) {
+      !takers.empty()) [[likely]] {
     auto &first = static_cast<wait &>(takers.front());
     withdraw(first);
     hand_out(filled, first);

@@ -55,14 +55,16 @@ bool qp_ring::take_or_wait(message_wait &taker, std::coroutine_handle<> caller, 
 }
 
 // The data path's short cut, for the only caller that waits.
-[[gnu::always_inline]] inline bool qp_ring::serves_in_place() {
+bool qp_ring::serves_in_place() {
   completion_queue &completions = pair_.recv_cq;
   auto *const loop = pair_.recv_cq.owning_loop();
   auto &ended = completions.ended;
-  if (wait_count() != 1 || loop == nullptr || !ended.empty() || !loop->take_idle_round()) return false;
+  if (!VERBENA_DETAIL_LIKELY(wait_count() == 1 && loop != nullptr && ended.empty() &&
+                             loop->take_idle_round()))
+    return false;
   completions.post_pending();
   for (auto polls = loop->spins_in_place(); ended.empty() && polls != 0; --polls) completions.poll<1>();
-  if (ended.empty() || !is_filled_buffer(ended.front())) return false;
+  if (!VERBENA_DETAIL_LIKELY(!ended.empty() && is_filled_buffer(ended.front()))) return false;
   return arrive(static_cast<buffer &>(ended.pop_terminated(ended.front())), nullptr) != nullptr;
 }
 

@@ -20,7 +20,7 @@ class qp_ring final : public receive_ring {
   void wake_and_refill();
 
  private:
-  inline bool serves_in_place();
+  [[gnu::noinline]] bool serves_in_place();
   bool post(buffer &next) override;
   bool may_refill() const override;
   void on_end(buffer &ended) override;
