@@ -94,6 +94,13 @@ class channel {
     requires(!detail::must_be_kept<List>)
   sending send(List &&pieces);
 
+  /// Posts a message that fits inline now, if no frame is in flight, and otherwise does nothing. Tells which.
+  template <message_piece... Pieces>
+    requires(sizeof...(Pieces) > 0)
+  [[nodiscard]] bool try_send(Pieces &&...pieces) {
+    return try_send_alone(std::array{detail::piece_of(pieces)...});
+  }
+
   /// As `send`, but it ends once the message is copied, so that one task can stream. The message leaves when
   /// its frame is full, when the loop turns, or when a `recv` on this channel has to wait.
   template <message_piece... Pieces>
@@ -153,6 +160,7 @@ class channel {
 
   template <class Kept>
   static task<void> keeping(std::shared_ptr<detail::channel_head> head, purpose kind, Kept kept);
+  bool try_send_alone(detail::pieces all);
   bool try_new_frame(detail::pieces all);
 
   explicit channel(std::shared_ptr<detail::channel_core> core);

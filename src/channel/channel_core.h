@@ -56,7 +56,7 @@ class channel_core final : public channel_head,
   // In sending.cpp and receiving.cpp. These are for any loop, and the starts tell whether the caller must
   // wait.
 
-  inline bool try_send_alone(local_slice const &message, fiber const *chain);
+  inline bool try_send_alone(void const *loop, pieces message);
   bool start_sending(channel_wait &send, std::coroutine_handle<> caller, fiber *chain);
   bool try_enqueue(pieces message);
   void flush() {
@@ -178,7 +178,7 @@ class channel_core final : public channel_head,
   inline next_frame &idle_frame();
   inline void send_frame(wire::kind what, local_slice const &body, pooled buffer = {});
   // For a body of up to `longest_short_` bytes, which goes inline.
-  inline void send_short(wire::kind what, std::span<std::byte const> body);
+  inline void send_short(wire::kind what, pieces body, std::size_t length);
   // With no memory for a copy of the body, the channel fails.
   void post_control(wire::kind what, wire::body body = {});
   void serve_senders();

@@ -37,17 +37,17 @@ inline void channel_core::send_frame(wire::kind what, local_slice const &body, p
   next.lane.resume();
 }
 
-[[gnu::always_inline]] inline void channel_core::send_short(wire::kind what,
-                                                            std::span<std::byte const> body) {
+[[gnu::always_inline]] inline void channel_core::send_short(wire::kind what, pieces body,
+                                                            std::size_t length) {
   auto &next = idle_frame();
   next.what = what;
-  next.body = {next.copy.data(), body.size(), 0};
-  std::copy_n(body.data(), body.size(), next.copy.data());
+  next.body = {next.copy.data(), length, 0};
+  gather(body, next.copy.data());
   next.lane.resume();
 }
 
 void channel_core::post_control(wire::kind what, wire::body body) try {
-  if (body.size() <= longest_short_) return send_short(what, std::as_bytes(body));
+  if (body.size() <= longest_short_) return send_short(what, std::array{piece_of(body)}, body.size());
   auto copy = borrow(qp_->pd_ptr(), body.size());
   auto const bytes = copy.slice().slice(0, body.size());
   std::ranges::copy(std::as_bytes(body), bytes.bytes().data());
@@ -111,16 +111,15 @@ bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool ma
 }
 
 // With no frame in flight there is nothing to gain by waiting for company.
-[[gnu::always_inline]] inline bool channel_core::try_send_alone(local_slice const &message,
-                                                                fiber const *chain) {
-  if (!VERBENA_DETAIL_LIKELY(chain != nullptr && chain->live_home == owner_.load(std::memory_order_relaxed) &&
-                             free_slots_ == slots_ && message.length() <= longest_short_ &&
-                             message.is_host_memory() && takes_sends_ && senders_.empty() &&
-                             credits_.can_spend() && pair_->can_send()))
+[[gnu::always_inline]] inline bool channel_core::try_send_alone(void const *loop, pieces message) {
+  extent const size(message);
+  if (!VERBENA_DETAIL_LIKELY(loop == owner_.load(std::memory_order_relaxed) && free_slots_ == slots_ &&
+                             size.length <= longest_short_ && size.is_host_memory && takes_sends_ &&
+                             senders_.empty() && credits_.can_spend() && pair_->can_send()))
     return false;
   credits_.spend();
   ++sent_;
-  send_short(wire::kind::message, message.bytes());
+  send_short(wire::kind::message, message, size.length);
   return true;
 }
 
@@ -138,7 +137,8 @@ bool channel_core::copy_to_new_frame(pieces message, std::size_t length, bool ma
 }
 
 bool channel_wait::start_frame(pieces message, std::coroutine_handle<> caller, fiber *chain) {
-  if (wants == purpose::send && message.size() == 1 && core().try_send_alone(message.front(), chain))
+  if (wants == purpose::send && chain != nullptr && message.size() == 1 &&
+      core().try_send_alone(chain->live_home, message.first<1>()))
     return false;
   gathered = message;
   return core().start_sending(*this, caller, chain);
@@ -243,3 +243,7 @@ void channel_core::end_if_closing() {
 }
 
 }  // namespace verbena::detail
+
+bool verbena::channel::try_send_alone(detail::pieces all) {
+  return impl_->try_send_alone(detail::current_reactor(), all);
+}

@@ -106,7 +106,8 @@ task<void> client_core::await_link() {
   auto found = tallies_.find(call.method);
   if (found == tallies_.end()) [[unlikely]] {
     std::scoped_lock const lock(tallies_mutex_);
-    found = tallies_.emplace(call.method, tally{{std::string(call.name)}}).first;
+    found = tallies_.try_emplace(call.method).first;
+    found->second.name = call.name;
   }
   found->second.begin(call.count, call.request.size());
 }

@@ -87,7 +87,7 @@ class client_link : public std::enable_shared_from_this<client_link> {
   auto &own = slot_of(free_slots_.back());
   wire_.send(
       {protocol::kind::request, own.id, body.size() != call.request.size(), call.method, call.types.hash},
-      body);
+      body, free_slots_.size() == slots_.size());
   free_slots_.pop_back();
   own = {own.id, charge_for(call), &call};
   call.id = own.id;

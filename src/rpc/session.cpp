@@ -73,6 +73,7 @@ task<void> session::read_requests() {
   constexpr std::chrono::microseconds fair_share{100};
   scope_exit const reading([this] { over_.set(); });
   while (auto const frame = co_await wire_.messages.recv_many()) {
+    came_alone_ = frame->size() == 1;
     for (auto const each : *frame) {
       mark_.refuse_if_inherited("this service");  // A handler may have forked.
       accept(each);
@@ -124,7 +125,7 @@ inline void session::reply(incoming_call &call, protocol::bytes body) {
                   fmt::format("its reply has {} bytes, and may have {}", body.size(), table_.limits.longest));
   auto const taken = tally::end(call.count, body.size());
   if (call.handler == nullptr) busy_ += taken;
-  wire_.send({kind::reply, call.id}, body);
+  wire_.send({kind::reply, call.id}, body, came_alone_ && running_.size() <= 1);
 }
 
 // One that has crossed its call's answer means nothing.

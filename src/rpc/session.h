@@ -73,6 +73,7 @@ class session {
   event has_probed_;
   event over_;                       // once the reader has ended, or the session is cancelled
   std::chrono::nanoseconds busy_{};  // in handlers, since the reader last let the loop turn
+  bool came_alone_ = false;          // the last request, in its frame
   bool is_stopping_ = false;
   scope tasks_;
 };

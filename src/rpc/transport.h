@@ -25,9 +25,13 @@ class transport {
       throw error(errc::bad_handshake, "the peer's channel is too narrow for calls");
   }
 
-  [[gnu::always_inline]] void send(protocol::head const &head, protocol::bytes body = {}) {
-    std::array const encoded{head.encode()};
-    if (!backlog_.empty() || !messages.try_enqueue(std::as_bytes(std::span(encoded)), body)) [[unlikely]]
+  // One that `is_alone` will have no company in its frame, and so does not wait for any.
+  [[gnu::always_inline]] void send(protocol::head const &head, protocol::bytes body = {},
+                                   bool is_alone = false) {
+    std::array const words{head.encode()};
+    auto const encoded = std::as_bytes(std::span(words));
+    if (!backlog_.empty() ||
+        !((is_alone && messages.try_send(encoded, body)) || messages.try_enqueue(encoded, body))) [[unlikely]]
       keep(head, body);
   }
   // Leaves the body in `message`. That of a long one is then in `joined`, after parts that mean nothing else.

@@ -204,6 +204,22 @@ TASK_TEST(RecvMany, GivesItsMessagesBackWhenItsCombinatorFails) {
   EXPECT_THAT(texts_in(co_await ends.far.recv_many()), testing::ElementsAre("b", "c"));
 }
 
+TASK_TEST(SoftTrySend, PostsAShortMessageUnlessAFrameIsInFlight) {
+  auto ends = co_await opened();
+  co_await verbena::sleep_for(a_moment);
+  auto const vast = noise(1000, 1);
+  EXPECT_FALSE(ends.near.try_send(vast));
+  {
+    support::soft_fault const as_on_a_nic("hold-completions");
+    auto const before = sends_of(ends.near);
+    EXPECT_TRUE(ends.near.try_send("12", "34"));
+    EXPECT_EQ(sends_of(ends.near), before + 1);
+    EXPECT_FALSE(ends.near.try_send("56"));
+  }
+  EXPECT_EQ(co_await next_text(ends.far), "1234");
+  EXPECT_EQ(co_await code_of(with_timeout(a_moment, ends.far.recv())), timed_out);
+}
+
 TASK_TEST(TryEnqueue, RefusesWhatWouldHaveToWait) {
   auto ends = co_await opened({.small = 64, .window = 1});
   unsigned taken = 0;

@@ -107,8 +107,9 @@ class [[nodiscard]] calling final : public awaiter<calling<Request, Reply>> {
     return call_.start(caller, chain);
   }
   std::optional<error> take_failure() { return call_.detour ? call_.detour->take_failure() : std::nullopt; }
-  Reply await_resume() try {
-    if (call_.detour) call_.detour->await_resume();
+  VERBENA_DETAIL_INLINE Reply await_resume() try {
+    if (call_.detour) [[unlikely]]
+      call_.detour->await_resume();
     return static_cast<Reply>(decoded<Reply>(call_.reply));
   } catch (undecodable const &cause) {
     call_.refuse_reply(cause);

@@ -40,14 +40,15 @@ constexpr std::uint64_t hash_of_name(std::string_view name) {
 
 // The types of a method.
 struct signature {
+  [[gnu::noinline]] signature(auto request, auto reply) : text(request() + " -> " + reply()) {}
+
   std::string text;
   std::uint32_t hash = static_cast<std::uint32_t>(hash_of_name(text));
 };
 
 template <class Request, class Reply>
-signature const &signature_of() {
-  static signature const made{rpc::codec<value_t<Request>>::name() + " -> " +
-                              rpc::codec<value_t<Reply>>::name()};
+VERBENA_DETAIL_INLINE inline signature const &signature_of() {
+  static signature const made(rpc::codec<value_t<Request>>::name, rpc::codec<value_t<Reply>>::name);
   return made;
 }
 
