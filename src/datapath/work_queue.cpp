@@ -69,8 +69,8 @@ bool queue_tail::post_alone(request &only) {
   }
   queue.post_all(only, only);
   auto &completions = *queue.cq_;
-  // One at a time: asking for a second would have the device look at another cache line first.
-  // Whoever began a request in the background has more to do than to wait for it.
+  // One at a time: asking for a second would have the device look at another cache line first. And no
+  // spinning for a request in the background, since whoever began that has more to do.
   if (completions.poll<1>() == 0 && completions.background.request != &only) [[unlikely]]
     completions.spin(reactor::current()->spins_in_place());
   if (!completions.ended.begins_with(only)) [[unlikely]]

@@ -140,8 +140,8 @@ class work_queue final : public queue_tail, public borrower, public watched {
 
   side const which;
   shape const limits;
-  bool is_stream =
-      false;  // A channel's: a send that is refused fails the QP, so that none behind it arrives.
+  // A channel's. A send that is refused then fails the QP, so that none behind it arrives.
+  bool is_stream = false;
   connection &qp() const { return *connection_; }
   completion_queue &completions() const { return *cq_; }
 
