@@ -1,6 +1,7 @@
 #include <verbena/qp.h>
 
 #include "base/impl_of.h"
+#include "queue/qp_impl.h"
 #include "queue/raw_post.h"
 #include "queue/srq_impl.h"
 
