@@ -59,10 +59,9 @@ task<void> session::transfer(incoming_call &call, verb what, remote_mr lent, loc
                   : pushes         ? through.write(lent, step.addr(), step.length())
                                    : through.read(lent, step.addr(), step.length());
     throw_if(co_await flushed(through, moving));
-    auto const moved = step.length();
-    if (call.count.into != nullptr) tally::add(call.count.into->bulk_bytes, moved);
-    lent = lent.slice(moved);
-    local = local.slice(moved);
+    if (call.count.into != nullptr) tally::add(call.count.into->bulk_bytes, step.length());
+    lent = lent.slice(step.length());
+    local = local.slice(step.length());
   }
 }
 

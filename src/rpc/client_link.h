@@ -49,8 +49,8 @@ class client_link : public std::enable_shared_from_this<client_link> {
   struct loan {
     grant lent;
     pooled_buffer copy;
-    std::vector<std::byte>
-        before;  // Only what the server changes goes back, since other calls may fill the rest.
+    // Only what the server changes goes back, since other calls may fill the rest.
+    std::vector<std::byte> before;
   };
 
   std::size_t charge_for(outgoing_call const &call) const {
@@ -68,8 +68,8 @@ class client_link : public std::enable_shared_from_this<client_link> {
   reactor &home_ = reactor::required();
   transport wire_;
   std::size_t const least_charge_;
-  std::size_t
-      room_;  // of the server's limit of bytes. While calls wait for that, it is all in `shared_room_`.
+  // Of the server's limit of bytes. While calls wait for that, it is all in `shared_room_`.
+  std::size_t room_;
   semaphore shared_room_{0};
   std::size_t waiting_ = 0;
   std::vector<slot> slots_;

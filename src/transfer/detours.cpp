@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/scope_exit.h"
 #include "datapath/explain.h"
 #include "memory/pd_impl.h"
 #include "transfer/head_relay.h"
@@ -50,12 +51,11 @@ void copy_message(qp::impl &pair, message arrived, operation &receive, memory co
 
 // On the owner, where fenced requests wait for its bytes.
 pooled_task<> read_and_copy_back(qp::impl &pair, staging &staged) {
-  auto const release = [&pair](fence_hold *ended) {
-    if (!pair.mark.is_inherited()) pair.send_cq.call([&] { pair.sends.release(*ended); });
-  };
   fence_hold held;
   pair.sends.hold_fences(held, staged.pieces ? staged.pieces->requests().size() : 1);
-  std::unique_ptr<fence_hold, decltype(release)> const holding(&held, release);
+  scope_exit const holding([&] {
+    if (!pair.mark.is_inherited()) pair.send_cq.call([&] { pair.sends.release(held); });
+  });
   if (staged.pieces) {
     auto const ended = co_await as_result<task<void>>(request_chain::run(staged.pieces));
     if (!ended) co_yield fail_with(ended.error());

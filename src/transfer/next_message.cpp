@@ -7,10 +7,6 @@
 namespace verbena::detail {
 namespace {
 
-qp::impl &pair_with(queue_tail &receives) {
-  return static_cast<qp::impl &>(static_cast<work_queue &>(receives).qp());
-}
-
 template <awaitable Wait>
 pooled_task<> keep_outcome(std::shared_ptr<qp::impl> /*kept*/, Wait wait, message_wait &into) {
   auto next = co_await as_result(std::move(wait));
@@ -21,14 +17,14 @@ pooled_task<> keep_outcome(std::shared_ptr<qp::impl> /*kept*/, Wait wait, messag
 }  // namespace
 
 bool next_message::suspend(std::coroutine_handle<> caller, fiber *chain) {
-  auto &pair = pair_with(*receives_);
+  auto &pair = pair_of(*receives_);
   if (pair.family().shared || !pair.recv_cq.is_owned_by(chain)) [[unlikely]]
     return detour_.emplace(take_detour()).suspend(caller, chain);
   return qp_ring::of(pair).take_or_wait(*this, caller, chain);
 }
 
 task<void> next_message::take_detour() {
-  auto pair = pair_with(*receives_).shared_from_this();
+  auto pair = pair_of(*receives_).shared_from_this();
   pair->is_buffered = true;
   pair->recv_cq.attach_to_current_loop();
   if (auto *const shared = pair->shared()) {
@@ -47,7 +43,7 @@ std::optional<error> next_message::take_failure() {
 }
 
 void next_message::cancel(std::errc reason) {
-  auto &pair = pair_with(*receives_);
+  auto &pair = pair_of(*receives_);
   if (!pair.ring->withdraw(*this)) return;
   failure = explain_cancellation("a receive", reason);
   pair.recv_cq.schedule(*this);
@@ -55,7 +51,7 @@ void next_message::cancel(std::errc reason) {
 
 // A message that it was given and never saw goes to the next.
 void next_message::abandon() noexcept {
-  auto &pair = pair_with(*receives_);
+  auto &pair = pair_of(*receives_);
   if (pair.mark.is_inherited()) return;
   pair.recv_cq.call([&] {
     if (!pair.ring->withdraw(*this)) waiter::unlink();
@@ -65,7 +61,7 @@ void next_message::abandon() noexcept {
   end_wait();
 }
 
-std::weak_ptr<void> next_message::weak_qp() const { return pair_with(*receives_).weak_from_this(); }
+std::weak_ptr<void> next_message::weak_qp() const { return pair_of(*receives_).weak_from_this(); }
 
 bool next_message::put_back(std::weak_ptr<void> const &into, message &given) {
   auto const alive = into.lock();

@@ -26,7 +26,10 @@ class [[nodiscard]] posting final : public awaiter<posting> {
   bool is_diverted_ = false;
 };
 
-inline qp::impl &pair_of(request const &queued) { return static_cast<qp::impl &>(queue_of(queued).qp()); }
+inline qp::impl &pair_of(queue_tail &queue) {
+  return static_cast<qp::impl &>(static_cast<work_queue &>(queue).qp());
+}
+inline qp::impl &pair_of(request const &queued) { return pair_of(*queued.queue); }
 inline cq::impl &cq_of(request const &queued) {
   return static_cast<cq::impl &>(queue_of(queued).completions());
 }
